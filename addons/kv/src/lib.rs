@@ -1,0 +1,1 @@
+//! Compare-and-set, counters and transactions on Whitewater StateStores.

@@ -1,0 +1,1 @@
+//! Benchmarks of the Whitewater client and its peers.

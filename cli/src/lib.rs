@@ -1,0 +1,1 @@
+//! The ww command line for Whitewater.

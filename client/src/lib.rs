@@ -1,0 +1,4 @@
+//! An independent Rust client for the Whitewater streaming server.
+
+// Generated and derived code names this crate by its path, here as in a user's crate.
+extern crate self as whitewater_client;

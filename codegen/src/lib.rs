@@ -1,0 +1,1 @@
+//! Generates Rust, OpenAPI, JSON Schema and Markdown from a Whitewater contract.

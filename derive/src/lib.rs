@@ -1,0 +1,1 @@
+//! The WwCodec derive of whitewater-client.

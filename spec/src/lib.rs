@@ -1,0 +1,1 @@
+//! The Whitewater wire contract as versioned JSON, and its model.

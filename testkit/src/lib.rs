@@ -1,0 +1,1 @@
+//! An embedded Whitewater cluster, fault injection and a conformance runner.

@@ -1,1 +1,4 @@
 //! Tests that cross the crates of the workspace.
+
+#[cfg(doctest)]
+mod manual;

@@ -1,0 +1,8 @@
+//! Compiles and runs the examples of the README and the manual.
+
+macro_rules! page {
+    ($module:ident, $path:literal) => {
+        #[doc = include_str!(concat!("../../", $path))]
+        mod $module {}
+    };
+}

@@ -2,3 +2,6 @@
 
 // Generated and derived code names this crate by its path, here as in a user's crate.
 extern crate self as whitewater_client;
+
+mod value;
+pub use value::{NamedKey, NamedKeyDef, ToValue, Value};

@@ -1,0 +1,140 @@
+//! The typed values that StateStore named keys and Index fields hold.
+
+use std::{borrow::Cow, fmt, marker::PhantomData};
+
+use bytes::Bytes;
+use uuid::Uuid;
+
+/// One part of a named key, or one field of an Index entry.
+///
+/// Values compare as the server sorts them: by kind in the order below, then within the kind.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Value {
+    /// No value. A tuple that contains it claims no unique key.
+    Null,
+    /// A boolean.
+    Bool(bool),
+    /// A signed integer.
+    I64(i64),
+    /// Raw bytes.
+    Bytes(Bytes),
+    /// UTF-8 text.
+    Text(String),
+}
+
+/// A type that the server can index.
+///
+/// Floats are left out because the server has no such kind, and `u64`, `usize` and the 128-bit
+/// integers because they do not always fit its `i64`.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` cannot be the value of a named key or an Index field",
+    label = "the server cannot index this type",
+    note = "it indexes booleans, integers that fit `i64`, text and bytes; store a float as a scaled integer"
+)]
+pub trait ToValue {
+    /// The value as the server holds it.
+    fn to_value(&self) -> Value;
+}
+
+macro_rules! to_value {
+    ($($($type:ty),+ => |$this:ident| $value:expr;)+) => {$($(
+        impl ToValue for $type {
+            fn to_value(&self) -> Value {
+                let $this = self;
+                $value
+            }
+        }
+    )+)+};
+}
+
+to_value! {
+    Value => |value| value.clone();
+    bool => |flag| Value::Bool(*flag);
+    i8, i16, i32, i64, u8, u16, u32 => |number| Value::I64(i64::from(*number));
+    str, String, Cow<'_, str> => |text| Value::Text(text.to_string());
+    [u8], Vec<u8> => |bytes| Value::Bytes(Bytes::copy_from_slice(bytes));
+    Bytes => |bytes| Value::Bytes(bytes.clone());
+    // Text, as in a JSON payload: it sorts like the UUID, and range reads fail on zero bytes.
+    Uuid => |id| Value::Text(id.to_string());
+}
+
+impl<const N: usize> ToValue for [u8; N] {
+    fn to_value(&self) -> Value {
+        self.as_slice().to_value()
+    }
+}
+
+impl<T: ToValue> ToValue for Option<T> {
+    fn to_value(&self) -> Value {
+        self.as_ref().map_or(Value::Null, T::to_value)
+    }
+}
+
+impl<T: ToValue + ?Sized> ToValue for &T {
+    fn to_value(&self) -> Value {
+        T::to_value(self)
+    }
+}
+
+/// A named key as a type declares it, in `WwCodec::NAMED_KEYS`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct NamedKeyDef {
+    /// The key's name in the store.
+    pub name: &'static str,
+    /// Whether at most one row may hold each value.
+    pub unique: bool,
+}
+
+impl NamedKeyDef {
+    /// A named key called `name`.
+    pub const fn new(name: &'static str, unique: bool) -> Self {
+        Self { name, unique }
+    }
+}
+
+/// A named key of rows of type `V`, whose values have type `T`.
+///
+/// `#[derive(WwCodec)]` makes one constant for each `#[ww(index)]` or `#[ww(unique)]` field.
+pub struct NamedKey<V, T> {
+    def: NamedKeyDef,
+    types: PhantomData<fn(&V) -> T>,
+}
+
+impl<V, T> NamedKey<V, T> {
+    /// A named key called `name`.
+    pub const fn new(name: &'static str, unique: bool) -> Self {
+        Self {
+            def: NamedKeyDef::new(name, unique),
+            types: PhantomData,
+        }
+    }
+
+    /// The key's name in the store.
+    pub const fn name(self) -> &'static str {
+        self.def.name
+    }
+
+    /// Whether at most one row may hold each value.
+    pub const fn is_unique(self) -> bool {
+        self.def.unique
+    }
+
+    /// The key without its types.
+    pub const fn def(self) -> NamedKeyDef {
+        self.def
+    }
+}
+
+impl<V, T> Clone for NamedKey<V, T> {
+    fn clone(&self) -> Self {
+        *self
+    }
+}
+
+impl<V, T> Copy for NamedKey<V, T> {}
+
+impl<V, T> fmt::Debug for NamedKey<V, T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("NamedKey").field(&self.def).finish()
+    }
+}

@@ -5,3 +5,5 @@ extern crate self as whitewater_client;
 
 mod value;
 pub use value::{NamedKey, NamedKeyDef, ToValue, Value};
+
+pub mod runtime;

@@ -3,6 +3,9 @@
 // Generated and derived code names this crate by its path, here as in a user's crate.
 extern crate self as whitewater_client;
 
+pub mod codec;
+pub use codec::{Codec, CodecError, Codecs, Keyed, WwCodec};
+
 mod value;
 pub use value::{NamedKey, NamedKeyDef, ToValue, Value};
 

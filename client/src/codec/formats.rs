@@ -1,0 +1,77 @@
+//! Codecs over serialization formats.
+
+use bytes::Bytes;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use super::lossless::Lossless;
+use super::{Codec, CodecError};
+
+/// Compact JSON, through the type's serde implementations.
+///
+/// A value that would not be read back as it was written is refused: a NaN or
+/// infinite float, a `Some` that holds a null, or more than 127 levels of
+/// nesting. Finite floats come back bit for bit.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Json;
+
+impl<T: Serialize + DeserializeOwned> Codec<T> for Json {
+    #[inline]
+    fn encode(&self, value: &T, out: &mut Vec<u8>) -> Result<(), CodecError> {
+        serde_json::to_writer(out, &Lossless::<_, true>::new(value))
+            .map_err(|error| CodecError::writing::<T>("JSON", error))
+    }
+
+    #[inline]
+    fn decode(&self, bytes: Bytes) -> Result<T, CodecError> {
+        serde_json::from_slice(&bytes).map_err(|error| CodecError::reading::<T>("JSON", error))
+    }
+}
+
+/// MessagePack, through the type's serde implementations.
+///
+/// Structs are maps keyed by field name, so fields can be added and reordered
+/// as in JSON. A `Some` that holds a nil is refused, as is more than 127 levels
+/// of nesting.
+#[cfg(feature = "msgpack")]
+#[derive(Debug, Clone, Copy, Default)]
+pub struct MessagePack;
+
+#[cfg(feature = "msgpack")]
+impl<T: Serialize + DeserializeOwned> Codec<T> for MessagePack {
+    fn encode(&self, value: &T, out: &mut Vec<u8>) -> Result<(), CodecError> {
+        rmp_serde::encode::write_named(out, &Lossless::<_, false>::new(value))
+            .map_err(|error| CodecError::writing::<T>("MessagePack", error))
+    }
+
+    fn decode(&self, bytes: Bytes) -> Result<T, CodecError> {
+        let mut rest = &*bytes;
+        let mut deserializer = rmp_serde::Deserializer::new(&mut rest);
+        deserializer.set_max_depth(usize::from(super::lossless::MAX_DEPTH) + 1);
+        let value = T::deserialize(&mut deserializer)
+            .map_err(|error| CodecError::reading::<T>("MessagePack", error))?;
+        if !rest.is_empty() {
+            let cause = format!("{} bytes follow the value", rest.len());
+            return Err(CodecError::reading::<T>("MessagePack", cause));
+        }
+        Ok(value)
+    }
+}
+
+/// Protocol Buffers, for a `prost::Message`, with no length prefix.
+#[cfg(feature = "protobuf")]
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Protobuf;
+
+#[cfg(feature = "protobuf")]
+impl<T: prost::Message + Default> Codec<T> for Protobuf {
+    fn encode(&self, value: &T, out: &mut Vec<u8>) -> Result<(), CodecError> {
+        value
+            .encode(out)
+            .map_err(|error| CodecError::writing::<T>("protobuf", error))
+    }
+
+    fn decode(&self, bytes: Bytes) -> Result<T, CodecError> {
+        T::decode(bytes).map_err(|error| CodecError::reading::<T>("protobuf", error))
+    }
+}

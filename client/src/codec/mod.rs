@@ -1,0 +1,48 @@
+//! How keys and values become bytes, and back.
+//!
+//! A type that implements [`WwCodec`] brings its own codec, which a Feed or a
+//! Store infers. A [`Codec`] is a value that does the same job for any type,
+//! and [`Transform`]s chain on top of one:
+//!
+//! ```
+//! use whitewater_client::codec::{Base64, Codecs, Json, Lz4, Path, Utf8};
+//!
+//! let codecs: Codecs<String, Vec<u32>> = Codecs::new(
+//!     Utf8.then(Path).then(Base64::Key),
+//!     Json.then(Lz4::new()),
+//! );
+//! let mut key = Vec::new();
+//! codecs.key().encode(&"a/b".to_owned(), &mut key)?;
+//! assert_eq!(key, b"YQ.Yg");
+//! # Ok::<(), whitewater_client::codec::CodecError>(())
+//! ```
+
+mod basic;
+mod error;
+mod filter;
+mod formats;
+mod lossless;
+mod lz4;
+mod ordered;
+mod pair;
+mod scalars;
+mod traits;
+mod transform;
+mod tuple;
+
+#[doc(hidden)]
+pub mod derived;
+
+pub use basic::{FnCodec, Inferred, Raw, Utf8};
+pub use error::CodecError;
+pub use filter::{KeyFilter, KeyText};
+pub use formats::Json;
+#[cfg(feature = "msgpack")]
+pub use formats::MessagePack;
+#[cfg(feature = "protobuf")]
+pub use formats::Protobuf;
+pub use lz4::Lz4;
+pub use ordered::{Ordered, OrderedKey};
+pub use pair::Codecs;
+pub use traits::{Codec, Keyed, WwCodec};
+pub use transform::{Base64, Chain, NoOp, Path, Transform};

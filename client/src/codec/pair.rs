@@ -1,0 +1,133 @@
+use std::any::type_name;
+use std::fmt;
+use std::sync::Arc;
+
+use super::{Codec, CodecError, Inferred, WwCodec};
+use crate::runtime::Timestamp;
+use crate::value::{NamedKeyDef, Value};
+
+/// The key codec and the value codec of a Feed or a Store, with what the value
+/// type declares: event time, metadata and named keys.
+pub struct Codecs<K, V> {
+    key: Arc<dyn Codec<K>>,
+    value: Arc<dyn Codec<V>>,
+    declared: Declared<V>,
+}
+
+type PutMetadata<'a> = &'a mut dyn FnMut(&str, &[u8]);
+
+/// The declarations of [`WwCodec`], kept without the bound.
+struct Declared<V> {
+    event_time: fn(&V) -> Result<Option<Timestamp>, CodecError>,
+    metadata: fn(&V, PutMetadata<'_>) -> Result<(), CodecError>,
+    named_keys: &'static [NamedKeyDef],
+    named_values: fn(&V) -> Vec<Value>,
+}
+
+impl<K: WwCodec, V: WwCodec> Codecs<K, V> {
+    /// Each type's own codec, and all that `V` declares.
+    pub fn inferred() -> Self {
+        Self {
+            key: Arc::new(Inferred),
+            value: Arc::new(Inferred),
+            declared: Declared {
+                event_time: V::event_time,
+                metadata: V::metadata,
+                named_keys: V::NAMED_KEYS,
+                named_values: V::named_values,
+            },
+        }
+    }
+}
+
+impl<K, V> Codecs<K, V> {
+    /// Explicit codecs, for any types.
+    ///
+    /// This declares no event time, metadata or named keys. To keep those of a
+    /// derived type, start from [`inferred`](Self::inferred) and replace a codec.
+    pub fn new(key: impl Codec<K>, value: impl Codec<V>) -> Self {
+        Self {
+            key: Arc::new(key),
+            value: Arc::new(value),
+            declared: Declared {
+                event_time: |_| Ok(None),
+                metadata: |_, _| Ok(()),
+                named_keys: &[],
+                named_values: |_| Vec::new(),
+            },
+        }
+    }
+
+    /// The same, with another key codec and perhaps another key type.
+    #[must_use]
+    pub fn with_key_codec<K2>(&self, codec: impl Codec<K2>) -> Codecs<K2, V> {
+        Codecs {
+            key: Arc::new(codec),
+            value: Arc::clone(&self.value),
+            declared: self.declared,
+        }
+    }
+
+    /// The same, with another value codec. What `V` declares is kept.
+    #[must_use]
+    pub fn with_value_codec(&self, codec: impl Codec<V>) -> Self {
+        Self {
+            value: Arc::new(codec),
+            ..self.clone()
+        }
+    }
+
+    /// The key codec.
+    pub fn key(&self) -> &dyn Codec<K> {
+        &*self.key
+    }
+
+    /// The value codec.
+    pub fn value(&self) -> &dyn Codec<V> {
+        &*self.value
+    }
+
+    /// See [`WwCodec::event_time`].
+    pub fn event_time(&self, value: &V) -> Result<Option<Timestamp>, CodecError> {
+        (self.declared.event_time)(value)
+    }
+
+    /// See [`WwCodec::metadata`].
+    pub fn metadata(&self, value: &V, put: &mut dyn FnMut(&str, &[u8])) -> Result<(), CodecError> {
+        (self.declared.metadata)(value, put)
+    }
+
+    /// See [`WwCodec::NAMED_KEYS`].
+    pub fn named_keys(&self) -> &'static [NamedKeyDef] {
+        self.declared.named_keys
+    }
+
+    /// See [`WwCodec::named_values`].
+    pub fn named_values(&self, value: &V) -> Vec<Value> {
+        (self.declared.named_values)(value)
+    }
+}
+
+impl<V> Copy for Declared<V> {}
+
+impl<V> Clone for Declared<V> {
+    fn clone(&self) -> Self {
+        *self
+    }
+}
+
+impl<K, V> Clone for Codecs<K, V> {
+    fn clone(&self) -> Self {
+        Self {
+            key: Arc::clone(&self.key),
+            value: Arc::clone(&self.value),
+            declared: self.declared,
+        }
+    }
+}
+
+impl<K, V> fmt::Debug for Codecs<K, V> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Codecs<{}, {}>", type_name::<K>(), type_name::<V>())
+    }
+}

@@ -1,0 +1,107 @@
+use std::borrow::Cow;
+use std::sync::Arc;
+
+use bytes::Bytes;
+
+use super::{CodecError, KeyText};
+use crate::runtime::Timestamp;
+use crate::value::{NamedKeyDef, Value};
+
+/// Turns a `T` into bytes and back.
+///
+/// Decoding what `encode` wrote must give an equal value. A key codec must
+/// also write equal keys as equal bytes, because the server compares bytes.
+#[diagnostic::on_unimplemented(message = "`{Self}` is not a codec for `{T}`")]
+pub trait Codec<T>: Send + Sync + 'static {
+    /// Appends the encoding of `value` to `out`.
+    ///
+    /// After an error, `out` may end in part of an encoding.
+    fn encode(&self, value: &T, out: &mut Vec<u8>) -> Result<(), CodecError>;
+
+    /// Decodes all of `bytes`.
+    fn decode(&self, bytes: Bytes) -> Result<T, CodecError>;
+
+    /// How a [`KeyFilter`](super::KeyFilter) finds the text of an encoded key.
+    ///
+    /// The default, `None`, says that the keys are not text, so a pattern is
+    /// refused. A codec that writes text returns [`KeyText::plain`].
+    fn key_text(&self) -> Option<KeyText> {
+        None
+    }
+}
+
+impl<T, C: Codec<T> + ?Sized> Codec<T> for Arc<C> {
+    fn encode(&self, value: &T, out: &mut Vec<u8>) -> Result<(), CodecError> {
+        (**self).encode(value, out)
+    }
+
+    fn decode(&self, bytes: Bytes) -> Result<T, CodecError> {
+        (**self).decode(bytes)
+    }
+
+    fn key_text(&self) -> Option<KeyText> {
+        (**self).key_text()
+    }
+}
+
+/// A type that has a codec of its own, and may declare an event time, metadata
+/// and named keys. Usually derived.
+///
+/// | Type | Encoding |
+/// |---|---|
+/// | `String`, `Name` | UTF-8 |
+/// | `Bytes`, `Vec<u8>` | unchanged |
+/// | integers, floats, `bool` | as `Display` writes them |
+/// | `Uuid` | hyphenated, in lower case |
+/// | `Timestamp` | Unix nanoseconds, in decimal |
+/// | `serde_json::Value` | JSON |
+/// | tuples of two to six of these | the parts joined by `.`, with `%2E` for a `.` and `%25` for a `%` inside a part |
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` has no codec of its own",
+    note = "add `#[derive(WwCodec)]` to it, or pass a codec such as `codec::Json`"
+)]
+pub trait WwCodec: Sized + Send + Sync + 'static {
+    /// The named keys of a StateStore that holds this type.
+    const NAMED_KEYS: &'static [NamedKeyDef] = &[];
+
+    /// Appends the encoding of `self` to `out`. See [`Codec::encode`].
+    fn encode(&self, out: &mut Vec<u8>) -> Result<(), CodecError>;
+
+    /// Decodes all of `bytes`.
+    fn decode(bytes: Bytes) -> Result<Self, CodecError>;
+
+    /// See [`Codec::key_text`].
+    fn key_text() -> Option<KeyText> {
+        None
+    }
+
+    /// The record's event time. With `None`, it is the time of the append.
+    fn event_time(&self) -> Result<Option<Timestamp>, CodecError> {
+        Ok(None)
+    }
+
+    /// Calls `put` with the name and value of each metadata entry.
+    fn metadata(&self, put: &mut dyn FnMut(&str, &[u8])) -> Result<(), CodecError> {
+        let _ = put;
+        Ok(())
+    }
+
+    /// One value for each of [`NAMED_KEYS`](Self::NAMED_KEYS), in that order.
+    /// [`Value::Null`] claims no unique key.
+    fn named_values(&self) -> Vec<Value> {
+        Vec::new()
+    }
+}
+
+/// A value that knows its own key. `#[ww(key)]` implements it.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` does not say what its key is",
+    note = "mark a field with `#[ww(key)]`, or pass the key beside the value"
+)]
+pub trait Keyed: WwCodec {
+    /// The type of the key field, or a tuple if there are several.
+    type Key: Clone;
+
+    /// The key of this value.
+    fn key(&self) -> Cow<'_, Self::Key>;
+}

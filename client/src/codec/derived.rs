@@ -10,7 +10,8 @@ pub use serde::Serialize;
 pub use serde::de::DeserializeOwned;
 pub use storekey;
 
-use super::{CodecError, OrderedKey, WwCodec};
+pub use super::WwCodec;
+use super::{Codec, CodecError, OrderedKey};
 pub use crate::runtime::Timestamp;
 pub use crate::value::{NamedKey, NamedKeyDef, ToValue, Value};
 
@@ -34,6 +35,11 @@ pub trait TimeCount: Copy + Into<i128> {}
 
 #[diagnostic::do_not_recommend]
 impl<T: Copy + Into<i128>> TimeCount for T {}
+
+#[inline]
+pub fn codec_of<T, C: Codec<T>>(codec: C) -> impl Codec<T> {
+    codec
+}
 
 pub fn event_time<T: PointInTime>(time: Option<&T>) -> Result<Option<Timestamp>, CodecError> {
     time.map(|time| {

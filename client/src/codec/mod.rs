@@ -46,3 +46,4 @@ pub use ordered::{Ordered, OrderedKey};
 pub use pair::Codecs;
 pub use traits::{Codec, Keyed, WwCodec};
 pub use transform::{Base64, Chain, NoOp, Path, Transform};
+pub use whitewater_derive::WwCodec;

@@ -1,0 +1,3 @@
+//! The client, tested through its public API.
+
+mod codec;

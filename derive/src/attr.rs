@@ -1,0 +1,269 @@
+//! Reads `#[ww(...)]` attributes.
+
+use proc_macro2::{TokenStream, TokenTree};
+use quote::ToTokens;
+use syn::ext::IdentExt;
+use syn::parse::{Parse, ParseStream, Parser};
+use syn::punctuated::Punctuated;
+use syn::{Attribute, Expr, Ident, LitStr, Path, Token, WherePredicate};
+
+use crate::errors::Errors;
+
+const ON_TYPE: [&str; 5] = ["format", "transparent", "with", "bound", "crate"];
+const ON_FIELD: [&str; 5] = ["key", "event_time", "metadata", "index", "unique"];
+
+#[derive(Default)]
+pub struct TypeAttrs {
+    /// With the word that chose it.
+    pub format: Option<(Ident, Format)>,
+    pub bounds: Vec<WherePredicate>,
+    pub krate: Option<Path>,
+}
+
+pub enum Format {
+    Json,
+    MessagePack,
+    Protobuf,
+    Ordered,
+    Transparent,
+    With(Box<Expr>),
+}
+
+#[derive(Default)]
+pub struct FieldAttrs {
+    pub key: Option<Ident>,
+    pub event_time: Option<EventTime>,
+    pub metadata: Option<Named>,
+    pub named_key: Option<Named>,
+}
+
+pub struct EventTime {
+    pub word: Ident,
+    pub nanos_per_unit: Option<i128>,
+}
+
+/// `metadata`, `index` or `unique`, with the name that was given or implied.
+pub struct Named {
+    pub word: Ident,
+    pub name: LitStr,
+}
+
+impl Named {
+    pub fn is_unique(&self) -> bool {
+        self.word == "unique"
+    }
+}
+
+/// `word` or `word = value`.
+struct Entry {
+    word: Ident,
+    value: Option<Expr>,
+}
+
+impl Entry {
+    fn parse(input: ParseStream) -> syn::Result<Self> {
+        let word = input.call(Ident::parse_any)?;
+        let value = match input.parse::<Option<Token![=]>>()? {
+            Some(_) => Some(input.parse()?),
+            None => None,
+        };
+        if !input.is_empty() && !input.peek(Token![,]) {
+            return Err(input.error("expected `,` or `= value`"));
+        }
+        Ok(Self { word, value })
+    }
+
+    fn error(&self, message: &str) -> syn::Error {
+        syn::Error::new_spanned(&self.word, format!("`{}` {message}", self.word))
+    }
+
+    fn no_value(&self) -> syn::Result<()> {
+        match &self.value {
+            Some(value) => {
+                let message = format!("`{}` takes no value", self.word);
+                Err(syn::Error::new_spanned(value, message))
+            }
+            None => Ok(()),
+        }
+    }
+
+    fn text(&self) -> syn::Result<Option<LitStr>> {
+        let tokens = self.value.as_ref().map(Expr::to_token_stream);
+        tokens.map(syn::parse2).transpose()
+    }
+
+    fn value(&self, example: &str) -> syn::Result<TokenStream> {
+        let missing = || self.error(&format!("needs a value, as in `{} = {example}`", self.word));
+        self.value
+            .as_ref()
+            .map(Expr::to_token_stream)
+            .ok_or_else(missing)
+    }
+
+    /// Rust code, bare or in quotes as serde has it.
+    fn code<T: Parse>(&self, example: &str) -> syn::Result<T> {
+        let tokens = self.value(example)?;
+        match syn::parse2::<LitStr>(tokens.clone()) {
+            Ok(quoted) => quoted.parse(),
+            Err(_) => syn::parse2(tokens),
+        }
+    }
+
+    fn out_of_place(&self, allowed: &[&str]) -> syn::Error {
+        let word = self.word.to_string();
+        if ON_TYPE.contains(&&*word) {
+            self.error("belongs on the struct or enum itself")
+        } else if ON_FIELD.contains(&&*word) {
+            self.error("belongs on a field")
+        } else if allowed.is_empty() {
+            self.error("is not a `ww` attribute, and a variant takes none")
+        } else {
+            let allowed = allowed.join("`, `");
+            self.error(&format!(
+                "is not a `ww` attribute; expected one of `{allowed}`"
+            ))
+        }
+    }
+}
+
+/// Passes each entry to `read`. A bad entry does not hide those after it.
+fn each_entry(
+    attrs: &[Attribute],
+    errors: &mut Errors,
+    mut read: impl FnMut(Entry) -> syn::Result<()>,
+) {
+    for attr in attrs.iter().filter(|attr| attr.path().is_ident("ww")) {
+        let parser = |input: ParseStream| {
+            while !input.is_empty() {
+                errors.keep(Entry::parse(input).and_then(&mut read));
+                while !input.is_empty() && input.parse::<Option<Token![,]>>()?.is_none() {
+                    input.parse::<TokenTree>()?;
+                }
+            }
+            Ok(())
+        };
+        let list = attr.meta.require_list();
+        let parsed = list.and_then(|list| parser.parse2(list.tokens.clone()));
+        errors.keep(parsed);
+    }
+}
+
+/// Refuses `entry` if `earlier` has already filled its place.
+fn first(entry: &Entry, earlier: Option<&Ident>) -> syn::Result<()> {
+    match earlier {
+        None => Ok(()),
+        Some(earlier) if *earlier == entry.word => Err(entry.error("is given twice")),
+        Some(earlier) => Err(entry.error(&format!("cannot be combined with `{earlier}`"))),
+    }
+}
+
+impl TypeAttrs {
+    pub fn read(attrs: &[Attribute], errors: &mut Errors) -> Self {
+        let mut found = Self::default();
+        each_entry(attrs, errors, |entry| {
+            match &*entry.word.to_string() {
+                "format" | "transparent" | "with" => {
+                    first(&entry, found.format.as_ref().map(|(word, _)| word))?;
+                    found.format = Some(format(entry)?);
+                }
+                "bound" => {
+                    let text: LitStr = syn::parse2(entry.value("\"T: Trait\"")?)?;
+                    let parser = Punctuated::<WherePredicate, Token![,]>::parse_terminated;
+                    found.bounds.extend(text.parse_with(parser)?);
+                }
+                "crate" => {
+                    first(&entry, found.krate.as_ref().map(|_| &entry.word))?;
+                    found.krate = Some(entry.code("my_sdk")?);
+                }
+                _ => return Err(entry.out_of_place(&ON_TYPE)),
+            }
+            Ok(())
+        });
+        found
+    }
+}
+
+fn format(entry: Entry) -> syn::Result<(Ident, Format)> {
+    let format = if entry.word == "with" {
+        Format::With(entry.code("MyCodec")?)
+    } else if entry.word == "transparent" {
+        entry.no_value()?;
+        Format::Transparent
+    } else {
+        let name: LitStr = syn::parse2(entry.value("\"json\"")?)?;
+        match &*name.value() {
+            "json" => Format::Json,
+            "msgpack" => Format::MessagePack,
+            "protobuf" => Format::Protobuf,
+            "ordered" => Format::Ordered,
+            _ => {
+                let message = r#"unknown format; expected "json", "msgpack", "protobuf" or "ordered", or use `with = MyCodec`"#;
+                return Err(syn::Error::new_spanned(name, message));
+            }
+        }
+    };
+    Ok((entry.word, format))
+}
+
+pub fn refuse_on_variant(attrs: &[Attribute], errors: &mut Errors) {
+    each_entry(attrs, errors, |entry| Err(entry.out_of_place(&[])));
+}
+
+impl FieldAttrs {
+    pub fn read(field: &syn::Field, errors: &mut Errors) -> Self {
+        let mut found = Self::default();
+        each_entry(&field.attrs, errors, |entry| {
+            match &*entry.word.to_string() {
+                "key" => {
+                    first(&entry, found.key.as_ref())?;
+                    // Kept even with a stray value, so that the stub is still `Keyed`.
+                    found.key = Some(entry.word.clone());
+                    entry.no_value()?;
+                }
+                "event_time" => {
+                    first(&entry, found.event_time.as_ref().map(|time| &time.word))?;
+                    found.event_time = Some(EventTime {
+                        nanos_per_unit: entry.text()?.map(nanos_per_unit).transpose()?,
+                        word: entry.word,
+                    });
+                }
+                "metadata" => set_named(&mut found.metadata, entry, field)?,
+                "index" | "unique" => set_named(&mut found.named_key, entry, field)?,
+                _ => return Err(entry.out_of_place(&ON_FIELD)),
+            }
+            Ok(())
+        });
+        found
+    }
+}
+
+fn nanos_per_unit(unit: LitStr) -> syn::Result<i128> {
+    match &*unit.value() {
+        "seconds" => Ok(1_000_000_000),
+        "millis" => Ok(1_000_000),
+        "micros" => Ok(1_000),
+        "nanos" => Ok(1),
+        _ => Err(syn::Error::new_spanned(
+            unit,
+            r#"unknown unit; expected "seconds", "millis", "micros" or "nanos""#,
+        )),
+    }
+}
+
+fn set_named(slot: &mut Option<Named>, entry: Entry, field: &syn::Field) -> syn::Result<()> {
+    first(&entry, slot.as_ref().map(|named| &named.word))?;
+    let name = match (entry.text()?, &field.ident) {
+        (Some(name), _) => name,
+        (None, Some(ident)) => LitStr::new(&ident.unraw().to_string(), ident.span()),
+        (None, None) => {
+            let hint = format!(
+                "needs a name on a tuple field, as in `{} = \"name\"`",
+                entry.word
+            );
+            return Err(entry.error(&hint));
+        }
+    };
+    let word = entry.word;
+    *slot = Some(Named { word, name });
+    Ok(())
+}

@@ -1,0 +1,132 @@
+//! The rules that span several attributes.
+
+use std::collections::HashSet;
+
+use crate::attr::{FieldAttrs, Format, Named};
+use crate::errors::Errors;
+use crate::model::{Item, Variant};
+
+// A macro cannot read the client's `wire::limits`, so a test ties these to it.
+const MAX_NAMED_KEYS: usize = 10;
+const MAX_NAMED_KEY_NAME_BYTES: usize = 64;
+
+/// The longest tuple that has a codec.
+const MAX_KEY_FIELDS: usize = 6;
+
+pub fn check(item: &Item, errors: &mut Errors) {
+    format(item, errors);
+    keys(item, errors);
+    named_keys(item, errors);
+    for variant in &item.variants {
+        let times = variant
+            .fields
+            .iter()
+            .filter_map(|f| f.attrs.event_time.as_ref());
+        for extra in times.skip(1) {
+            errors.at(&extra.word, "a record has only one event time");
+        }
+        distinct(
+            variant,
+            "metadata entry",
+            |attrs| attrs.metadata.as_ref(),
+            errors,
+        );
+        distinct(
+            variant,
+            "named key",
+            |attrs| attrs.named_key.as_ref(),
+            errors,
+        );
+    }
+    for field in item.fields().filter(|field| field.is_float()) {
+        let attrs = &field.attrs;
+        if attrs.key.is_some()
+            || attrs.named_key.is_some()
+            || matches!(item.format(), Format::Ordered)
+        {
+            errors.at(
+                field.ty,
+                "a float cannot be a key or a named key; use an integer of a fixed unit, such as cents",
+            );
+        }
+    }
+}
+
+fn format(item: &Item, errors: &mut Errors) {
+    match &item.attrs.format {
+        Some((word, Format::Transparent)) if item.transparent_field().is_none() => {
+            errors.at(word, "`transparent` needs a struct with exactly one field");
+        }
+        Some((word, Format::Ordered)) if item.struct_fields().is_none() => {
+            errors.at(word, "the ordered format needs a struct");
+        }
+        _ => {}
+    }
+}
+
+fn keys(item: &Item, errors: &mut Errors) {
+    let Some(first) = item.key_fields() else {
+        return;
+    };
+    if let Some(extra) = first.get(MAX_KEY_FIELDS) {
+        let message = format!("a key has at most {MAX_KEY_FIELDS} fields");
+        errors.at(&extra.attrs.key, message);
+    }
+    for variant in &item.variants {
+        let (wanted, found) = (first.len(), variant.key_fields().len());
+        if found != wanted {
+            let message = format!(
+                "every variant needs the same number of `#[ww(key)]` fields: expected {wanted}, found {found}"
+            );
+            errors.at(variant.ident, message);
+        }
+    }
+}
+
+fn named_keys(item: &Item, errors: &mut Errors) {
+    let keys = item.named_keys();
+    for (position, (first, _)) in keys.iter().enumerate() {
+        let name = first.name.value();
+        if position >= MAX_NAMED_KEYS {
+            let message = format!("a StateStore has at most {MAX_NAMED_KEYS} named keys");
+            errors.at(&first.word, message);
+        }
+        if !is_legal_key_name(&name) {
+            let message = format!(
+                "{name:?} cannot name a key: it must match `[a-z][a-z0-9_]*` within \
+                 {MAX_NAMED_KEY_NAME_BYTES} bytes; choose a name with `{} = \"name\"`",
+                first.word
+            );
+            errors.at(&first.name, message);
+        }
+        for other in item.fields().filter_map(|f| f.attrs.named_key.as_ref()) {
+            if other.name.value() == name && other.word != first.word {
+                let message = format!("the named key `{name}` is already `{}`", first.word);
+                errors.at(&other.word, message);
+            }
+        }
+    }
+}
+
+pub fn is_legal_key_name(name: &str) -> bool {
+    name.len() <= MAX_NAMED_KEY_NAME_BYTES
+        && name.starts_with(|c: char| c.is_ascii_lowercase())
+        && name
+            .chars()
+            .all(|c| matches!(c, 'a'..='z' | '0'..='9' | '_'))
+}
+
+fn distinct(
+    variant: &Variant,
+    what: &str,
+    pick: fn(&FieldAttrs) -> Option<&Named>,
+    errors: &mut Errors,
+) {
+    let mut seen = HashSet::new();
+    for Named { name, .. } in variant.fields.iter().filter_map(|field| pick(&field.attrs)) {
+        if !seen.insert(name.value()) {
+            let message = format!("another field is already the {what} `{}`", name.value());
+            errors.at(name, message);
+        }
+    }
+}

@@ -1,1 +1,21 @@
 //! The Whitewater wire contract as versioned JSON, and its model.
+//!
+//! [`builtin`] gives this SDK's contract and [`load`] any other. Both give a [`Contract`] that has
+//! been checked, or every [`Mistake`] in it.
+
+mod check;
+pub mod graph;
+pub mod json;
+mod load;
+mod lookup;
+mod mistake;
+pub mod model;
+pub mod naming;
+mod read;
+mod types;
+
+pub use load::{
+    BUILTIN_FILES, MANIFEST, MAX_CONTRACT_BYTES, Source, builtin, load, load_with, parse,
+};
+pub use mistake::{Mistake, Mistakes, Place};
+pub use model::Contract;

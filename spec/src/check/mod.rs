@@ -1,0 +1,15 @@
+//! Finds the mistakes that show only once a contract has been read as a whole.
+
+mod fields;
+mod operations;
+mod types;
+
+use crate::{Contract, Mistakes};
+
+pub(crate) fn contract(contract: &Contract, mistakes: &mut Mistakes) {
+    types::check(contract, mistakes);
+    operations::check(contract, mistakes);
+    for object in contract.structs() {
+        fields::check_all(contract, object.fields.iter(), &object.place, mistakes);
+    }
+}

@@ -1,0 +1,137 @@
+//! Finds a contract's files and turns them into a checked model.
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use crate::json::Node;
+use crate::{Contract, Mistakes, Place, check, read};
+
+/// The name of the file in a contract's directory that lists the others.
+pub const MANIFEST: &str = "contract.json";
+
+/// The most that a contract's files may hold together.
+pub const MAX_CONTRACT_BYTES: usize = 4 << 20;
+
+/// The name and text of each file of the built-in contract.
+pub const BUILTIN_FILES: &[(&str, &str)] = include!(concat!(env!("OUT_DIR"), "/files.rs"));
+
+/// The text of one file.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Source {
+    /// The path that places will show.
+    pub path: Arc<str>,
+    /// Its content.
+    pub text: String,
+}
+
+impl Source {
+    /// Reads a UTF-8 file of at most [`MAX_CONTRACT_BYTES`].
+    pub fn read(path: &Path) -> io::Result<Self> {
+        let mut bytes = Vec::new();
+        let limit = MAX_CONTRACT_BYTES as u64 + 1;
+        File::open(path)?.take(limit).read_to_end(&mut bytes)?;
+        if bytes.len() > MAX_CONTRACT_BYTES {
+            return Err(too_large());
+        }
+        let text = String::from_utf8(bytes).map_err(|cause| {
+            io::Error::new(
+                io::ErrorKind::InvalidData,
+                format!("it is not UTF-8 ({cause})"),
+            )
+        })?;
+        let path = path.to_string_lossy().into();
+        Ok(Self { path, text })
+    }
+}
+
+pub(crate) fn too_large() -> io::Error {
+    let problem = format!(
+        "a contract may hold at most {} MiB",
+        MAX_CONTRACT_BYTES >> 20
+    );
+    io::Error::new(io::ErrorKind::FileTooLarge, problem)
+}
+
+/// The mistake of a file that could not be read.
+pub(crate) fn unreadable(place: &Place, what: &str, error: &io::Error) -> Mistakes {
+    let fix = match error.kind() {
+        io::ErrorKind::InvalidData => "save it with the UTF-8 encoding",
+        io::ErrorKind::FileTooLarge => "check that this is the file you meant",
+        _ => "check the path and the file's permissions",
+    };
+    Mistakes::one(place, format!("cannot read {what}: {error}"), fix)
+}
+
+/// The contract that this SDK is generated from.
+pub fn builtin() -> Result<Contract, Mistakes> {
+    let open = |name: &str| {
+        let file = BUILTIN_FILES.iter().find(|(known, _)| *known == name);
+        Ok(Source {
+            path: format!("spec/contract/{name}").into(),
+            text: file.ok_or(io::ErrorKind::NotFound)?.1.to_owned(),
+        })
+    };
+    let manifest = open(MANIFEST).map_err(|e| unreadable(&Place::start_of(MANIFEST), "it", &e))?;
+    load_with(&manifest, open)
+}
+
+/// Loads a contract's directory, a contract file, an upstream `endpoints.json`, or upstream's
+/// `sdk/spec` folder. The last two need the `upstream` feature.
+pub fn load(path: impl AsRef<Path>) -> Result<Contract, Mistakes> {
+    let file = main_file(path.as_ref())?;
+    let place = Place::start_of(file.to_string_lossy());
+    let source = Source::read(&file).map_err(|error| unreadable(&place, "this file", &error))?;
+    load_with(&source, |area| Source::read(&file.with_file_name(area)))
+}
+
+fn main_file(path: &Path) -> Result<PathBuf, Mistakes> {
+    if !path.is_dir() {
+        return Ok(path.to_owned());
+    }
+    let mut candidates = [MANIFEST, "endpoints.json"]
+        .into_iter()
+        .map(|name| path.join(name));
+    candidates.find(|file| file.exists()).ok_or_else(|| {
+        let problem = format!("this directory has neither {MANIFEST} nor endpoints.json");
+        let fix = "give a contract's directory, upstream's sdk/spec folder, or the file itself";
+        Mistakes::one(&Place::start_of(path.to_string_lossy()), problem, fix)
+    })
+}
+
+/// Reads a contract of one file, in either format. `path` is only for places.
+pub fn parse(path: &str, text: &str) -> Result<Contract, Mistakes> {
+    let (path, text) = (path.into(), text.to_owned());
+    load_with(&Source { path, text }, |_| {
+        Err(io::ErrorKind::NotFound.into())
+    })
+}
+
+/// Loads a contract from anywhere: `open` is asked for each area file that `main` lists.
+pub fn load_with(
+    main: &Source,
+    mut open: impl FnMut(&str) -> io::Result<Source>,
+) -> Result<Contract, Mistakes> {
+    let mut room = MAX_CONTRACT_BYTES
+        .checked_sub(main.text.len())
+        .ok_or_else(|| {
+            unreadable(
+                &Place::start_of(main.path.clone()),
+                "this file",
+                &too_large(),
+            )
+        })?;
+    let root = Node::parse(&main.path, &main.text)?;
+    let mut mistakes = Mistakes::default();
+    let contract = read::contract(&root, &mut mistakes, &mut |area| {
+        let source = open(area)?;
+        room = room.checked_sub(source.text.len()).ok_or_else(too_large)?;
+        Ok(source)
+    });
+    let Some(contract) = contract else {
+        return Err(mistakes);
+    };
+    check::contract(&contract, &mut mistakes);
+    mistakes.or(contract)
+}

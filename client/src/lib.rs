@@ -10,3 +10,4 @@ mod value;
 pub use value::{NamedKey, NamedKeyDef, ToValue, Value};
 
 pub mod runtime;
+pub mod wire;

@@ -1,1 +1,7 @@
 //! Generates Rust, OpenAPI, JSON Schema and Markdown from a Whitewater contract.
+
+mod build;
+mod rust;
+
+pub use build::{BuildError, build, write_rust};
+pub use rust::rust;

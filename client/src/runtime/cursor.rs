@@ -7,7 +7,7 @@ use std::str::FromStr;
 use arrayvec::ArrayString;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-use super::deserialize_text;
+use super::text::deserialize_text;
 
 /// A position in a Feed. Keep it and hand it back; its text means nothing, so it has no order.
 #[derive(Clone, PartialEq, Eq, Hash)]

@@ -21,7 +21,7 @@ pub use operation::{
     Classified, ErrorClass, ErrorRule, Operation, OperationInfo, OperationVisitor, Query, Returns,
     classify,
 };
-pub use text::deserialize_text;
+
 pub use time::{NanosNumber, Timestamp};
 pub use validate::InvalidRequest;
 

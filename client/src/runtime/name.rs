@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-use super::deserialize_text;
+use super::text::deserialize_text;
 
 const MAX_NAME_BYTES: usize = 512;
 

@@ -5,7 +5,7 @@ use std::fmt::{self, Display};
 use serde::de::{Deserializer, Error, Visitor};
 
 /// Deserializes a string and hands it, borrowed, to `parse`.
-pub fn deserialize_text<'de, D: Deserializer<'de>, T, E: Display>(
+pub(super) fn deserialize_text<'de, D: Deserializer<'de>, T, E: Display>(
     deserializer: D,
     expected: &'static str,
     parse: impl FnOnce(&str) -> Result<T, E>,

@@ -5,7 +5,7 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-use super::deserialize_text;
+use super::text::deserialize_text;
 
 /// A point in time, in signed nanoseconds since the Unix epoch (the years 1677 to 2262).
 ///

@@ -1,5 +1,7 @@
-//! Reads and writes tagged unions. Only an unknown tag gives an unknown case: a known case that is
+//! Reads and writes enums and tagged unions. Only an unknown tag gives an unknown case: a known case that is
 //! malformed is an error.
+
+use std::convert::Infallible;
 
 use serde::de::{DeserializeOwned, Error};
 use serde::ser::SerializeMap;
@@ -7,6 +9,16 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::Value;
 
 use super::object::{Object, within};
+use super::text::deserialize_text;
+
+/// Deserializes an enum that has a value for every string.
+pub fn deserialize_enum<'de, T: for<'a> From<&'a str>, D: Deserializer<'de>>(
+    deserializer: D,
+) -> Result<T, D::Error> {
+    deserialize_text(deserializer, "a string", |text| {
+        Ok::<_, Infallible>(text.into())
+    })
+}
 
 /// Serializes `{"<tag>": "<name>", ...fields}`.
 pub fn internal<S: Serializer>(

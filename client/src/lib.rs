@@ -11,3 +11,32 @@ pub use value::{NamedKey, NamedKeyDef, ToValue, Value};
 
 pub mod runtime;
 pub mod wire;
+
+mod buffers;
+mod client;
+mod declare;
+mod error;
+mod feed;
+mod frames;
+mod history;
+mod page;
+mod page_size;
+mod reader;
+mod record;
+mod retry;
+mod writer;
+pub use bytes::Bytes;
+pub use client::{Call, Client, ClientBuilder};
+pub use error::{BoxError, Error, ErrorKind, Result};
+pub use feed::Feed;
+pub use frames::metadata::Metadata;
+pub use history::{History, Start};
+pub use page::Page;
+pub use reader::{Reader, ReaderBuilder};
+pub use record::{RawRecord, Record};
+pub use retry::{Backoff, RetryPolicy};
+pub use runtime::{Cursor, ErrorClass, Name, Timestamp};
+pub use uuid::Uuid;
+pub use writer::{
+    Append, PendingReceipt, Receipt, Undelivered, Writer, WriterBuilder, derived_request_id,
+};

@@ -1,0 +1,83 @@
+//! Where reading begins.
+
+use super::scan::Scan;
+use crate::feed::FeedRef;
+use crate::wire::{self, ErrorCode};
+use crate::{Cursor, Error, RawRecord, Result, Timestamp};
+
+/// Where reading begins.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub enum Start {
+    /// At the first record.
+    #[default]
+    Beginning,
+    /// After the last record that is there now.
+    Now,
+    /// After the record with this cursor.
+    After(Cursor),
+    /// At the first record of this time or later, which must not lie in the future.
+    ///
+    /// History and Readers go by event time, and read the Feed from its beginning to find the
+    /// place. Subscriptions go by ingest time.
+    At(Timestamp),
+}
+
+impl Start {
+    /// The cursor to read after, or `None` for the beginning.
+    ///
+    /// The server takes a Reader's "now" for the beginning, looks for a time among the first
+    /// records only, and does not check a cursor, so the client pins all three itself.
+    pub(crate) async fn pin(&self, feed: &FeedRef) -> Result<Option<Cursor>> {
+        match self {
+            Self::Beginning => Ok(None),
+            Self::Now => match end_cursor(feed).await {
+                // The server will not look for the end of a large Feed that has split.
+                Err(error) if error.is(ErrorCode::PageTooLarge) => {
+                    last_before(feed, |_| false).await
+                }
+                other => other,
+            },
+            Self::After(cursor) => {
+                Scan::new(feed.clone(), Some(cursor.clone()), 1)
+                    .next_page(false)
+                    .await?;
+                Ok(Some(cursor.clone()))
+            }
+            Self::At(time) if *time > Timestamp::now() => Err(Error::invalid(
+                "a start time in the future has no position in the Feed yet",
+            )),
+            Self::At(time) => last_before(feed, |record| record.event_time() >= *time).await,
+        }
+    }
+
+    /// The start to give a Reader, so that it really begins here.
+    pub(crate) async fn for_reader(&self, feed: &FeedRef) -> Result<wire::Start> {
+        Ok(match self.pin(feed).await? {
+            Some(cursor) => wire::StartCursor::new(cursor).into(),
+            None => wire::Start::Beginning,
+        })
+    }
+}
+
+async fn end_cursor(feed: &FeedRef) -> Result<Option<Cursor>> {
+    let request = wire::ReaderTemporaryFetch::new(feed.name.clone()).with_new_only(true);
+    Ok(feed.client.call(&request).await?.next_cursor)
+}
+
+/// The cursor in front of the first record that `is_first`, or else the Feed's last.
+async fn last_before(
+    feed: &FeedRef,
+    is_first: impl Fn(&RawRecord) -> bool,
+) -> Result<Option<Cursor>> {
+    let mut scan = Scan::new(feed.clone(), None, super::DEFAULT_PAGE_SIZE);
+    loop {
+        let page_start = scan.position().cloned();
+        let page = scan.next_page(false).await?;
+        match page.iter().position(|record| is_first(&record)) {
+            Some(0) => return Ok(page_start),
+            Some(index) => return Ok(Some(page.record(index - 1).cursor())),
+            None if page.is_empty() => return Ok(page_start),
+            None => {}
+        }
+    }
+}

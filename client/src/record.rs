@@ -1,0 +1,149 @@
+//! Records as they are read.
+
+use std::fmt;
+use std::ops::Range;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use uuid::Uuid;
+
+use crate::codec::{CodecError, Codecs};
+use crate::frames::page::{Entry, PageData};
+use crate::{Cursor, Error, Metadata, Result, Timestamp};
+
+/// A record, decoded.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct Record<K, V> {
+    /// The key.
+    pub key: K,
+    /// The payload.
+    pub value: V,
+    /// The bytes, cursor, times and metadata.
+    pub raw: RawRecord,
+}
+
+/// A record as it was stored.
+///
+/// It shares the memory of the page that it came in, as do the `Bytes` taken from it. To keep a
+/// few records of many for long, keep decoded values or copies.
+#[derive(Clone)]
+pub struct RawRecord {
+    page: Arc<PageData>,
+    index: usize,
+}
+
+impl RawRecord {
+    pub(crate) fn new(page: &Arc<PageData>, index: usize) -> Self {
+        Self {
+            page: Arc::clone(page),
+            index,
+        }
+    }
+
+    /// The record's position in its Feed. Cursors are opaque, and have no order.
+    pub fn cursor(&self) -> Cursor {
+        // The page's decoder has checked the text.
+        Cursor::new(&String::from_utf8_lossy(
+            &self.page.received[self.entry().cursor.clone()],
+        ))
+    }
+
+    /// The key's bytes.
+    pub fn key(&self) -> &[u8] {
+        &self.buffer()[self.entry().key.clone()]
+    }
+
+    /// The payload's bytes.
+    pub fn payload(&self) -> &[u8] {
+        &self.buffer()[self.entry().payload.clone()]
+    }
+
+    /// The key's bytes, shared without a copy.
+    pub fn key_bytes(&self) -> Bytes {
+        self.share(&self.entry().key)
+    }
+
+    /// The payload's bytes, shared without a copy.
+    pub fn payload_bytes(&self) -> Bytes {
+        self.share(&self.entry().payload)
+    }
+
+    /// The metadata entries.
+    pub fn metadata(&self) -> Metadata<'_> {
+        Metadata::new(&self.buffer()[self.entry().metadata.clone()])
+    }
+
+    /// When the event happened, as its writer said.
+    pub fn event_time(&self) -> Timestamp {
+        self.entry().event_time
+    }
+
+    /// When the server took the record.
+    pub fn ingest_time(&self) -> Timestamp {
+        self.entry().ingest_time
+    }
+
+    /// The id that the server derived from the append's request id.
+    pub fn message_id(&self) -> Uuid {
+        self.entry().message_id
+    }
+
+    /// The permanent id of the Writer.
+    pub fn producer_id(&self) -> Uuid {
+        self.entry().producer_id
+    }
+
+    /// The server's number for the append. It has gaps, so it is no measure of loss.
+    pub fn sequence(&self) -> u64 {
+        self.entry().sequence
+    }
+
+    /// Decodes the key and the payload. The error keeps this record.
+    pub fn decode<K: 'static, V: 'static>(self, codecs: &Codecs<K, V>) -> Result<Record<K, V>> {
+        let undecodable = |part: &str, cause: CodecError| {
+            Error::from(cause)
+                .with_context(part)
+                .with_record(self.clone())
+        };
+        let key = codecs
+            .key()
+            .decode(self.key_bytes())
+            .map_err(|e| undecodable("the key", e))?;
+        let value = (codecs.value().decode(self.payload_bytes()))
+            .map_err(|e| undecodable("the payload", e))?;
+        Ok(Record {
+            key,
+            value,
+            raw: self,
+        })
+    }
+
+    fn entry(&self) -> &Entry {
+        &self.page.entries[self.index]
+    }
+
+    fn buffer(&self) -> &Bytes {
+        if self.entry().is_inflated {
+            &self.page.inflated
+        } else {
+            &self.page.received
+        }
+    }
+
+    fn share(&self, range: &Range<usize>) -> Bytes {
+        self.buffer().slice(range.clone())
+    }
+}
+
+impl fmt::Debug for RawRecord {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("RawRecord")
+            .field("cursor", &self.cursor())
+            .field("key", &self.key_bytes())
+            .field("payload_bytes", &self.payload().len())
+            .field("event_time", &self.event_time())
+            .field("metadata", &self.metadata())
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,198 @@
+//! The task that carries out one lane's decisions.
+
+use std::sync::Arc;
+
+use tokio::time::Instant;
+
+use super::Receipt;
+use super::batch::{Entry, Recipient};
+use super::core::{Core, LaneCell};
+use super::lane::{self, Dispatch, Outcome, Phase, Setback, Step};
+use super::receipt::Slot;
+use crate::client::{CallOptions, Prepared, Reply};
+use crate::frames::append;
+use crate::runtime::Operation;
+use crate::wire::{self, ErrorCode, WriterAppendBatch};
+use crate::{Error, Result};
+
+pub(super) struct Driver {
+    pub core: Arc<Core>,
+    pub index: usize,
+}
+
+impl Driver {
+    pub async fn run(self) {
+        let cell = self.cell();
+        loop {
+            match self.step() {
+                Step::Send(dispatch) => tokio::select! {
+                    biased;
+                    () = self.send(dispatch) => {}
+                    () = cell.abort.notified() => return,
+                },
+                Step::Wait(None) => cell.wake.notified().await,
+                Step::Wait(Some(until)) => {
+                    let _ = tokio::time::timeout_at(until, cell.wake.notified()).await;
+                }
+                Step::Exit => return,
+            }
+        }
+    }
+
+    fn cell(&self) -> &LaneCell {
+        &self.core.lanes[self.index]
+    }
+
+    fn step(&self) -> Step {
+        let mut state = self.cell().state.lock();
+        let step = state.lane.step(Instant::now());
+        state.driver_is_idle = matches!(step, Step::Wait(_));
+        let (outcomes, reported_below) = (state.lane.take_outcomes(), state.lane.reported_below());
+        drop(state);
+
+        // Callers learn their outcomes before a flush learns that they have.
+        outcomes
+            .into_iter()
+            .for_each(|outcome| self.report(outcome));
+        self.cell()
+            .reported_below
+            .send_if_modified(|mark| std::mem::replace(mark, reported_below) != reported_below);
+        step
+    }
+
+    async fn send(&self, dispatch: Dispatch) {
+        let client = &self.core.feed.client;
+        let frames = WriterAppendBatch::INFO
+            .request_frames
+            .filter(|_| client.appends_frames());
+        let error = match self.exchange(&dispatch, frames).await {
+            Ok(reply) => return self.cell().state.lock().lane.stored(reply, Instant::now()),
+            Err(error) => error,
+        };
+        let mut setback = Setback::of(&error);
+        let is_unreadable =
+            error.is(ErrorCode::AppendBodyUnreadable) || error.is(ErrorCode::UnsupportedMediaType);
+        if frames.is_some() && is_unreadable {
+            tracing::info!("the server does not read binary batches; appending as JSON");
+            client.append_as_json();
+            setback = Setback::Resend;
+        } else if error.is_stale_session() {
+            self.core.fence(dispatch.epoch, &error);
+        }
+        self.cell()
+            .state
+            .lock()
+            .lane
+            .failed(setback, &error, Instant::now());
+    }
+
+    async fn exchange(
+        &self,
+        dispatch: &Dispatch,
+        frames: Option<&'static str>,
+    ) -> Result<wire::WriterAppendBatchResponse> {
+        let client = &self.core.feed.client;
+        let request = match frames {
+            Some(media_type) => Prepared {
+                info: WriterAppendBatch::INFO,
+                query: None,
+                body: Some((media_type, dispatch.body.clone())),
+                accept: None,
+                // Every frame has its request id and event time.
+                safe_to_resend: true,
+            },
+            None => {
+                let records = append::frames(&dispatch.body)
+                    .map(|frame| frame.to_json(&dispatch.body, &self.core.name, dispatch.epoch));
+                let request = WriterAppendBatch::new(records.collect::<Vec<_>>());
+                Prepared::json(&request, client.buffers())?
+            }
+        };
+        let options = CallOptions {
+            deadline: Some(dispatch.deadline.saturating_duration_since(Instant::now())),
+            once: dispatch.once,
+            ..CallOptions::default()
+        };
+        let reply: wire::WriterAppendBatchResponse =
+            client.exchange(&request, options, Reply::json).await?.value;
+        if reply.results.len() != dispatch.records {
+            let (sent, answered) = (dispatch.records, reply.results.len());
+            let message = format!("{sent} records were sent, and {answered} results came back");
+            return Err(Error::protocol(message).with_ambiguity(true));
+        }
+        Ok(reply)
+    }
+
+    fn report(&self, outcome: Outcome) {
+        match outcome {
+            Outcome::Stored(entries, results) => {
+                self.release(&entries);
+                let mut receipts = results.into_iter().map(Receipt::new);
+                for run in entries.chunk_by(share_a_ticket) {
+                    self.report_run(run, &mut receipts);
+                }
+            }
+            Outcome::AlreadyWritten(entry) => {
+                self.release(std::slice::from_ref(&entry));
+                self.tell(&entry.recipient, Ok(Receipt::ALREADY_WRITTEN));
+            }
+            Outcome::Failed(entry, error) => {
+                self.release(std::slice::from_ref(&entry));
+                self.tell(&entry.recipient, Err(error));
+            }
+            Outcome::Ambiguous(caller, error) => self.tell(&caller, Err(error)),
+        }
+    }
+
+    fn report_run(&self, run: &[Entry], receipts: &mut impl ExactSizeIterator<Item = Receipt>) {
+        let outcomes = run.iter().zip(receipts);
+        match run.first().map(|entry| &entry.recipient) {
+            Some(Recipient::Slot(ticket, _)) => ticket.settle(
+                run.len(),
+                outcomes.filter_map(|(entry, receipt)| match entry.recipient {
+                    Recipient::Slot(_, slot) => Some((slot, Slot::Stored(receipt))),
+                    Recipient::Late(_) => None,
+                }),
+            ),
+            _ => outcomes.for_each(|(entry, receipt)| self.tell(&entry.recipient, Ok(receipt))),
+        }
+    }
+
+    fn tell(&self, recipient: &Recipient, outcome: Result<Receipt>) {
+        match recipient {
+            Recipient::Late(settlement) => settlement.conclude(outcome),
+            Recipient::Slot(ticket, slot) => {
+                let outcome = match outcome {
+                    Ok(receipt) => Slot::Stored(receipt),
+                    Err(error) => Slot::Failed(self.core.ledger.enter(error)),
+                };
+                ticket.settle(1, [(*slot, outcome)].into_iter());
+            }
+        }
+    }
+
+    fn release(&self, entries: &[Entry]) {
+        self.core
+            .buffer
+            .add_permits(entries.iter().map(|entry| entry.cost as usize).sum());
+    }
+}
+
+fn share_a_ticket(a: &Entry, b: &Entry) -> bool {
+    matches!((&a.recipient, &b.recipient), (Recipient::Slot(a, _), Recipient::Slot(b, _)) if Arc::ptr_eq(a, b))
+}
+
+// Also runs when the runtime shuts down, so that no record is dropped unreported.
+impl Drop for Driver {
+    fn drop(&mut self) {
+        let mut state = self.cell().state.lock();
+        state.lane.advance_to(Phase::Aborted);
+        state.lane.failed(
+            Setback::Outage,
+            &lane::closed().with_ambiguity(true),
+            Instant::now(),
+        );
+        drop(state);
+        self.step();
+    }
+}

@@ -40,3 +40,8 @@ pub use uuid::Uuid;
 pub use writer::{
     Append, PendingReceipt, Receipt, Undelivered, Writer, WriterBuilder, derived_request_id,
 };
+
+pub mod admin;
+pub mod demand;
+pub mod pipe;
+pub mod subscription;

@@ -1,0 +1,93 @@
+//! The catalog: Domains, Feeds, Writers, Readers, policies, schemas and access.
+//!
+//! Each call sends one typed command at a time, so no name or text is ever spliced into WCL.
+
+mod access;
+mod declaration;
+mod feeds;
+mod policy;
+mod resource;
+
+pub use self::access::{IssuedKey, KeyIssue, NewRole};
+pub use self::declaration::Declaration;
+pub(crate) use self::declaration::{Definition, feed_id, nanos};
+pub use self::feeds::{NewDomain, NewFeed, NewReader, NewWriter};
+pub use self::policy::{Retention, Scope};
+pub use self::resource::{Listed, Resource};
+use crate::{Client, Name, Result, declare, wire};
+
+/// The cluster's catalog, from [`Client::admin`].
+#[derive(Debug, Clone)]
+pub struct Admin {
+    client: Client,
+}
+
+impl Client {
+    /// A handle to the catalog. Making one sends nothing.
+    pub fn admin(&self) -> Admin {
+        Admin {
+            client: self.clone(),
+        }
+    }
+}
+
+impl Admin {
+    /// The live resource called `name`, as in `describe::<wire::FeedResource>("shop.orders")`.
+    ///
+    /// Cancelling has no effect on the cluster.
+    pub async fn describe<R: Resource>(&self, name: impl AsRef<str>) -> Result<R> {
+        self.client
+            .command_as(wire::CommandDescribe::new(R::KIND, checked(name)?))
+            .await
+    }
+
+    /// As [`describe`](Self::describe), with `None` for a name that is free or was dropped.
+    ///
+    /// Cancelling has no effect on the cluster.
+    pub async fn find<R: Resource>(&self, name: impl AsRef<str>) -> Result<Option<R>> {
+        declare::describe(&self.client, R::KIND, &checked(name)?).await
+    }
+
+    /// Everything live of one kind, in no useful order. It needs `read` on `*`.
+    ///
+    /// Cancelling has no effect on the cluster.
+    pub async fn list<R: Listed>(&self) -> Result<Vec<R>> {
+        self.client
+            .command_as(wire::CommandShow::new(R::LIST))
+            .await
+    }
+
+    /// Renames a resource. It keeps its identity and progress, and the old name becomes free.
+    ///
+    /// If cancelled, it may still be renamed.
+    pub async fn rename<R: Resource>(
+        &self,
+        from: impl AsRef<str>,
+        to: impl AsRef<str>,
+    ) -> Result<R> {
+        let rename = wire::CommandRename::new(R::KIND, checked(from)?, checked(to)?);
+        self.client.command_as(rename).await
+    }
+
+    /// Drops a resource that nothing depends on. Unless it is an Index, **its name stays taken for
+    /// good**; [`rename`](Self::rename) it first to use the name again.
+    ///
+    /// If cancelled, it may still be dropped.
+    pub async fn drop<R: Resource>(&self, name: impl AsRef<str>) -> Result<R> {
+        self.client
+            .command_as(wire::CommandDrop::new(R::KIND, checked(name)?))
+            .await
+    }
+
+    /// Runs a WCL script that you wrote. It is not atomic: the first refusal ends it, and the
+    /// statements before stay committed.
+    ///
+    /// If cancelled, any number of its statements may still run.
+    pub async fn wcl(&self, script: impl Into<String>) -> Result<wire::ControlExecution> {
+        self.client.call(&wire::AdminWcl::new(script)).await
+    }
+}
+
+pub(crate) fn checked(name: impl AsRef<str>) -> Result<Name> {
+    Ok(Name::new(name.as_ref())?)
+}

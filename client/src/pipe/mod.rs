@@ -1,0 +1,127 @@
+//! Pipes: jobs inside the server that forward, enrich or aggregate records.
+
+mod definition;
+mod enrich;
+mod field;
+mod output;
+mod source;
+mod window;
+
+pub use self::definition::{Forward, NewPipe};
+pub use self::enrich::{Enrich, Enrichment, Miss};
+pub use self::field::Field;
+pub use self::output::{Group, PaneRow, WindowResult};
+pub use self::source::PipeSource;
+pub use self::window::{Closing, Window};
+use crate::admin::checked;
+use crate::demand::Counters;
+use crate::subscription::SubscriptionRef;
+use crate::{Client, Name, Result, wire};
+
+/// A handle to a Pipe. Making or cloning one sends nothing.
+#[derive(Debug, Clone)]
+pub struct Pipe {
+    client: Client,
+    name: Name,
+}
+
+impl Client {
+    /// A handle to the Pipe called `name`, which must lie in the Domain of all that it uses.
+    pub fn pipe(&self, name: impl AsRef<str>) -> Result<Pipe> {
+        Ok(Pipe {
+            client: self.clone(),
+            name: checked(name)?,
+        })
+    }
+
+    /// Every live Pipe. It needs `read` on `*`. Cancelling has no effect on the cluster.
+    pub async fn pipes(&self) -> Result<Vec<wire::PipeResource>> {
+        self.admin().list().await
+    }
+}
+
+impl Pipe {
+    /// The Pipe's full name.
+    pub fn name(&self) -> &Name {
+        &self.name
+    }
+
+    /// Its definition and whether it is paused. A failing Pipe looks like any other here; see
+    /// [`activity`](Self::activity).
+    ///
+    /// Cancelling has no effect on the cluster.
+    pub async fn describe(&self) -> Result<wire::PipeResource> {
+        self.client.admin().describe(&self.name).await
+    }
+
+    /// Pauses it after the page under way. It can be cancelled and called again.
+    pub async fn pause(&self) -> Result<()> {
+        self.client
+            .command(wire::CommandPausePipe::new(self.name.clone()))
+            .await
+            .map(drop)
+    }
+
+    /// Resumes it where it paused. It can be cancelled and called again.
+    pub async fn resume(&self) -> Result<()> {
+        self.client
+            .command(wire::CommandResumePipe::new(self.name.clone()))
+            .await
+            .map(drop)
+    }
+
+    /// Drops it and frees its name, so that a changed Pipe can be declared in its place. Its
+    /// Subscription stays, and a successor on the same Feed goes on where it stopped.
+    ///
+    /// If cancelled, it may be left paused, perhaps under a name that ends in `.retired…`.
+    pub async fn drop(&self) -> Result<()> {
+        // A dropped name is never freed, but a renamed one is.
+        let id = self.describe().await?.pipe_id.simple();
+        let retired = checked(format!("{}.retired{id}", self.name))?;
+        let admin = self.client.admin();
+        self.pause().await?;
+        admin
+            .rename::<wire::PipeResource>(&self.name, &retired)
+            .await?;
+        admin.drop::<wire::PipeResource>(&retired).await.map(drop)
+    }
+
+    /// What it has done, over all endpoints: `failed` and `last_error` show a Pipe that is stuck,
+    /// and `records_refused` counts late records. It needs admin rights.
+    ///
+    /// Cancelling has no effect on the cluster.
+    pub async fn activity(&self) -> Result<Counters> {
+        self.describe().await?;
+        let mut total = self.client.demand().pipes().await?.total()?;
+        Ok(total
+            .resources
+            .remove(&self.name)
+            .map(|pipe| pipe.counters)
+            .unwrap_or_default())
+    }
+
+    /// Records that it has yet to process, if the server can count them. It needs admin rights.
+    ///
+    /// Cancelling has no effect on the cluster.
+    pub async fn lag(&self) -> Result<Option<u64>> {
+        let id = self.describe().await?.subscription_id;
+        let subscriptions = self
+            .client
+            .admin()
+            .list::<wire::SubscriptionResource>()
+            .await?;
+        let Some(source) = subscriptions
+            .into_iter()
+            .find(|each| each.subscription_id == id)
+        else {
+            return Ok(None);
+        };
+        Ok(SubscriptionRef {
+            client: self.client.clone(),
+            name: source.name,
+        }
+        .progress()
+        .await?
+        .lag)
+    }
+}

@@ -1,0 +1,144 @@
+//! What the server shows of a Subscription: its members, leases and progress.
+
+use std::collections::BTreeMap;
+
+use super::{MemberId, Work};
+use crate::{Cursor, wire};
+
+/// A Subscription's members and leases at one moment.
+#[derive(Debug, Clone, PartialEq)]
+#[non_exhaustive]
+pub struct Membership {
+    /// Everyone who ever joined, with how often. The server cannot tell who is still alive.
+    pub members: BTreeMap<MemberId, u64>,
+    /// Every lease, expired ones too.
+    pub leases: Vec<Lease>,
+}
+
+impl Membership {
+    pub(super) fn new(reply: &wire::SubscriptionMemberResponse) -> Self {
+        let mut members: BTreeMap<_, _> = reply
+            .member_epochs
+            .iter()
+            .map(|(id, epoch)| (MemberId(*id), *epoch))
+            .collect();
+        members.remove(&MemberId::anchor());
+        let lease = |grant: &wire::Lease| Lease {
+            is_expired: grant.expires_at_tick <= reply.tick
+                || reply.member_epochs.get(&grant.member_id) > Some(&grant.member_epoch),
+            grant: grant.clone(),
+        };
+        Self {
+            members,
+            leases: reply.leases.values().map(lease).collect(),
+        }
+    }
+
+    /// The lease on `work`, if there is one.
+    pub fn lease(&self, work: Work) -> Option<&Lease> {
+        self.leases
+            .iter()
+            .find(|lease| lease.grant.work_id == work.id())
+    }
+}
+
+/// A lease as it was seen. Two sightings are equal only if its holder has neither renewed nor
+/// finished it in between, which is how to tell that a holder has died.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Lease {
+    pub(super) grant: wire::Lease,
+    is_expired: bool,
+}
+
+impl Lease {
+    /// Who holds it.
+    pub fn holder(&self) -> MemberId {
+        MemberId(self.grant.member_id)
+    }
+
+    /// What it covers.
+    pub fn work(&self) -> Work {
+        self.grant.key_window.map_or(Work::All, Work::KeyWindow)
+    }
+
+    /// How many holders it has had since the last acknowledgement or release.
+    pub fn attempt(&self) -> u64 {
+        self.grant.lease_epoch
+    }
+
+    /// Whether anyone may claim it. Leases age by other members' activity, not by time, so one on
+    /// a quiet Subscription never expires.
+    pub fn is_expired(&self) -> bool {
+        self.is_expired
+    }
+}
+
+/// How far a Subscription has come.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Progress {
+    /// Records not yet acknowledged. `None` if the server could not count all of them, or nobody
+    /// has joined yet.
+    pub lag: Option<u64>,
+    /// Records that the retry budget passed over and listed as quarantined.
+    pub quarantined: Vec<Cursor>,
+    /// Records that the retry budget passed over and listed as skipped.
+    pub skipped: Vec<Cursor>,
+    /// Records behind the position that still wait for their key window.
+    pub deferred: Vec<Cursor>,
+}
+
+impl Progress {
+    pub(super) fn new(reply: wire::AdminSubscriptionsProgressResponse) -> Self {
+        let lag = reply.lag.and_then(whole_lag);
+        let Some(committed) = reply.committed else {
+            return Self {
+                lag,
+                ..Self::default()
+            };
+        };
+        Self {
+            lag,
+            quarantined: cursors(committed.quarantined),
+            skipped: cursors(committed.skipped),
+            deferred: cursors(committed.deferred),
+        }
+    }
+}
+
+/// The server counts an unreadable part as zero, which would pass for having caught up.
+fn whole_lag(lag: wire::SubscriptionLag) -> Option<u64> {
+    let mut parts = lag
+        .feeds
+        .values()
+        .flat_map(|feed| feed.ranges.values())
+        .chain(lag.ranges.values());
+    let is_whole = parts.all(|part| part.behind.is_some())
+        && lag.feeds.values().all(|feed| feed.records_behind.is_some());
+    lag.records_behind.filter(|_| is_whole)
+}
+
+pub(super) fn cursors(by_range: BTreeMap<String, Vec<Cursor>>) -> Vec<Cursor> {
+    by_range.into_values().flatten().collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_lag_with_an_unreadable_part_is_unknown() {
+        let lag = |value| whole_lag(serde_json::from_value(value).unwrap());
+        let whole = json!({"records_behind": 3, "ranges": {"a": {"behind": 3}}});
+        let partial =
+            json!({"records_behind": 3, "ranges": {"a": {"behind": 3}, "b": {"behind": null}}});
+        let in_domain =
+            |feed| json!({"records_behind": 3, "feeds": {uuid::Uuid::nil().to_string(): feed}});
+        assert_eq!(lag(whole.clone()), Some(3));
+        assert_eq!(lag(in_domain(whole)), Some(3));
+        assert_eq!(lag(partial.clone()), None);
+        assert_eq!(lag(in_domain(partial)), None);
+    }
+}

@@ -7,7 +7,7 @@ pub mod codec;
 pub use codec::{Codec, CodecError, Codecs, Keyed, WwCodec};
 
 mod value;
-pub use value::{NamedKey, NamedKeyDef, ToValue, Value};
+pub use value::{NamedKey, NamedKeyDef, Parts, ToTuple, ToValue, Value};
 
 pub mod runtime;
 pub mod wire;

@@ -5,6 +5,8 @@ use std::{borrow::Cow, fmt, marker::PhantomData};
 use bytes::Bytes;
 use uuid::Uuid;
 
+use crate::runtime::Timestamp;
+
 /// One part of a named key, or one field of an Index entry.
 ///
 /// Values compare as the server sorts them: by kind in the order below, then within the kind.
@@ -54,6 +56,7 @@ to_value! {
     str, String, Cow<'_, str> => |text| Value::Text(text.to_string());
     [u8], Vec<u8> => |bytes| Value::Bytes(Bytes::copy_from_slice(bytes));
     Bytes => |bytes| Value::Bytes(bytes.clone());
+    Timestamp => |time| Value::I64(time.as_nanos());
     // Text, as in a JSON payload: it sorts like the UUID, and range reads fail on zero bytes.
     Uuid => |id| Value::Text(id.to_string());
 }
@@ -75,6 +78,69 @@ impl<T: ToValue + ?Sized> ToValue for &T {
         T::to_value(self)
     }
 }
+
+/// The whole value of a named key, or values for an Index's fields: one part, or a tuple of them.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` cannot be the value of a named key or an Index field",
+    label = "the server cannot index this type",
+    note = "it indexes booleans, integers that fit `i64`, text and bytes, and tuples of those; store a float as a scaled integer"
+)]
+pub trait ToTuple {
+    /// The parts, in order.
+    fn to_tuple(&self) -> Vec<Value>;
+}
+
+/// A tuple whose parts' types are known, so that a query can take them one at a time.
+pub trait Parts {
+    /// The first part.
+    type First: ToValue;
+    /// The parts after it, or `()`.
+    type Rest;
+}
+
+impl<T: ToValue> ToTuple for T {
+    fn to_tuple(&self) -> Vec<Value> {
+        vec![self.to_value()]
+    }
+}
+
+impl<T: ToValue> Parts for T {
+    type First = T;
+    type Rest = ();
+}
+
+impl ToTuple for Vec<Value> {
+    fn to_tuple(&self) -> Vec<Value> {
+        self.clone()
+    }
+}
+
+impl Parts for Vec<Value> {
+    type First = Value;
+    type Rest = Self;
+}
+
+macro_rules! tuples {
+    () => {};
+    ($first:ident $($rest:ident)*) => {
+        impl<$first: ToValue, $($rest: ToValue),*> ToTuple for ($first, $($rest),*) {
+            #[allow(non_snake_case)]
+            fn to_tuple(&self) -> Vec<Value> {
+                let ($first, $($rest),*) = self;
+                vec![$first.to_value(), $($rest.to_value()),*]
+            }
+        }
+
+        impl<$first: ToValue, $($rest),*> Parts for ($first, $($rest),*) {
+            type First = $first;
+            type Rest = ($($rest,)*);
+        }
+
+        tuples!($($rest)*);
+    };
+}
+
+tuples!(A B C D E F G H);
 
 /// A named key as a type declares it, in `WwCodec::NAMED_KEYS`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

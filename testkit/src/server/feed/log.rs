@@ -1,0 +1,339 @@
+//! A Feed's history.
+//!
+//! Ingest times rise strictly, so the server's merge of ranges by ingest time is the order of
+//! arrival. One list therefore holds every range, and a split or merge moves no record.
+
+use std::collections::{BTreeSet, VecDeque, vec_deque};
+
+use foldhash::HashMap;
+use uuid::Uuid;
+
+use super::range::{Range, key_token};
+use super::record::{Cursor, NewRecord, Placement, Record};
+use crate::server::catalog::Feed;
+use crate::server::error::ApiError;
+use crate::server::memory::Memory;
+use crate::server::nodes::NodeId;
+use crate::server::state::State;
+
+/// What a range spends to remember one producer's sequence.
+const SEQUENCE_FOOTPRINT: usize = 64;
+
+#[derive(Debug, Default)]
+pub(crate) struct Logs {
+    by_feed: HashMap<Uuid, Log>,
+    last_ingest_ns: i64,
+}
+
+impl Logs {
+    /// Every Feed that was ever created has a log, dropped ones included.
+    pub fn get(&self, feed_id: Uuid) -> Option<&Log> {
+        self.by_feed.get(&feed_id)
+    }
+
+    pub fn get_mut(&mut self, feed_id: Uuid) -> Option<&mut Log> {
+        self.by_feed.get_mut(&feed_id)
+    }
+
+    pub fn create(&mut self, feed_id: Uuid) {
+        self.by_feed.insert(feed_id, Log::new(feed_id));
+    }
+}
+
+#[derive(Debug)]
+pub(crate) struct Log {
+    feed_id: Uuid,
+    records: VecDeque<Record>,
+    first: u64,
+    /// The latest record under each cursor, by the cursor's first characters.
+    positions: HashMap<[u8; 16], u64>,
+    ranges: Vec<Range>,
+    stored_bytes: u64,
+    /// The tokens of the keys that feedback and demand report as hot.
+    pub hot_keys: BTreeSet<u128>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Appended {
+    pub cursor: Cursor,
+    pub message_id: Uuid,
+    pub deduplicated: bool,
+    pub hot_key: bool,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum AppendError {
+    #[error("Feed does not exist")]
+    NoFeed,
+    #[error("invalid Active Range state: Cursor already belongs to another position")]
+    IdReused,
+    #[error("record cannot be encoded: {0}")]
+    Unencodable(&'static str),
+    #[error("Writer sequence {0} is stale; latest accepted sequence is {1}")]
+    StaleSequence(u64, u64),
+    #[error("Writer sequence {0} has a gap; expected {1}")]
+    SequenceGap(u64, u64),
+    #[error(
+        "Writer sequence was reused with different record bytes; latest accepted sequence is {0}"
+    )]
+    SequenceConflict(u64),
+}
+
+impl From<AppendError> for ApiError {
+    fn from(error: AppendError) -> Self {
+        let conflict = Self::conflict(error.to_string());
+        match error {
+            AppendError::NoFeed => Self::bad_request(conflict.message),
+            AppendError::IdReused | AppendError::Unencodable(_) => conflict,
+            AppendError::StaleSequence(..) => conflict.with_code("writer.stale_sequence"),
+            AppendError::SequenceGap(..) => conflict.with_code("writer.sequence_gap"),
+            AppendError::SequenceConflict(_) => conflict.with_code("writer.sequence_conflict"),
+        }
+    }
+}
+
+/// A Feed's log, unless the Feed has been erased.
+pub(crate) fn readable_log<'a>(state: &'a State, feed: &Feed) -> Result<&'a Log, ApiError> {
+    if feed.erased_at_ns.is_some() {
+        return Err(ApiError::bad_request(
+            "Feed history was cryptographically erased",
+        ));
+    }
+    Ok(state.logs.get(feed.feed_id).ok_or(AppendError::NoFeed)?)
+}
+
+impl State {
+    /// Commits one record at `now_ns` or just after, and counts it towards the memory limit.
+    /// The caller has checked quorum and has asked `memory.admit`.
+    pub fn append(
+        &mut self,
+        feed_id: Uuid,
+        record: &NewRecord,
+        now_ns: i64,
+    ) -> Result<Appended, AppendError> {
+        check_lengths(record, self.options.limits.max_frame_bytes)?;
+        let log = self.logs.by_feed.get_mut(&feed_id);
+        let log = log.ok_or(AppendError::NoFeed)?;
+        let ingest_time_ns = now_ns.max(self.logs.last_ingest_ns.saturating_add(1));
+        self.logs.last_ingest_ns = ingest_time_ns;
+        self.clock.reach(ingest_time_ns);
+        log.append(record, ingest_time_ns, &mut self.memory)
+    }
+
+    /// The position at which a node's copy of a Feed ends.
+    pub fn visible_end(&self, node: NodeId, log: &Log) -> u64 {
+        match self.replicated_until(node) {
+            Some(time_ns) => log.position_at(time_ns.saturating_add(1)),
+            None => log.end(),
+        }
+    }
+}
+
+impl Log {
+    fn new(feed_id: Uuid) -> Self {
+        Self {
+            feed_id,
+            records: VecDeque::new(),
+            first: 0,
+            positions: HashMap::default(),
+            ranges: vec![Range::whole()],
+            stored_bytes: 0,
+            hot_keys: BTreeSet::new(),
+        }
+    }
+
+    /// The position of the oldest record kept; above 0 once history has been deleted.
+    pub fn first(&self) -> u64 {
+        self.first
+    }
+
+    /// The position that the next record will get.
+    pub fn end(&self) -> u64 {
+        self.first + self.records.len() as u64
+    }
+
+    pub fn get(&self, position: u64) -> Option<&Record> {
+        let index = usize::try_from(position.checked_sub(self.first)?).ok()?;
+        self.records.get(index)
+    }
+
+    /// The kept records from `start` up to `end`, over all ranges. Both are clamped.
+    pub fn between(&self, start: u64, end: u64) -> vec_deque::Iter<'_, Record> {
+        let index = |position: u64| (position.clamp(self.first, self.end()) - self.first) as usize;
+        self.records.range(index(start.min(end))..index(end))
+    }
+
+    /// The kept record with this cursor.
+    pub fn find(&self, cursor: &str) -> Option<&Record> {
+        self.with_cursor(cursor.as_bytes()).next()
+    }
+
+    /// The position of the first record ingested at or after a time.
+    pub fn position_at(&self, ingest_time_ns: i64) -> u64 {
+        let earlier = |record: &Record| record.ingest_time_ns < ingest_time_ns;
+        self.first + self.records.partition_point(earlier) as u64
+    }
+
+    /// The ranges in key order. There is always at least one.
+    pub fn ranges(&self) -> &[Range] {
+        &self.ranges
+    }
+
+    pub fn range_of(&self, token: u128) -> &Range {
+        &self.ranges[self.range_index(token)]
+    }
+
+    /// How many of a range's records come before a position. The first range answers for those
+    /// that retention has deleted.
+    pub fn count_before(&self, range: &Range, position: u64) -> u64 {
+        if self.ranges.len() == 1 {
+            return position;
+        }
+        let deleted = if range.start == 0 { self.first } else { 0 };
+        let kept = self.between(0, position);
+        deleted + kept.filter(|record| range.contains(record.token)).count() as u64
+    }
+
+    /// Halves the widest range.
+    pub fn split(&mut self, memory: &mut Memory) {
+        let by_width = |index: &usize| self.ranges[*index].width();
+        let widest = (0..self.ranges.len()).rev().max_by_key(by_width);
+        let widest = widest.unwrap_or(0);
+        let upper = self.ranges[widest].split_off();
+        memory.add(upper.sequences.len() * SEQUENCE_FOOTPRINT);
+        self.ranges.insert(widest + 1, upper);
+    }
+
+    /// Joins the first two ranges, if there are two.
+    pub fn merge(&mut self) {
+        if self.ranges.len() > 1 {
+            let upper = self.ranges.remove(1);
+            self.ranges[0].absorb(upper);
+        }
+    }
+
+    /// Deletes the oldest records for as long as `expired` says so, given the bytes stored.
+    pub fn trim(&mut self, memory: &mut Memory, expired: impl Fn(&Record, u64) -> bool) {
+        while let Some(record) = self
+            .records
+            .pop_front_if(|record| expired(record, self.stored_bytes))
+        {
+            self.first += 1;
+            self.stored_bytes -= record.frame().len() as u64;
+            memory.release(record.footprint());
+            if let Some(prefix) = record.cursor.as_bytes().first_chunk()
+                && self.positions.get(prefix) == Some(&record.position)
+            {
+                self.positions.remove(prefix);
+            }
+        }
+        if self.records.len() < self.records.capacity() / 4 {
+            self.records.shrink_to(self.records.len() * 2);
+            self.positions.shrink_to(self.records.len() * 2);
+        }
+    }
+
+    fn range_index(&self, token: u128) -> usize {
+        self.ranges.partition_point(|range| range.start <= token) - 1
+    }
+
+    /// The records under a cursor, latest first: one, unless an id was reused across ranges.
+    fn with_cursor<'a>(&'a self, cursor: &[u8]) -> impl Iterator<Item = &'a Record> + use<'a> {
+        let latest = cursor
+            .first_chunk()
+            .and_then(|prefix| self.get(*self.positions.get(prefix)?))
+            .filter(|record| record.cursor.as_bytes() == cursor);
+        std::iter::successors(latest, |record| self.get(record.twin?))
+    }
+
+    fn append(
+        &mut self,
+        new: &NewRecord,
+        ingest_time_ns: i64,
+        memory: &mut Memory,
+    ) -> Result<Appended, AppendError> {
+        let cursor = Cursor::new(self.feed_id, new.request_id);
+        let token = key_token(new.key);
+        let range = self.range_index(token);
+        let mut twins = self.with_cursor(cursor.as_bytes()).peekable();
+        let twin = twins.peek().map(|record| record.position);
+        let landed = match twins.find(|record| self.ranges[range].contains(record.token)) {
+            Some(record) if record.matches(new) => Some(record.message_id),
+            Some(_) => return Err(AppendError::IdReused),
+            None => None,
+        };
+        drop(twins);
+        let hot_key = self.hot_keys.contains(&token);
+        let receipt = |message_id| Appended {
+            cursor,
+            message_id,
+            deduplicated: landed.is_some(),
+            hot_key,
+        };
+        if let Some(message_id) = landed {
+            // The owner has already picked a number for the retry, and it stays unused.
+            if new.sequence.is_none() {
+                self.next_sequence(range, new, memory)?;
+            }
+            return Ok(receipt(message_id));
+        }
+
+        let place = Placement {
+            position: self.end(),
+            cursor,
+            token,
+            sequence: self.next_sequence(range, new, memory)?,
+            ingest_time_ns,
+            twin,
+        };
+        let record = Record::new(new, place);
+        let receipt = receipt(record.message_id);
+        if let Some(prefix) = cursor.as_bytes().first_chunk() {
+            self.positions.insert(*prefix, record.position);
+        }
+        self.stored_bytes += record.frame().len() as u64;
+        memory.add(record.footprint());
+        self.records.push_back(record);
+        Ok(receipt)
+    }
+
+    fn next_sequence(
+        &mut self,
+        range: usize,
+        new: &NewRecord,
+        memory: &mut Memory,
+    ) -> Result<u64, AppendError> {
+        let sequences = &mut self.ranges[range].sequences;
+        let producer = (new.producer_id, new.epoch);
+        let Some(latest) = sequences.get_mut(&producer) else {
+            let first = new.sequence.unwrap_or(1);
+            sequences.insert(producer, first);
+            memory.add(SEQUENCE_FOOTPRINT);
+            return Ok(first);
+        };
+        let expected = latest.saturating_add(1);
+        match new.sequence.unwrap_or(expected) {
+            given if given < *latest => Err(AppendError::StaleSequence(given, *latest)),
+            given if given == *latest => Err(AppendError::SequenceConflict(given)),
+            given if given > expected => Err(AppendError::SequenceGap(given, expected)),
+            given => {
+                *latest = given;
+                Ok(given)
+            }
+        }
+    }
+}
+
+fn check_lengths(record: &NewRecord, max_frame_bytes: usize) -> Result<(), AppendError> {
+    let max_u16 = usize::from(u16::MAX);
+    let problem = if record.metadata.len() > max_u16 {
+        "too many metadata entries"
+    } else if record.metadata.keys().any(|name| name.len() > max_u16) {
+        "a metadata name is too long"
+    } else if record.frame_len() > max_frame_bytes.min(u32::MAX as usize) {
+        "the frame is too large"
+    } else {
+        return Ok(());
+    };
+    Err(AppendError::Unencodable(problem))
+}

@@ -1,0 +1,19 @@
+//! The server behind the three ports: plain state and synchronous handlers, under an HTTP shell.
+
+pub(crate) mod auth;
+pub(crate) mod catalog;
+pub(crate) mod counters;
+pub(crate) mod error;
+pub(crate) mod feed;
+pub(crate) mod memory;
+pub(crate) mod nodes;
+pub(crate) mod records;
+pub(crate) mod reply;
+pub(crate) mod request;
+pub(crate) mod routes;
+pub(crate) mod shell;
+pub(crate) mod state;
+pub(crate) mod wcl;
+
+mod admin;
+mod status;

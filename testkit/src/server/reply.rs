@@ -1,0 +1,68 @@
+//! What a handler answers.
+
+use bytes::Bytes;
+use http::header::CONTENT_TYPE;
+use http::{HeaderMap, HeaderValue, StatusCode};
+use serde::Serialize;
+
+pub(crate) const JSON: &str = "application/json";
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Reply {
+    pub status: StatusCode,
+    pub headers: HeaderMap,
+    pub body: Bytes,
+    /// Sent in chunks, with no `Content-Length`.
+    pub streamed: bool,
+    /// Not an answer yet: the shell runs the handler again shortly.
+    pub pending: bool,
+}
+
+impl Reply {
+    pub fn json(body: &impl Serialize) -> Self {
+        match serde_json::to_vec(body) {
+            Ok(body) => Self::bytes(JSON, body),
+            Err(error) => Self::bytes("text/plain; charset=utf-8", error.to_string())
+                .with_status(StatusCode::INTERNAL_SERVER_ERROR),
+        }
+    }
+
+    pub fn bytes(content_type: &'static str, body: impl Into<Bytes>) -> Self {
+        let mut reply = Self {
+            body: body.into(),
+            ..Self::default()
+        };
+        reply
+            .headers
+            .insert(CONTENT_TYPE, HeaderValue::from_static(content_type));
+        reply
+    }
+
+    /// A binary page, which the server streams.
+    pub fn streamed(content_type: &'static str, body: impl Into<Bytes>) -> Self {
+        Self {
+            streamed: true,
+            ..Self::bytes(content_type, body)
+        }
+    }
+
+    /// For a long poll, guarded by [`Request::may_wait`](super::request::Request::may_wait).
+    pub fn pending() -> Self {
+        Self {
+            pending: true,
+            ..Self::default()
+        }
+    }
+
+    pub fn with_status(mut self, status: StatusCode) -> Self {
+        self.status = status;
+        self
+    }
+
+    pub fn with_header(mut self, name: &'static str, value: impl TryInto<HeaderValue>) -> Self {
+        if let Ok(value) = value.try_into() {
+            self.headers.insert(name, value);
+        }
+        self
+    }
+}

@@ -1,0 +1,154 @@
+//! One request's way from the socket to its handler and back, and what a fault does on the way.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use http::StatusCode;
+use hyper::body::Incoming;
+
+use super::Shared;
+use super::body::{self, Hangup, Response};
+use super::router::Route;
+use crate::fault::{Effect, Plan};
+use crate::observe::{Answer, Fate};
+use crate::server::error::ApiError;
+use crate::server::nodes::{Link, NodeId};
+use crate::server::reply::Reply;
+use crate::server::request::Request;
+
+/// How often a waiting request looks again.
+const POLL_INTERVAL: Duration = Duration::from_millis(10);
+
+pub(super) async fn serve(
+    shared: Arc<Shared>,
+    node: NodeId,
+    request: http::Request<Incoming>,
+) -> Result<Response, Hangup> {
+    cross_network(&shared, node).await?;
+    let (head, incoming) = request.into_parts();
+    shared.state.lock().nodes[node].counters.requests_total += 1;
+    let route = match shared.router.find(&head.method, head.uri.path()) {
+        Ok(route) => route,
+        Err(status) => return Ok(body::send(Reply::default().with_status(status), None)),
+    };
+    shared.traffic.count(route.operation);
+    let body = body::read(incoming, route.max_body_bytes).await?;
+    let too_large = body.is_none();
+    let mut request = Request {
+        node,
+        operation: route.operation,
+        headers: head.headers,
+        query: head.uri.query().unwrap_or("").to_owned(),
+        body: body.unwrap_or_default(),
+        waited: Duration::ZERO,
+        commit_half: false,
+    };
+    let mut plan = shared.script.plan(&request);
+    request.commit_half = matches!(plan.effect, Some(Effect::CommitHalf));
+    let after = std::mem::take(&mut plan.after);
+    let delayed = !plan.before.is_empty();
+    let work = process(shared.clone(), route, request, too_large, plan);
+    let (reply, cut_at) = if delayed {
+        // A task of its own, because a dropped connection does not cancel a write.
+        tokio::spawn(work).await.or(Err(Hangup))?
+    } else {
+        work.await
+    };
+    for delay in after {
+        delay.pass().await;
+    }
+    cross_network(&shared, node).await?;
+    Ok(body::send(reply.ok_or(Hangup)?, cut_at))
+}
+
+/// A partitioned node is silent for as long as that lasts, and its connections do not survive.
+async fn cross_network(shared: &Shared, node: NodeId) -> Result<(), Hangup> {
+    let mut outcome = Ok(());
+    while link(shared, node) == Link::Partitioned {
+        outcome = Err(Hangup);
+        tokio::time::sleep(POLL_INTERVAL).await;
+    }
+    outcome
+}
+
+fn link(shared: &Shared, node: NodeId) -> Link {
+    shared.state.lock().nodes[node].link
+}
+
+/// Returns what the client is to get, if anything, and where to cut it.
+async fn process(
+    shared: Arc<Shared>,
+    route: Route,
+    mut request: Request,
+    too_large: bool,
+    plan: Plan,
+) -> (Option<Reply>, Option<usize>) {
+    for delay in plan.before {
+        delay.pass().await;
+    }
+    let effect = match link(&shared, request.node) {
+        Link::Stopped => Some(Effect::LoseRequest),
+        _ => plan.effect,
+    };
+    let own = match effect {
+        Some(Effect::LoseRequest | Effect::Answer(_)) => None,
+        _ => Some(handle(&shared, route, &mut request, too_large).await),
+    };
+    let fate = match &effect {
+        None | Some(Effect::CommitHalf) => Fate::Delivered,
+        Some(Effect::LoseRequest) => Fate::RequestLost,
+        Some(Effect::LoseReply) => Fate::ReplyLost,
+        Some(Effect::CutBody(_)) => Fate::ReplyCut,
+        Some(Effect::Answer(_) | Effect::AnswerAfterCommit(_)) => Fate::Scripted,
+    };
+    shared
+        .traffic
+        .report(request, own.as_ref().map(Answer::of), fate);
+    match effect {
+        None | Some(Effect::CommitHalf) => (own, None),
+        Some(Effect::LoseRequest | Effect::LoseReply) => (None, None),
+        Some(Effect::Answer(scripted) | Effect::AnswerAfterCommit(scripted)) => {
+            (Some(scripted.reply()), None)
+        }
+        Some(Effect::CutBody(at)) => {
+            let half = own.as_ref().map(|reply| reply.body.len() / 2);
+            (own, at.or(half))
+        }
+    }
+}
+
+async fn handle(shared: &Shared, route: Route, request: &mut Request, too_large: bool) -> Reply {
+    let started = Instant::now();
+    loop {
+        let reply = attempt(shared, route, request, too_large);
+        if !reply.pending {
+            return reply;
+        }
+        tokio::time::sleep(POLL_INTERVAL).await;
+        request.waited = started.elapsed();
+    }
+}
+
+fn attempt(shared: &Shared, route: Route, request: &Request, too_large: bool) -> Reply {
+    let Some(handler) = route.handler else {
+        return Reply::default().with_status(StatusCode::NOT_FOUND);
+    };
+    let mut state = shared.state.lock();
+    state.run_background();
+    let outcome = if too_large {
+        Err(ApiError::rejection(
+            StatusCode::PAYLOAD_TOO_LARGE,
+            "Failed to buffer the request body: length limit exceeded",
+        ))
+    } else {
+        handler(&mut state, request)
+    };
+    match outcome {
+        Ok(reply) => reply,
+        Err(error) if error.awaits_catalog && request.waited < state.options.catalog_wait => {
+            Reply::pending()
+        }
+        Err(error) if state.options.documented_errors => error.into_documented().into_reply(),
+        Err(error) => error.into_reply(),
+    }
+}

@@ -45,3 +45,8 @@ pub mod admin;
 pub mod demand;
 pub mod pipe;
 pub mod subscription;
+
+pub mod index;
+pub mod store;
+pub use index::Index;
+pub use store::{Arg, ArgRange, Store};

@@ -29,6 +29,10 @@ pub fn build(contract: impl AsRef<Path>, file_name: &str) -> Result<(), BuildErr
     for file in &contract.files {
         println!("cargo::rerun-if-changed={}", file.path);
     }
+    #[cfg(feature = "upstream")]
+    for untyped in whitewater_spec::upstream::untyped(&contract) {
+        eprintln!("{untyped}");
+    }
     write_rust(&contract, file_name)
 }
 

@@ -12,10 +12,16 @@ mod mistake;
 pub mod model;
 pub mod naming;
 mod read;
+#[cfg(feature = "schema")]
+mod schema;
 mod types;
+#[cfg(feature = "upstream")]
+pub mod upstream;
 
 pub use load::{
     BUILTIN_FILES, MANIFEST, MAX_CONTRACT_BYTES, Source, builtin, load, load_with, parse,
 };
 pub use mistake::{Mistake, Mistakes, Place};
 pub use model::Contract;
+#[cfg(feature = "schema")]
+pub use schema::schema;

@@ -86,11 +86,11 @@ pub fn load(path: impl AsRef<Path>) -> Result<Contract, Mistakes> {
     load_with(&source, |area| Source::read(&file.with_file_name(area)))
 }
 
-fn main_file(path: &Path) -> Result<PathBuf, Mistakes> {
+pub(crate) fn main_file(path: &Path) -> Result<PathBuf, Mistakes> {
     if !path.is_dir() {
         return Ok(path.to_owned());
     }
-    let mut candidates = [MANIFEST, "endpoints.json"]
+    let mut candidates = [MANIFEST, "contract/contract.json", "endpoints.json"]
         .into_iter()
         .map(|name| path.join(name));
     candidates.find(|file| file.exists()).ok_or_else(|| {
@@ -124,14 +124,30 @@ pub fn load_with(
         })?;
     let root = Node::parse(&main.path, &main.text)?;
     let mut mistakes = Mistakes::default();
-    let contract = read::contract(&root, &mut mistakes, &mut |area| {
-        let source = open(area)?;
-        room = room.checked_sub(source.text.len()).ok_or_else(too_large)?;
-        Ok(source)
-    });
+    let contract = if root.get("endpoints").is_some() && root.get("format").is_none() {
+        import(&root, &mut mistakes)
+    } else {
+        read::contract(&root, &mut mistakes, &mut |area| {
+            let source = open(area)?;
+            room = room.checked_sub(source.text.len()).ok_or_else(too_large)?;
+            Ok(source)
+        })
+    };
     let Some(contract) = contract else {
         return Err(mistakes);
     };
     check::contract(&contract, &mut mistakes);
     mistakes.or(contract)
+}
+
+#[cfg(feature = "upstream")]
+fn import(root: &Node, mistakes: &mut Mistakes) -> Option<Contract> {
+    Some(crate::upstream::import(root, mistakes))
+}
+
+#[cfg(not(feature = "upstream"))]
+fn import(root: &Node, mistakes: &mut Mistakes) -> Option<Contract> {
+    let fix = "enable the `upstream` feature of whitewater-codegen or whitewater-spec";
+    mistakes.add(&root.place, "this is upstream's format", fix);
+    None
 }

@@ -91,7 +91,7 @@ fn check(contract: &Contract, field: &Field, mistakes: &mut Mistakes) {
     }
 }
 
-fn check_bounds(ty: &Type, bounds: &Bounds) -> Result<(), (String, &'static str)> {
+pub(crate) fn check_bounds(ty: &Type, bounds: &Bounds) -> Result<(), (String, &'static str)> {
     use Scalar::{Base64, ByteArray, Cursor, F64, Name, String};
     let range = match ty {
         Type::List(_)

@@ -4,6 +4,9 @@ mod fields;
 mod operations;
 mod types;
 
+#[cfg(feature = "upstream")]
+pub(crate) use {fields::check_bounds, operations::is_plain_path};
+
 use crate::{Contract, Mistakes};
 
 pub(crate) fn contract(contract: &Contract, mistakes: &mut Mistakes) {

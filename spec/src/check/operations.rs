@@ -4,12 +4,16 @@ use std::collections::HashMap;
 
 use super::fields;
 use crate::Mistakes;
-use crate::model::{Contract, Field, Method, Operation, Rule, Scalar, Shape, Type};
+use crate::model::{Contract, Dialect, Field, Method, Operation, Rule, Scalar, Shape, Type};
 
 pub(super) fn check(contract: &Contract, mistakes: &mut Mistakes) {
+    // Upstream may describe one route or status twice, and its file is not the user's to correct.
+    let is_ours = contract.dialect == Dialect::Contract;
     let mut routes = HashMap::new();
     for operation in contract.operations.values() {
-        if let Some(first) = routes.insert((operation.method, &operation.path), operation) {
+        if let Some(first) = routes.insert((operation.method, &operation.path), operation)
+            && is_ours
+        {
             let problem = format!(
                 "{} {:?} is already the route of {:?}",
                 first.method, first.path, first.id
@@ -36,7 +40,9 @@ pub(super) fn check(contract: &Contract, mistakes: &mut Mistakes) {
             }
         }
     }
-    check_rule_order(contract, mistakes);
+    if is_ours {
+        check_rule_order(contract, mistakes);
+    }
 }
 
 /// Whether `path` reaches the server exactly as it is written.

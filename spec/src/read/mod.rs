@@ -182,7 +182,7 @@ fn limit(entry: &Entry, mistakes: &mut Mistakes) -> Option<Limit> {
     })
 }
 
-pub(crate) fn semantic_version(node: Option<&Node>, mistakes: &mut Mistakes) -> Option<Version> {
+fn semantic_version(node: Option<&Node>, mistakes: &mut Mistakes) -> Option<Version> {
     let version = mistakes.text(node)?.parse().ok();
     version.or_else(|| mistakes.expected(node?, "a semantic version, such as \"1.0.0\""))
 }

@@ -1,0 +1,7 @@
+//! Tests of the contract's model, its readers and its tools.
+
+mod files;
+mod import;
+mod mangled;
+mod mistakes;
+mod support;

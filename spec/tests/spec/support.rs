@@ -1,0 +1,35 @@
+//! What several test modules share.
+
+use std::path::PathBuf;
+
+use whitewater_spec::{Contract, Mistakes};
+
+/// The text of a contract that has these sections.
+pub fn contract_text(sections: &str) -> String {
+    format!(r#"{{"format": 1, "name": "t", "version": "1.0.0", "protocol_major": 1, {sections}}}"#)
+}
+
+pub fn parse(sections: &str) -> Result<Contract, Mistakes> {
+    whitewater_spec::parse("t.json", &contract_text(sections))
+}
+
+/// Upstream's three files from oldest to newest, if they are at hand.
+pub fn upstream_files() -> Option<[PathBuf; 3]> {
+    let Some(dir) = std::env::var_os("WHITEWATER_UPSTREAM_SPEC_DIR") else {
+        eprintln!("skipped: WHITEWATER_UPSTREAM_SPEC_DIR is not set");
+        return None;
+    };
+    let path = |name| PathBuf::from(&dir).join(format!("endpoints-{name}.json"));
+    Some(["1-oldest", "2-middle", "3-newest"].map(path))
+}
+
+/// The whole model but for its places.
+pub fn meaning(contract: &Contract) -> String {
+    let dump = format!("{contract:#?}");
+    let is_place = |line: &str| {
+        ["file:", "line:", "column:", "span:"]
+            .iter()
+            .any(|key| line.trim().starts_with(key))
+    };
+    dump.lines().filter(|line| !is_place(line)).collect()
+}

@@ -9,7 +9,7 @@ use crate::{Error, Result, Value, wire};
 /// The only extractor that the server can evaluate, though it accepts other names.
 const JSON_EXTRACTOR: (&str, u32) = ("json", 1);
 
-/// A part of a Feed's records, for an [`Index`](super::Index) or a Feed-sourced store to index.
+/// A part of a Feed's records, as Indexes, Feed-sourced stores and Pipes take it.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Field(pub(crate) wire::FieldSpec);
 
@@ -73,6 +73,12 @@ impl Field {
             }
             _ => None,
         }
+    }
+}
+
+impl From<Field> for wire::FieldSpec {
+    fn from(field: Field) -> Self {
+        field.0
     }
 }
 

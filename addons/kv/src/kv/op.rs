@@ -1,0 +1,170 @@
+//! The operations that batches are made of, and what they do to an attempt.
+
+use std::{collections::HashSet, ops::Range};
+
+use bytes::Bytes;
+use whitewater_client::{Result, wire::limits};
+
+use super::{
+    attempt::Attempt,
+    commit::{self, Key, MAX_COMMIT_BYTES},
+};
+
+/// Says, from a key's value, whether to write it and what.
+pub(super) type Decide = Box<dyn Fn(Option<&Bytes>) -> Result<Option<Option<Bytes>>> + Send + Sync>;
+
+pub(super) enum Op {
+    Read(Key),
+    Write(Key, Option<Bytes>),
+    Update {
+        key: Key,
+        value_bytes: usize,
+        decide: Decide,
+    },
+    DeleteRange {
+        range: Range<Key>,
+        max: usize,
+    },
+}
+
+#[derive(Default)]
+pub(super) struct Outcome {
+    /// The value that was read.
+    pub found: Option<Bytes>,
+    /// How many keys were written.
+    pub written: usize,
+}
+
+impl Op {
+    /// The most of a commit that it can take.
+    pub fn size(&self) -> usize {
+        match self {
+            Self::Read(_) => 0,
+            Self::Write(key, value) => commit::size([(key, value)]),
+            Self::Update {
+                key, value_bytes, ..
+            } => key.write_size(*value_bytes),
+            Self::DeleteRange { .. } => MAX_COMMIT_BYTES,
+        }
+    }
+
+    pub fn key(&self) -> Option<&Key> {
+        match self {
+            Self::Read(key) | Self::Write(key, _) | Self::Update { key, .. } => Some(key),
+            Self::DeleteRange { .. } => None,
+        }
+    }
+}
+
+/// Splits a round into runs whose writes fit one commit each.
+pub(super) fn commits(ops: &[Op]) -> impl Iterator<Item = &[Op]> {
+    let mut rest = ops;
+    std::iter::from_fn(move || {
+        let mut size = 0;
+        let fitting = rest.iter().take_while(|op| {
+            size += op.size();
+            size <= MAX_COMMIT_BYTES
+        });
+        let count = fitting.count().max(1);
+        rest.split_off(..count)
+    })
+}
+
+/// The writes that an unfinished round replaced. Dropping it puts them back, so that a round which
+/// fails or is cancelled inside a transaction leaves no half of itself.
+struct Undo<'a> {
+    attempt: &'a mut Attempt,
+    replaced: Vec<(Key, Option<Option<Bytes>>)>,
+}
+
+impl Drop for Undo<'_> {
+    fn drop(&mut self) {
+        for (key, earlier) in self.replaced.drain(..).rev() {
+            match earlier {
+                Some(earlier) => self.attempt.writes.insert(key, earlier),
+                None => self.attempt.writes.remove(&key),
+            };
+        }
+    }
+}
+
+impl Undo<'_> {
+    fn write(&mut self, key: &Key, value: Option<Bytes>) {
+        let earlier = self.attempt.writes.insert(key.clone(), value);
+        self.replaced.push((key.clone(), earlier));
+    }
+
+    async fn apply(&mut self, op: &Op) -> Result<Outcome> {
+        let mut outcome = Outcome::default();
+        match op {
+            Op::Read(key) => outcome.found = self.attempt.value(key),
+            Op::Write(key, value) => self.write(key, value.clone()),
+            Op::Update { key, decide, .. } => {
+                outcome.found = self.attempt.value(key);
+                if let Some(value) = decide(outcome.found.as_ref())? {
+                    self.write(key, value);
+                    outcome.written = 1;
+                }
+            }
+            Op::DeleteRange { range, max } => {
+                outcome.written = self.delete_range(range, *max).await?
+            }
+        }
+        Ok(outcome)
+    }
+
+    async fn delete_range(&mut self, range: &Range<Key>, max: usize) -> Result<usize> {
+        let (mut rest, mut count, mut size) = (range.clone(), 0, 0);
+        while count < max && !rest.is_empty() {
+            let wanted = max - count;
+            let slice = self
+                .attempt
+                .slice(&rest, wanted.min(limits::MAX_QUERY_ROWS))
+                .await?;
+            let end = slice
+                .rows
+                .keys()
+                .nth(wanted - 1)
+                .map_or(slice.end, Key::successor);
+            for key in slice.rows.into_keys().take(wanted) {
+                size += key.write_size(0);
+                commit::check_size(size).map_err(|error| {
+                    error.with_context(format_args!("delete-range fits a maximum of {count} here"))
+                })?;
+                self.write(&key, None);
+                self.attempt.vetted.insert(key);
+                count += 1;
+            }
+            self.attempt.ranges_read.push(rest.start..end.clone());
+            rest.start = end;
+        }
+        Ok(count)
+    }
+}
+
+/// Applies `ops` in order, all or none, after fetching what they read at once.
+pub(super) async fn apply(
+    attempt: &mut Attempt,
+    ops: &[Op],
+    vetted: &HashSet<Key>,
+) -> Result<Vec<Outcome>> {
+    let keys = ops.iter().filter_map(Op::key);
+    attempt
+        .vetted
+        .extend(keys.filter(|key| vetted.contains(key)).cloned());
+    let reads = ops.iter().filter(|op| !matches!(op, Op::Write(..)));
+    attempt
+        .load(reads.filter_map(Op::key).cloned().collect())
+        .await?;
+
+    let mut round = Undo {
+        attempt,
+        replaced: Vec::new(),
+    };
+    let mut outcomes = Vec::with_capacity(ops.len());
+    for op in ops {
+        outcomes.push(round.apply(op).await?);
+    }
+    round.replaced.clear();
+    Ok(outcomes)
+}

@@ -1,0 +1,169 @@
+//! Runs transactions and rounds until they commit. Nothing here knows the user's types.
+
+use std::{collections::HashSet, sync::Arc, time::Duration};
+
+use tokio::sync::{MappedMutexGuard, Mutex, MutexGuard};
+use whitewater_client::{Backoff, Error, ErrorKind, Result};
+
+use super::{
+    attempt::{Attempt, Isolation},
+    batch::{Batch, Step},
+    commit::Key,
+    log::Log,
+    op::{self, Op, Outcome},
+};
+use crate::{arbiter, row};
+
+/// A transaction's attempt, shared by the handles inside it until it ends.
+#[derive(Clone, Debug)]
+pub(super) struct Scope(Arc<Mutex<Option<Attempt>>>);
+
+impl Scope {
+    pub async fn attempt(&self) -> Result<MappedMutexGuard<'_, Attempt>> {
+        MutexGuard::try_map(self.0.lock().await, Option::as_mut).map_err(|_| ended())
+    }
+}
+
+fn ended() -> Error {
+    Error::new(ErrorKind::Closed, "this handle's transaction has ended")
+}
+
+/// A store, the options of one handle to it, and the transaction that the handle is inside.
+#[derive(Clone, Debug)]
+pub(super) struct Session {
+    pub log: Arc<Log>,
+    pub scope: Option<Scope>,
+    pub isolation: Isolation,
+    pub linearizable: bool,
+    pub deadline: Option<Duration>,
+    pub scan_batch: usize,
+    pub scans_resume: bool,
+}
+
+impl Session {
+    pub fn backoff(&self) -> Backoff {
+        arbiter::backoff(&self.log.rows, self.deadline)
+    }
+
+    /// Makes the snapshots that follow show everything committed so far, unless stale ones will do.
+    pub async fn barrier(&self) -> Result<()> {
+        if self.linearizable {
+            self.log.rows.barrier().await?;
+        }
+        Ok(())
+    }
+
+    pub async fn pause(&self, backoff: &mut Backoff) -> Result<()> {
+        backoff
+            .wait()
+            .await
+            .then_some(())
+            .ok_or_else(|| arbiter::outraced(&self.log.rows))
+    }
+
+    async fn turn(&self, backoff: &Backoff) -> Result<MutexGuard<'_, ()>> {
+        let turn = tokio::time::timeout(backoff.remaining(), self.log.turn.lock());
+        turn.await.map_err(|_| arbiter::outraced(&self.log.rows))
+    }
+
+    pub async fn transaction<T, E, Run>(&self, mut body: impl FnMut(Self) -> Run) -> Result<T, E>
+    where
+        Run: Future<Output = Result<T, E>>,
+        E: From<Error>,
+    {
+        if self.scope.is_some() {
+            return Err(row::invalid("a transaction cannot begin inside another").into());
+        }
+        let mut backoff = self.backoff();
+        self.barrier().await?;
+        loop {
+            let scope = Scope(Arc::new(Mutex::new(Some(Attempt::begin(&self.log).await?))));
+            let result = body(Self {
+                scope: Some(scope.clone()),
+                ..self.clone()
+            })
+            .await;
+            let unfinished =
+                |_| row::invalid("the transaction returned while an operation of it was running");
+            let mut attempt = scope
+                .0
+                .try_lock()
+                .map_err(unfinished)?
+                .take()
+                .ok_or_else(ended)?;
+            if !attempt.expired {
+                let value = result?;
+                if attempt.writes.is_empty() {
+                    return Ok(value);
+                }
+                let _turn = self.turn(&backoff).await?;
+                if attempt.commit(self.isolation, &mut backoff).await? {
+                    return Ok(value);
+                }
+            }
+            self.pause(&mut backoff).await?;
+        }
+    }
+
+    /// Runs `batch` to its end, and counts the rounds.
+    pub async fn run<T>(&self, mut batch: Batch<T>) -> Result<(T, usize)> {
+        let (mut rounds, mut vetted) = (0, HashSet::new());
+        loop {
+            let (ops, resume) = match batch.0 {
+                Step::Ready(result) => return Ok((result?, rounds)),
+                Step::Waiting { ops, resume, .. } => (ops, resume),
+            };
+            let mut outcomes = Vec::with_capacity(ops.len());
+            if let Some(scope) = &self.scope {
+                outcomes = op::apply(&mut *scope.attempt().await?, &ops, &HashSet::new()).await?;
+            } else {
+                for ops in op::commits(&ops).collect::<Vec<_>>() {
+                    outcomes.extend(self.atomically(ops, &vetted).await?);
+                }
+                vetted.extend(ops.iter().filter_map(Op::key).cloned());
+            }
+            rounds += 1;
+            batch = resume(&mut outcomes.into_iter());
+        }
+    }
+
+    /// Runs `ops` as a transaction of their own.
+    ///
+    /// Winning a commit proves that what was read is current, so a barrier is needed only when
+    /// nothing comes to be written. No code of the user's sees the snapshot before then.
+    async fn atomically(&self, ops: &[Op], vetted: &HashSet<Key>) -> Result<Vec<Outcome>> {
+        let mut backoff = self.backoff();
+        let read_only = ops.iter().all(|op| matches!(op, Op::Read(_)));
+        let mut fresh = read_only;
+        let _turn = if read_only {
+            self.barrier().await?;
+            None
+        } else {
+            Some(self.turn(&backoff).await?)
+        };
+        loop {
+            let mut attempt = Attempt::begin(&self.log).await?;
+            let result = op::apply(&mut attempt, ops, vetted).await;
+            if attempt.expired {
+                self.pause(&mut backoff).await?;
+            } else if !attempt.writes.is_empty() {
+                if attempt
+                    .commit(Isolation::Serializable, &mut backoff)
+                    .await?
+                {
+                    return result;
+                }
+                self.pause(&mut backoff).await?;
+            } else if fresh || result.as_ref().is_err_and(is_outage) {
+                return result;
+            } else {
+                self.log.rows.barrier().await?;
+                fresh = true;
+            }
+        }
+    }
+}
+
+fn is_outage(error: &Error) -> bool {
+    error.is_transient() || error.kind() == ErrorKind::TimedOut
+}

@@ -1,0 +1,282 @@
+//! Rows with compare-and-set, at one write each.
+
+mod query;
+
+use std::fmt;
+
+use bytes::Bytes;
+use whitewater_client::{Arg, NamedKey, Result, Store, Value, store::Consistency};
+
+pub use self::query::{Bookmark, Entry, Page, Query};
+use crate::{
+    arbiter::{self, Cas, Claim},
+    opening,
+    row::{self, Kind, NONCE_BYTES, Rows, Stored},
+    sortable,
+};
+
+const DELETED: u8 = 0;
+const PRESENT: u8 = 1;
+
+/// A store of registers: rows that any number of clients can update without losing a write.
+///
+/// Reads are linearizable, at the cost of a barrier write, unless made through
+/// [`possibly_stale`](Self::possibly_stale). A write whose reply is lost is resolved to won or
+/// lost. It stays in doubt, as [`Error::is_ambiguous`](whitewater_client::Error::is_ambiguous),
+/// only if the cluster is out of reach until the client's deadline.
+pub struct Registers<K, V> {
+    typed: Store<K, V>,
+    rows: Rows,
+    reads: Consistency,
+}
+
+/// One state of one register, to be passed back to a compare-and-set on that register.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Version {
+    number: u64,
+    /// Ties it to its store and key. Another register's number could skip versions of this one.
+    register: u64,
+}
+
+impl Version {
+    /// How often the register has been written, deletes included.
+    pub fn number(self) -> u64 {
+        self.number
+    }
+}
+
+/// What a register held, and at which version.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Versioned<V> {
+    /// `None` if it was never written, or was deleted.
+    pub value: Option<V>,
+    /// An absent register has a version too.
+    pub version: Version,
+}
+
+impl<K: 'static, V: 'static> Registers<K, V> {
+    /// Declares `store` if need be and opens it as registers, with its codecs and named keys.
+    ///
+    /// It refuses a unique named key, a store that holds anything else, and a server that does
+    /// not keep each mutation id to one write. It can be cancelled and called again.
+    pub async fn open(store: Store<K, V>) -> Result<Self> {
+        let named_keys = store.named_keys();
+        if let Some(unique) = named_keys.iter().find(|key| key.unique) {
+            return Err(row::invalid(format!(
+                "registers cannot have the unique key `{}`: a put that lost it would use up a version",
+                unique.name
+            )));
+        }
+        let rows = store.raw().with_consistency(Consistency::OwnWrites);
+        opening::open(&rows, &named_keys, "registers", b"").await?;
+        Ok(Self {
+            typed: store,
+            rows,
+            reads: Consistency::Latest,
+        })
+    }
+
+    /// The same registers, read without a barrier.
+    ///
+    /// Reads show this client's own writes, but may miss other clients' latest. A compare-and-set
+    /// on a stale version loses, so it is still safe.
+    #[must_use]
+    pub fn possibly_stale(&self) -> Self {
+        Self {
+            reads: Consistency::OwnWrites,
+            ..self.clone()
+        }
+    }
+
+    /// The value and version at `key`. Cancelling is safe.
+    pub async fn get(&self, key: impl Arg<K>) -> Result<Versioned<V>> {
+        let key = self.encode_key(key)?;
+        self.read(&key, self.reads).await
+    }
+
+    /// Writes `value` if the register is still at `expected`, in one write.
+    ///
+    /// If cancelled, the write may still be made.
+    pub async fn compare_and_set(
+        &self,
+        key: impl Arg<K>,
+        expected: Version,
+        value: &V,
+    ) -> Result<Cas<Version, Versioned<V>>> {
+        let key = self.encode_key(key)?;
+        self.swap(&key, expected, Some(value)).await
+    }
+
+    /// Deletes the register if it is still at `expected`. A small row stays to keep its version.
+    ///
+    /// If cancelled, the delete may still be made.
+    pub async fn delete(
+        &self,
+        key: impl Arg<K>,
+        expected: Version,
+    ) -> Result<Cas<Version, Versioned<V>>> {
+        let key = self.encode_key(key)?;
+        self.swap(&key, expected, None).await
+    }
+
+    /// Writes `value` if the register is absent, in one read and one write. A loss always carries
+    /// a value.
+    ///
+    /// If cancelled, the write may still be made.
+    pub async fn create(&self, key: impl Arg<K>, value: &V) -> Result<Cas<Version, Versioned<V>>> {
+        let key = self.encode_key(key)?;
+        let mut backoff = arbiter::backoff(&self.rows, None);
+        let mut current = self.read(&key, Consistency::OwnWrites).await?;
+        loop {
+            if current.value.is_none()
+                && let won @ Cas::Won(_) = self.swap(&key, current.version, Some(value)).await?
+            {
+                return Ok(won);
+            }
+            // The value that stands in the way may have been deleted since.
+            current = self.read(&key, Consistency::Latest).await?;
+            if current.value.is_some() {
+                return Ok(Cas::Lost(current));
+            }
+            if !backoff.wait().await {
+                return Err(arbiter::outraced(&self.rows));
+            }
+        }
+    }
+
+    /// Replaces the value with what `change` makes of it, where `None` is absent, and returns the
+    /// result. After a lost race `change` runs again, so it may see stale values before the real one.
+    ///
+    /// If cancelled, the change may still be made, once.
+    pub async fn update(
+        &self,
+        key: impl Arg<K>,
+        mut change: impl FnMut(Option<V>) -> Option<V>,
+    ) -> Result<Versioned<V>> {
+        let key = self.encode_key(key)?;
+        let mut backoff = arbiter::backoff(&self.rows, None);
+        loop {
+            let current = self.read(&key, Consistency::OwnWrites).await?;
+            let value = change(current.value);
+            if let Cas::Won(version) = self.swap(&key, current.version, value.as_ref()).await? {
+                return Ok(Versioned { value, version });
+            }
+            if !backoff.wait().await {
+                return Err(arbiter::outraced(&self.rows));
+            }
+        }
+    }
+
+    /// Begins a query of the registers listed under `named_key`, in the order of its parts and
+    /// then of their keys.
+    pub fn query<T>(&self, named_key: NamedKey<V, T>) -> Query<K, V, T> {
+        Query::new(self.clone(), named_key.name())
+    }
+
+    async fn read(&self, key: &Bytes, consistency: Consistency) -> Result<Versioned<V>> {
+        match Stored::read(
+            &self.rows.with_consistency(consistency),
+            Kind::Register,
+            key,
+        )
+        .await?
+        {
+            Some(row) => self.decode(key, &row),
+            None => Ok(Versioned {
+                value: None,
+                version: self.version(key, 0),
+            }),
+        }
+    }
+
+    async fn swap(
+        &self,
+        key: &Bytes,
+        expected: Version,
+        value: Option<&V>,
+    ) -> Result<Cas<Version, Versioned<V>>> {
+        if expected != self.version(key, expected.number) {
+            let key = key.escape_ascii();
+            return Err(row::invalid(format!(
+                "that version is not of the register `{key}`"
+            )));
+        }
+        let number = expected
+            .number
+            .checked_add(1)
+            .ok_or_else(|| row::foreign(key))?;
+        let mut body = row::nonce();
+        let mut named = Vec::new();
+        body.push(value.map_or(DELETED, |_| PRESENT));
+        if let Some(value) = value {
+            self.typed.codecs().value().encode(value, &mut body)?;
+            let listings = self.listings(key, value);
+            named.extend(listings.map(|(name, packed)| (name, Value::Bytes(packed))));
+        }
+        let claim = Claim {
+            kind: Kind::Register,
+            key: key.clone(),
+            version: number,
+            body: body.into(),
+            named,
+        };
+        Ok(match claim.contest(&self.rows).await? {
+            Cas::Won(_) => Cas::Won(Version { number, ..expected }),
+            Cas::Lost(row) => Cas::Lost(self.decode(key, &row)?),
+        })
+    }
+
+    fn listings(&self, key: &[u8], value: &V) -> impl Iterator<Item = (&'static str, Bytes)> {
+        let tuples = self.typed.named_tuples(value).into_iter();
+        tuples.map(move |(name, tuple)| (name, sortable::pack(&tuple, key).into()))
+    }
+
+    fn encode_key(&self, key: impl Arg<K>) -> Result<Bytes> {
+        let key = self.typed.encode_key(key)?;
+        row::check_user_key(&key)?;
+        Ok(key)
+    }
+
+    fn decode(&self, key: &[u8], row: &Stored) -> Result<Versioned<V>> {
+        let value = match row.body.get(NONCE_BYTES) {
+            Some(&DELETED) => None,
+            Some(&PRESENT) => Some(
+                self.typed
+                    .decode_value(key, row.body.slice(NONCE_BYTES + 1..))?,
+            ),
+            _ => return Err(row::foreign(key)),
+        };
+        Ok(Versioned {
+            value,
+            version: self.version(key, row.version),
+        })
+    }
+
+    fn version(&self, key: &[u8], number: u64) -> Version {
+        use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+        let hasher = BuildHasherDefault::<DefaultHasher>::new();
+        Version {
+            number,
+            register: hasher.hash_one((self.rows.name().as_str(), key)),
+        }
+    }
+}
+
+impl<K, V> Clone for Registers<K, V> {
+    fn clone(&self) -> Self {
+        Self {
+            typed: self.typed.clone(),
+            rows: self.rows.clone(),
+            reads: self.reads,
+        }
+    }
+}
+
+impl<K, V> fmt::Debug for Registers<K, V> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Registers")
+            .field(&self.rows.name().as_str())
+            .finish()
+    }
+}

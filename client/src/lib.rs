@@ -14,6 +14,7 @@ pub mod wire;
 
 mod buffers;
 mod client;
+mod consumer;
 mod declare;
 mod error;
 mod feed;
@@ -24,9 +25,12 @@ mod page_size;
 mod reader;
 mod record;
 mod retry;
+#[cfg(feature = "opentelemetry")]
+mod trace_context;
 mod writer;
 pub use bytes::Bytes;
 pub use client::{Call, Client, ClientBuilder};
+pub use consumer::{Completion, Consumer, ConsumerHandle, Deliveries, Delivery, MemberOptions};
 pub use error::{BoxError, Error, ErrorKind, Result};
 pub use feed::Feed;
 pub use frames::metadata::Metadata;

@@ -1,0 +1,148 @@
+//! What becomes of a record that cannot be decoded or handled.
+
+use std::any::Any;
+use std::sync::Arc;
+
+use bytes::Bytes;
+
+use super::control::Control;
+use super::settings::{OnFailure, Settings};
+use crate::error::WithCauses;
+use crate::retry::Pauses;
+use crate::{Append, BoxError, Error, ErrorKind, Name, RawRecord, Result, RetryPolicy, Writer};
+
+const LONGEST_REASON: usize = 4096;
+
+/// [`OnFailure`], ready to act.
+pub(super) enum Destination {
+    Stop,
+    Skip,
+    DeadLetters(DeadLetters),
+}
+
+pub(super) struct DeadLetters {
+    writer: Writer<Bytes, Bytes>,
+    source_feed: Name,
+    consumer: String,
+}
+
+impl DeadLetters {
+    pub async fn destination(settings: &Settings) -> Result<Destination> {
+        let name = match &settings.on_failure {
+            OnFailure::Stop => return Ok(Destination::Stop),
+            OnFailure::Skip => return Ok(Destination::Skip),
+            OnFailure::DeadLetter(name) => name,
+        };
+        let feed = settings.feed.client.feed(name)?;
+        if *feed.name() == settings.feed.name {
+            return Err(Error::invalid("a Feed cannot be its own dead-letter Feed"));
+        }
+        feed.declare().await?;
+        Ok(Destination::DeadLetters(Self {
+            // Every consumer and replica that uses this Feed writes under the one name.
+            writer: feed
+                .writer("deadletters")
+                .shared_session()
+                .in_flight(1)
+                .await?,
+            source_feed: settings.feed.name.clone(),
+            consumer: settings.name.resolve(&settings.feed)?.to_string(),
+        }))
+    }
+
+    async fn write(&self, record: &RawRecord, error: &Error) -> Result<()> {
+        let mut reason = WithCauses(error).to_string();
+        reason.truncate(reason.floor_char_boundary(LONGEST_REASON));
+        let (key, payload, cursor) = (record.key_bytes(), record.payload_bytes(), record.cursor());
+        let letter = Append::new(&key, &payload)
+            .metadata_of(record)
+            .metadata("dead_letter.error", &reason)
+            .metadata("dead_letter.feed", self.source_feed.as_str())
+            .metadata("dead_letter.cursor", cursor.as_str())
+            .metadata("dead_letter.consumer", &self.consumer)
+            .derived_from(record, &format!("dead-letter {}", self.consumer), 0);
+        self.writer.reopen().await?;
+        self.writer.append(letter).await.map(drop)
+    }
+}
+
+/// Decides on retries, and on records that have had their last.
+pub(super) struct Failures {
+    pub control: Arc<Control>,
+    pub destination: Destination,
+    pub attempts: u32,
+    pub backoff: RetryPolicy,
+}
+
+/// The attempts that one record, or one page, has had.
+pub(super) struct Attempts {
+    failed: u32,
+    pauses: Pauses,
+}
+
+pub(super) enum Verdict {
+    TryAgain,
+    GiveUp,
+    Stopping,
+}
+
+impl Failures {
+    /// Reports a failed attempt, and pauses if another is to follow.
+    pub async fn judge(&self, error: &Error, attempts: &mut Option<Attempts>) -> Verdict {
+        self.control.report(error);
+        let attempts = attempts.get_or_insert_with(|| Attempts {
+            failed: 0,
+            pauses: self.backoff.pauses(),
+        });
+        attempts.failed += 1;
+        // The same bytes will not decode next time either.
+        if error.kind() == ErrorKind::Codec || attempts.failed >= self.attempts {
+            Verdict::GiveUp
+        } else if self.control.pause(attempts.pauses.draw()).await {
+            Verdict::TryAgain
+        } else {
+            Verdict::Stopping
+        }
+    }
+
+    /// Deals with a record that has had its last attempt. Returns whether it is now finished.
+    pub async fn give_up(&self, record: &RawRecord, error: Error) -> bool {
+        let letters = match &self.destination {
+            Destination::Skip => return true,
+            Destination::DeadLetters(letters) => letters,
+            Destination::Stop => {
+                self.control.fail(error);
+                return false;
+            }
+        };
+        let mut pauses = self.backoff.pauses();
+        loop {
+            let Err(unwritten) = letters.write(record, &error).await else {
+                return true;
+            };
+            let unwritten = unwritten
+                .with_context("the dead letter")
+                .with_record(record.clone());
+            self.control.report(&unwritten);
+            if unwritten.kind() == ErrorKind::Invalid {
+                self.control.fail(unwritten);
+                return false;
+            }
+            if !self.control.pause(pauses.draw()).await {
+                return false;
+            }
+        }
+    }
+}
+
+pub(super) fn handler_failed(cause: impl Into<BoxError>) -> Error {
+    Error::new(ErrorKind::Handler, "the handler failed").with_source(cause)
+}
+
+pub(super) fn handler_panicked(panic: &(dyn Any + Send)) -> Error {
+    let text = panic.downcast_ref::<&str>().copied();
+    let text = text
+        .or(panic.downcast_ref::<String>().map(String::as_str))
+        .unwrap_or("no message");
+    Error::new(ErrorKind::Handler, format!("the handler panicked: {text}"))
+}

@@ -5,6 +5,8 @@ extern crate self as whitewater_client;
 
 pub mod codec;
 pub use codec::{Codec, CodecError, Codecs, Keyed, WwCodec};
+#[cfg(feature = "schemars")]
+pub mod schema;
 
 mod value;
 pub use value::{NamedKey, NamedKeyDef, Parts, ToTuple, ToValue, Value};

@@ -130,3 +130,17 @@ fn distinct(
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use renamed::wire::limits;
+
+    #[test]
+    fn the_limits_are_those_of_the_contract() {
+        assert_eq!(super::MAX_NAMED_KEYS, limits::MAX_NAMED_KEYS);
+        assert_eq!(
+            super::MAX_NAMED_KEY_NAME_BYTES,
+            limits::MAX_NAMED_KEY_NAME_BYTES
+        );
+    }
+}

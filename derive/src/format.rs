@@ -43,20 +43,13 @@ pub fn add(item: &Item, parts: &mut Parts) -> TokenStream {
     };
     parts.bounds.extend(bound);
 
-    // Each body starts the same way, so that a wrong codec is reported once.
-    let (out, bytes, chosen) = (
-        local("out", span),
-        local("bytes", span),
-        local("codec", span),
-    );
-    let choose = quote_spanned! {span=>
-        let #chosen = #module::derived::codec_of::<Self, _>(#codec);
-    };
+    let (out, bytes) = (local("out", span), local("bytes", span));
+    let codec = quote_spanned!(span=> #module::derived::codec_of::<Self, _>(&#codec));
     parts.items.extend(methods(
         item,
-        quote!(#choose #module::Codec::encode(&#chosen, self, #out)),
-        quote!(#choose #module::Codec::decode(&#chosen, #bytes)),
-        quote!(#choose #module::Codec::key_text(&#chosen)),
+        quote!(#module::Codec::encode(#codec, self, #out)),
+        quote!(#module::Codec::decode(#codec, #bytes)),
+        quote!(#module::Codec::key_text(#codec)),
     ));
     beside
 }

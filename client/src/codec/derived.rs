@@ -36,8 +36,9 @@ pub trait TimeCount: Copy + Into<i128> {}
 #[diagnostic::do_not_recommend]
 impl<T: Copy + Into<i128>> TimeCount for T {}
 
+/// The result names no `C`, so a wrong codec is one error and not one for each use.
 #[inline]
-pub fn codec_of<T, C: Codec<T>>(codec: C) -> impl Codec<T> {
+pub fn codec_of<T, C: Codec<T>>(codec: &C) -> &dyn Codec<T> {
     codec
 }
 

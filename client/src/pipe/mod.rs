@@ -2,19 +2,18 @@
 
 mod definition;
 mod enrich;
-mod field;
 mod output;
 mod source;
 mod window;
 
 pub use self::definition::{Forward, NewPipe};
 pub use self::enrich::{Enrich, Enrichment, Miss};
-pub use self::field::Field;
 pub use self::output::{Group, PaneRow, WindowResult};
 pub use self::source::PipeSource;
 pub use self::window::{Closing, Window};
 use crate::admin::checked;
 use crate::demand::Counters;
+pub use crate::index::Field;
 use crate::subscription::SubscriptionRef;
 use crate::{Client, Name, Result, wire};
 

@@ -9,6 +9,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use crate::Timestamp;
 use crate::codec::{CodecError, WwCodec};
+use crate::store::Totals;
 
 /// The value that a window grouped by, and the key of its results.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -140,12 +141,12 @@ impl PaneRow {
         let (length, rest) = key.split_first_chunk()?;
         let (group, span) = rest.split_at_checked(u32::from_be_bytes(*length) as usize)?;
         let span = u64::from_be_bytes(span.try_into().ok()?);
-        let (count, sum) = payload.split_first_chunk()?;
+        let Totals { count, sum } = Totals::decode(Bytes::copy_from_slice(payload)).ok()?;
         Some(Self {
             group: Group::decode(Bytes::copy_from_slice(group)).ok()?,
             span: (span != u64::MAX).then_some(span),
-            count: u64::from_le_bytes(*count),
-            sum: i128::from_le_bytes(sum.try_into().ok()?),
+            count,
+            sum,
         })
     }
 }

@@ -1,6 +1,7 @@
 //! Payload contracts.
 
 mod check;
+mod publish;
 
 use serde::{Deserialize, Serialize};
 use whitewater_client::schema::{self, JsonSchema};

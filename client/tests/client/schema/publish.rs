@@ -66,12 +66,26 @@ async fn an_incompatible_schema_is_refused_unless_allowed() {
     let error = wider.publish_schema().await.unwrap_err();
     assert_eq!(error.kind(), ErrorKind::Conflict);
     assert!(error.to_string().contains("$.total"), "{error}");
-    wider.publish_schema().require(Require::OldReadsNew).await.unwrap_err();
+    wider
+        .publish_schema()
+        .require(Require::OldReadsNew)
+        .await
+        .unwrap_err();
     assert_eq!(own_schema(&feed).await, before);
 
-    wider.publish_schema().require(Require::NewReadsOld).await.unwrap();
-    feed.publish_schema().require(Require::NewReadsOld).await.unwrap_err();
-    feed.publish_schema().require(Require::OldReadsNew).await.unwrap();
+    wider
+        .publish_schema()
+        .require(Require::NewReadsOld)
+        .await
+        .unwrap();
+    feed.publish_schema()
+        .require(Require::NewReadsOld)
+        .await
+        .unwrap_err();
+    feed.publish_schema()
+        .require(Require::OldReadsNew)
+        .await
+        .unwrap();
     assert_eq!(own_schema(&feed).await, before);
 }
 
@@ -80,12 +94,28 @@ async fn a_domains_schema_is_respected_but_not_copied() {
     let cluster = Cluster::start().await.unwrap();
     let feed = declared(&cluster).await;
     for (values, cause) in [
-        (SchemaSide::new("avro").with_definition("{}"), "it is `avro`"),
-        (SchemaSide::new("jsonschema").with_definition("{"), "not a JSON Schema"),
-        (SchemaSide::new("jsonschema").with_definition(schema::to_text::<Wider>()), "$.total"),
+        (
+            SchemaSide::new("avro").with_definition("{}"),
+            "it is `avro`",
+        ),
+        (
+            SchemaSide::new("jsonschema").with_definition("{"),
+            "not a JSON Schema",
+        ),
+        (
+            SchemaSide::new("jsonschema").with_definition(schema::to_text::<Wider>()),
+            "$.total",
+        ),
     ] {
-        let schema = RecordSchema::new().with_key(SchemaSide::new("text")).with_value(values);
-        set(&feed, wire::ScopeDomain::new(Name::new("shop").unwrap()), schema).await;
+        let schema = RecordSchema::new()
+            .with_key(SchemaSide::new("text"))
+            .with_value(values);
+        set(
+            &feed,
+            wire::ScopeDomain::new(Name::new("shop").unwrap()),
+            schema,
+        )
+        .await;
         let error = feed.publish_schema().await.unwrap_err();
         assert!(error.to_string().contains(cause), "{error}");
     }

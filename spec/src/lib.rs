@@ -4,10 +4,14 @@
 //! been checked, or every [`Mistake`] in it.
 
 mod check;
+#[cfg(feature = "diff")]
+pub mod diff;
 pub mod graph;
 pub mod json;
 mod load;
 mod lookup;
+#[cfg(feature = "markdown")]
+pub mod markdown;
 mod mistake;
 pub mod model;
 pub mod naming;

@@ -152,8 +152,7 @@ impl Completion {
 
     fn give_back(&mut self, error: impl FnOnce() -> Error) {
         if let Some(claim) = self.claim.take() {
-            let error = error().with_record(claim.work.records.record(claim.index));
-            self.returns.add(claim, error);
+            self.returns.add(claim, error());
         }
     }
 }
@@ -210,9 +209,12 @@ impl<K: 'static, V: 'static> Dispenser<K, V> {
     async fn next(&mut self) -> Option<Delivery<K, V>> {
         while !self.running.failures.control.is_stopping() {
             let claim = if let Some((mut claim, error)) = self.returns.take_oldest() {
-                let verdict =
-                    self.running
-                        .should_retry(&claim.work, claim.index, error, &mut claim.attempts);
+                let verdict = self.running.failures.should_retry(
+                    &claim.work,
+                    claim.index,
+                    error,
+                    &mut claim.attempts,
+                );
                 if !Box::pin(verdict).await {
                     continue;
                 }

@@ -7,6 +7,7 @@ use bytes::Bytes;
 
 use super::control::Control;
 use super::settings::{OnFailure, Settings};
+use super::window::Work;
 use crate::error::WithCauses;
 use crate::retry::Pauses;
 use crate::{Append, BoxError, Error, ErrorKind, Name, RawRecord, Result, RetryPolicy, Writer};
@@ -105,8 +106,31 @@ impl Failures {
         }
     }
 
+    /// Deals with a record's failed attempt. Unless it is to be tried again, it is then finished,
+    /// or the consumer is stopping.
+    pub async fn should_retry(
+        &self,
+        work: &Work,
+        index: usize,
+        error: Error,
+        attempts: &mut Option<Attempts>,
+    ) -> bool {
+        let record = work.records.record(index);
+        let error = if error.record().is_some() {
+            error
+        } else {
+            error.with_record(record.clone())
+        };
+        match self.judge(&error, attempts).await {
+            Verdict::TryAgain => return true,
+            Verdict::GiveUp if self.give_up(&record, error).await => work.finish(index),
+            Verdict::GiveUp | Verdict::Stopping => {}
+        }
+        false
+    }
+
     /// Deals with a record that has had its last attempt. Returns whether it is now finished.
-    pub async fn give_up(&self, record: &RawRecord, error: Error) -> bool {
+    async fn give_up(&self, record: &RawRecord, error: Error) -> bool {
         let letters = match &self.destination {
             Destination::Skip => return true,
             Destination::DeadLetters(letters) => letters,

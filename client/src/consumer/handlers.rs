@@ -5,13 +5,14 @@ use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use futures_util::{FutureExt, StreamExt, stream};
+use futures_util::stream::FuturesUnordered;
+use futures_util::{FutureExt, StreamExt};
 
 use super::control::{Control, InHand};
 use super::failure::{Attempts, Verdict, handler_failed, handler_panicked};
 use super::window::Work;
 use super::{Consumer, Running};
-use crate::{BoxError, Error, RawRecord, Record, Result};
+use crate::{BoxError, Record, Result};
 
 impl<K: 'static, V: 'static> Consumer<K, V> {
     /// Hands each record to `handler`, one at a time, until the consumer ends.
@@ -29,9 +30,11 @@ impl<K: 'static, V: 'static> Consumer<K, V> {
         let control = Arc::clone(&running.failures.control);
         until_ended(&control, async {
             while let Some((work, _in_hand)) = running.next_page().await {
-                for (index, record) in work.unfinished() {
-                    if !running.handle(&work, index, record, &mut handler).await {
-                        return;
+                for index in 0..work.records.len() {
+                    let mut turn = running.turn(&work, index);
+                    while let Some(record) = turn.next_attempt() {
+                        turn.conclude(guarded(async { Ok(handler(record?).await) }).await)
+                            .await;
                     }
                 }
             }
@@ -54,10 +57,14 @@ impl<K: 'static, V: 'static> Consumer<K, V> {
         let control = Arc::clone(&running.failures.control);
         until_ended(&control, async {
             while let Some((work, _in_hand)) = running.next_page().await {
-                let in_order = |records| running.handle_in_order(&work, records, &handler);
-                stream::iter(by_key(&work))
-                    .for_each_concurrent(limit.max(1), in_order)
-                    .await;
+                let mut keys_in_hand = FuturesUnordered::new();
+                for records in by_key(&work) {
+                    if keys_in_hand.len() >= limit {
+                        keys_in_hand.next().await;
+                    }
+                    keys_in_hand.push(running.handle_in_order(&work, records, &handler));
+                }
+                while keys_in_hand.next().await.is_some() {}
             }
         })
         .await
@@ -77,8 +84,7 @@ impl<K: 'static, V: 'static> Consumer<K, V> {
         let control = Arc::clone(&running.failures.control);
         until_ended(&control, async {
             while let Some((work, _in_hand)) = running.next_page().await {
-                let records: Vec<_> = work.unfinished().collect();
-                running.handle_page(&work, &records, &mut handler).await;
+                running.handle_page(&work, &mut handler).await;
             }
         })
         .await
@@ -100,29 +106,63 @@ async fn until_ended(control: &Arc<Control>, handling: impl Future<Output = ()>)
     }
 }
 
-fn by_key(work: &Work) -> Vec<Vec<(usize, RawRecord)>> {
+/// The unfinished records of each key, in order.
+fn by_key(work: &Work) -> Vec<Vec<usize>> {
     let mut places = HashMap::<Bytes, usize>::new();
     let mut groups = Vec::<Vec<_>>::new();
     for (index, record) in work.unfinished() {
         let place = *places.entry(record.key_bytes()).or_insert(groups.len());
         match groups.get_mut(place) {
-            Some(group) => group.push((index, record)),
-            None => groups.push(vec![(index, record)]),
+            Some(group) => group.push(index),
+            None => groups.push(vec![index]),
         }
     }
     groups
 }
 
-async fn call<T, E: Into<BoxError>>(
-    handler: &mut impl AsyncFnMut(T) -> Result<(), E>,
-    input: T,
+/// Runs a call of the handler, which fails if its input did not decode, or by an error or a panic.
+async fn guarded<E: Into<BoxError>>(
+    call: impl Future<Output = Result<Result<(), E>>>,
 ) -> Result<()> {
-    match AssertUnwindSafe(async { handler(input).await })
-        .catch_unwind()
-        .await
-    {
-        Ok(outcome) => outcome.map_err(handler_failed),
+    match AssertUnwindSafe(call).catch_unwind().await {
+        Ok(outcome) => outcome?.map_err(handler_failed),
         Err(panic) => Err(handler_panicked(&*panic)),
+    }
+}
+
+/// One record's attempts, until it is finished or the consumer stops.
+struct Turn<'a, K, V> {
+    running: &'a Running<K, V>,
+    work: &'a Work,
+    index: usize,
+    attempts: Option<Attempts>,
+}
+
+impl<K: 'static, V: 'static> Turn<'_, K, V> {
+    fn next_attempt(&self) -> Option<Result<Record<K, V>>> {
+        let is_due =
+            !self.work.is_finished(self.index) && !self.running.failures.control.is_stopping();
+        is_due.then(|| {
+            self.work
+                .records
+                .record(self.index)
+                .decode(&self.running.codecs)
+        })
+    }
+
+    async fn conclude(&mut self, outcome: Result<()>) {
+        match outcome {
+            Ok(()) => self.work.finish(self.index),
+            Err(error) => {
+                Box::pin(self.running.failures.should_retry(
+                    self.work,
+                    self.index,
+                    error,
+                    &mut self.attempts,
+                ))
+                .await;
+            }
+        }
     }
 }
 
@@ -133,67 +173,26 @@ impl<K: 'static, V: 'static> Running<K, V> {
         Some((work, control.take_in_hand()?))
     }
 
-    /// Returns whether the record is finished. If it is not, the consumer is stopping.
-    async fn handle<E: Into<BoxError>>(
-        &self,
-        work: &Work,
-        index: usize,
-        mut raw: RawRecord,
-        handler: &mut impl AsyncFnMut(Record<K, V>) -> Result<(), E>,
-    ) -> bool {
-        let mut attempts = None;
-        while !self.failures.control.is_stopping() {
-            let error = match raw.decode(&self.codecs).map(|record| call(handler, record)) {
-                Ok(handling) => match handling.await {
-                    Ok(()) => {
-                        work.finish(index);
-                        return true;
-                    }
-                    Err(error) => error.with_record(work.records.record(index)),
-                },
-                Err(undecodable) => undecodable,
-            };
-            if !Box::pin(self.should_retry(work, index, error, &mut attempts)).await {
-                break;
-            }
-            raw = work.records.record(index);
+    fn turn<'a>(&'a self, work: &'a Work, index: usize) -> Turn<'a, K, V> {
+        Turn {
+            running: self,
+            work,
+            index,
+            attempts: None,
         }
-        work.is_finished(index)
-    }
-
-    /// Deals with a record's failed attempt. Unless it is to be tried again, it is finished or the
-    /// consumer is stopping.
-    pub(super) async fn should_retry(
-        &self,
-        work: &Work,
-        index: usize,
-        error: Error,
-        attempts: &mut Option<Attempts>,
-    ) -> bool {
-        match self.failures.judge(&error, attempts).await {
-            Verdict::TryAgain => return true,
-            Verdict::GiveUp
-                if self
-                    .failures
-                    .give_up(&work.records.record(index), error)
-                    .await =>
-            {
-                work.finish(index);
-            }
-            Verdict::GiveUp | Verdict::Stopping => {}
-        }
-        false
     }
 
     async fn handle_in_order<E: Into<BoxError>>(
         &self,
         work: &Work,
-        records: Vec<(usize, RawRecord)>,
-        mut handler: &impl AsyncFn(Record<K, V>) -> Result<(), E>,
+        indexes: Vec<usize>,
+        handler: &impl AsyncFn(Record<K, V>) -> Result<(), E>,
     ) {
-        for (index, record) in records {
-            if !self.handle(work, index, record, &mut handler).await {
-                return;
+        for index in indexes {
+            let mut turn = self.turn(work, index);
+            while let Some(record) = turn.next_attempt() {
+                turn.conclude(guarded(async { Ok(handler(record?).await) }).await)
+                    .await;
             }
         }
     }
@@ -201,51 +200,34 @@ impl<K: 'static, V: 'static> Running<K, V> {
     async fn handle_page<E: Into<BoxError>>(
         &self,
         work: &Work,
-        mut rest: &[(usize, RawRecord)],
         handler: &mut impl AsyncFnMut(Vec<Record<K, V>>) -> Result<(), E>,
     ) {
-        let (mut attempts, mut to_try_alone) = (None, 0);
-        while let Some((first, first_record)) = rest.first()
-            && !self.failures.control.is_stopping()
-        {
+        let indexes: Vec<_> = (0..work.records.len())
+            .filter(|index| !work.is_finished(*index))
+            .collect();
+        let (mut rest, mut attempts) = (&indexes[..], None);
+        while !rest.is_empty() && !self.failures.control.is_stopping() {
             // A page ends before an undecodable record, which is dealt with in its turn.
-            let mut page = Vec::new();
-            let mut undecodable = None;
-            for (_, raw) in &rest[..if to_try_alone > 0 { 1 } else { rest.len() }] {
-                match raw.clone().decode(&self.codecs) {
-                    Ok(record) => page.push(record),
-                    Err(error) => {
-                        undecodable = Some(error);
-                        break;
-                    }
+            let decode = |index: &usize| work.records.record(*index).decode(&self.codecs).ok();
+            let page: Vec<_> = rest.iter().map_while(decode).collect();
+            let (these, later) = rest.split_at(page.len().max(1));
+            if page.len() > 1 {
+                match guarded(async { Ok(handler(page).await) }).await {
+                    Ok(()) => these.iter().for_each(|index| work.finish(*index)),
+                    Err(error) => match self.failures.judge(&error, &mut attempts).await {
+                        Verdict::TryAgain | Verdict::Stopping => continue,
+                        Verdict::GiveUp => {}
+                    },
                 }
             }
-            let count = page.len().max(1);
-            let outcome = match undecodable.filter(|_| page.is_empty()) {
-                Some(error) => Err(error),
-                None if count == 1 => call(handler, page)
-                    .await
-                    .map_err(|error| error.with_record(first_record.clone())),
-                None => call(handler, page).await,
-            };
-            match outcome {
-                Ok(()) => rest[..count]
-                    .iter()
-                    .for_each(|(index, _)| work.finish(*index)),
-                Err(error) if count > 1 => {
-                    if let Verdict::GiveUp = self.failures.judge(&error, &mut attempts).await {
-                        (attempts, to_try_alone) = (None, count);
-                    }
-                    continue;
-                }
-                Err(error) => {
-                    if self.should_retry(work, *first, error, &mut attempts).await {
-                        continue;
-                    }
+            for index in these {
+                let mut turn = self.turn(work, *index);
+                while let Some(record) = turn.next_attempt() {
+                    turn.conclude(guarded(async { Ok(handler(vec![record?]).await) }).await)
+                        .await;
                 }
             }
-            (rest, attempts) = (&rest[count..], None);
-            to_try_alone = usize::saturating_sub(to_try_alone, count);
+            (rest, attempts) = (later, None);
         }
     }
 }

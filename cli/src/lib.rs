@@ -1,1 +1,0 @@
-//! The ww command line for Whitewater.

@@ -1,0 +1,224 @@
+//! `ww produce`: appends JSON Lines to a Feed.
+
+mod input;
+mod key;
+
+use std::cell::Cell;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow};
+use bytes::Bytes;
+use tokio::sync::{Notify, mpsc};
+use whitewater_client::wire::ErrorCode;
+use whitewater_client::{PendingReceipt, Writer};
+
+use self::input::{Block, Input};
+use crate::Outcome;
+use crate::connect::Connection;
+use crate::output::{counted, say, show_progress};
+use crate::signals::{Interrupted, Signals};
+
+/// How long lines that are already queued may take after a signal.
+const GRACE: Duration = Duration::from_secs(10);
+
+/// How many blocks may be queued after one that still waits for a receipt.
+const BLOCKS_AHEAD: usize = 256;
+
+/// Append each line of JSON Lines to a Feed, unchanged
+///
+/// Every line is stored once, and lines of one key keep their order. Blank lines are skipped. A line
+/// may be as long as the server's largest request, 8 MiB.
+///
+/// The first bad line ends the run: it is reported by file and line, and all before it are committed.
+/// Ctrl-C stops reading, waits for the lines already sent, and says how many were committed.
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  ww produce shop.orders orders.jsonl --key customer --create")]
+pub struct Args {
+    /// The Feed, such as shop.orders
+    feed: String,
+    /// The files to read, in order; none, or -, is stdin
+    #[arg(value_name = "FILE")]
+    files: Vec<PathBuf>,
+    /// The top-level field whose value is the record's key: a string, a number or a boolean
+    #[arg(long, value_name = "FIELD")]
+    key: String,
+    /// Create the Feed and its Domain if they are missing
+    #[arg(long)]
+    create: bool,
+    /// Write as the Writer <FEED>.<NAME>. Runs share its session, so none fences another
+    #[arg(long, value_name = "NAME", default_value = "ww")]
+    writer: String,
+    /// Show no progress and no count
+    #[arg(long, short)]
+    quiet: bool,
+    #[command(flatten)]
+    connection: Connection,
+}
+
+/// The receipts of one block's lines, each with its line number.
+type Receipts = (Arc<str>, Vec<(u64, PendingReceipt)>);
+
+/// What has become of the lines so far.
+#[derive(Default)]
+struct Tally {
+    queued: Cell<u64>,
+    committed: Cell<u64>,
+    /// Failed, and perhaps stored all the same.
+    in_doubt: Cell<u64>,
+    failure: Notify,
+}
+
+pub async fn run(args: Args) -> Result<Outcome> {
+    let input = Input::new(args.files.clone())?;
+    let mut signals = Signals::catch()?;
+    let writer = signals.unless_signalled(open_writer(&args)).await??;
+    let blocks = input.start(args.key)?;
+
+    let tally = Tally::default();
+    let (sender, receipts) = mpsc::channel(BLOCKS_AHEAD);
+    let sending = async {
+        let queued = queue(&writer, blocks, sender, &tally, &mut signals).await;
+        let interrupted = queued
+            .as_ref()
+            .is_err_and(|error| error.is::<Interrupted>());
+        drain(&writer, &mut signals, interrupted).await;
+        queued
+    };
+    let status = || {
+        format!(
+            "{} committed, {} on the way",
+            counted(tally.committed.get(), "line"),
+            tally.unconfirmed()
+        )
+    };
+    let (queued, confirmed) = tokio::select! {
+        both = async { tokio::join!(sending, confirm(receipts, &tally)) } => both,
+        never = show_progress(!args.quiet, status) => match never {},
+    };
+
+    // A line that was queued comes before the one at which queueing stopped.
+    let outcome = confirmed.and(queued);
+    if outcome.is_err() || !args.quiet {
+        say(tally.report(&args.feed));
+    }
+    outcome.map(|()| Outcome::Clean)
+}
+
+async fn open_writer(args: &Args) -> Result<Writer<Bytes, Bytes>> {
+    let feed = args.connection.open().await?.feed(&args.feed)?;
+    if args.create {
+        feed.declare().await?;
+    }
+    match feed.writer(&args.writer).shared_session().await {
+        Err(error) if error.is(ErrorCode::NotFound) => {
+            Err(anyhow!("there is no Feed {}; --create makes it", args.feed))
+        }
+        opened => Ok(opened?),
+    }
+}
+
+/// Queues lines until the input ends or is bad, a line fails, or a signal comes.
+async fn queue(
+    writer: &Writer<Bytes, Bytes>,
+    mut blocks: mpsc::Receiver<Result<Block>>,
+    sender: mpsc::Sender<Receipts>,
+    tally: &Tally,
+    signals: &mut Signals,
+) -> Result<()> {
+    loop {
+        // Outside the future below, so that no receipt is lost when that is cancelled.
+        let mut current = None;
+        let next_block = async {
+            let room = sender.reserve().await?;
+            let Some(Block { file, bytes, lines }) = blocks.recv().await.transpose()? else {
+                return Ok(false);
+            };
+            let (_, (file, receipts)) =
+                current.insert((room, (file, Vec::with_capacity(lines.len()))));
+            for line in lines {
+                let (key, payload) = (bytes.slice(line.key), bytes.slice(line.payload));
+                let receipt = writer.enqueue((&key, &payload)).await;
+                receipts.push((
+                    line.number,
+                    receipt.with_context(|| format!("{file}:{}", line.number))?,
+                ));
+                tally.queued.update(|count| count + 1);
+            }
+            anyhow::Ok(true)
+        };
+        let goes_on = tokio::select! {
+            biased;
+            () = tally.failure.notified() => Ok(false),
+            signal = signals.next() => Err(signal.into()),
+            goes_on = next_block => goes_on,
+        };
+        if let Some((room, receipts)) = current {
+            room.send(receipts);
+        }
+        if !goes_on? {
+            return Ok(());
+        }
+    }
+}
+
+/// Sees that every queued line gets its outcome: soon after one signal, and at once after another.
+/// Failures are for the receipts to report.
+async fn drain(writer: &Writer<Bytes, Bytes>, signals: &mut Signals, interrupted: bool) {
+    for patience in [Duration::MAX, GRACE, Duration::ZERO]
+        .into_iter()
+        .skip(interrupted.into())
+    {
+        if patience.is_zero() {
+            let _ = writer.close(patience).await;
+        } else if signals
+            .unless_signalled(writer.close(patience))
+            .await
+            .is_ok()
+        {
+            return;
+        }
+    }
+}
+
+/// Awaits every receipt, and gives the first failure.
+async fn confirm(mut blocks: mpsc::Receiver<Receipts>, tally: &Tally) -> Result<()> {
+    let mut outcome = Ok(());
+    while let Some((file, receipts)) = blocks.recv().await {
+        for (number, receipt) in receipts {
+            let Err(error) = receipt.await else {
+                tally.committed.update(|count| count + 1);
+                continue;
+            };
+            tally
+                .in_doubt
+                .update(|count| count + u64::from(error.is_ambiguous()));
+            if outcome.is_ok() {
+                outcome = Err(error).context(format!("{file}:{number}"));
+                tally.failure.notify_one();
+            }
+        }
+    }
+    outcome
+}
+
+impl Tally {
+    fn unconfirmed(&self) -> u64 {
+        self.queued.get() - self.committed.get()
+    }
+
+    fn report(&self, feed: &str) -> String {
+        let committed = format!(
+            "{} committed to {feed}",
+            counted(self.committed.get(), "line")
+        );
+        match (self.unconfirmed(), self.in_doubt.get()) {
+            (0, _) => committed,
+            (failed, 0) => format!("{committed}; {failed} failed"),
+            (failed, in_doubt) => {
+                format!("{committed}; {failed} failed, of which {in_doubt} may have been stored")
+            }
+        }
+    }
+}

@@ -2,6 +2,8 @@
 
 use std::collections::HashSet;
 
+use syn::Expr;
+
 use crate::attr::{FieldAttrs, Format, Named};
 use crate::errors::Errors;
 use crate::model::{Item, Variant};
@@ -60,7 +62,27 @@ fn format(item: &Item, errors: &mut Errors) {
         Some((word, Format::Ordered)) if item.struct_fields().is_none() => {
             errors.at(word, "the ordered format needs a struct");
         }
+        Some((_, Format::With(codec))) if rests_on_inferred(codec) => {
+            let message =
+                "`Inferred` is this very codec, so it would call itself; start from `Json`";
+            errors.at(codec, message);
+        }
         _ => {}
+    }
+}
+
+/// Whether `Inferred` is at the bottom of `a.then(..)` or `Chain::new(a, ..)`.
+fn rests_on_inferred(codec: &Expr) -> bool {
+    match codec {
+        Expr::MethodCall(call) => rests_on_inferred(&call.receiver),
+        Expr::Call(call) => call.args.first().is_some_and(rests_on_inferred),
+        Expr::Group(group) => rests_on_inferred(&group.expr),
+        Expr::Path(path) => path
+            .path
+            .segments
+            .last()
+            .is_some_and(|last| last.ident == "Inferred"),
+        _ => false,
     }
 }
 

@@ -31,8 +31,8 @@ impl<T: Serialize + DeserializeOwned> Codec<T> for Json {
 /// MessagePack, through the type's serde implementations.
 ///
 /// Structs are maps keyed by field name, so fields can be added and reordered
-/// as in JSON. A `Some` that holds a nil is refused, as is more than 127 levels
-/// of nesting.
+/// as in JSON, and types such as `Uuid` take their text form. A `Some`
+/// that holds a nil is refused, as is more than 127 levels of nesting.
 #[cfg(feature = "msgpack")]
 #[derive(Debug, Clone, Copy, Default)]
 pub struct MessagePack;
@@ -40,13 +40,18 @@ pub struct MessagePack;
 #[cfg(feature = "msgpack")]
 impl<T: Serialize + DeserializeOwned> Codec<T> for MessagePack {
     fn encode(&self, value: &T, out: &mut Vec<u8>) -> Result<(), CodecError> {
-        rmp_serde::encode::write_named(out, &Lossless::<_, false>::new(value))
+        // Inside a flattened field or a tagged enum, serde reads only the human-readable forms.
+        let mut serializer = rmp_serde::Serializer::new(out)
+            .with_struct_map()
+            .with_human_readable();
+        Lossless::<_, false>::new(value)
+            .serialize(&mut serializer)
             .map_err(|error| CodecError::writing::<T>("MessagePack", error))
     }
 
     fn decode(&self, bytes: Bytes) -> Result<T, CodecError> {
         let mut rest = &*bytes;
-        let mut deserializer = rmp_serde::Deserializer::new(&mut rest);
+        let mut deserializer = rmp_serde::Deserializer::new(&mut rest).with_human_readable();
         deserializer.set_max_depth(usize::from(super::lossless::MAX_DEPTH) + 1);
         let value = T::deserialize(&mut deserializer)
             .map_err(|error| CodecError::reading::<T>("MessagePack", error))?;

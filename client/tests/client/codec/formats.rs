@@ -149,6 +149,21 @@ mod msgpack {
     }
 
     #[test]
+    fn types_with_two_forms_survive_inside_a_tagged_enum() {
+        #[derive(Debug, PartialEq, Serialize, Deserialize)]
+        #[serde(tag = "kind")]
+        enum Peer {
+            Host { address: std::net::IpAddr },
+        }
+        round_trip(
+            &MessagePack,
+            &Peer::Host {
+                address: [10, 0, 0, 1].into(),
+            },
+        );
+    }
+
+    #[test]
     fn nothing_is_dropped() {
         assert!(read_error::<u8>(&MessagePack, [1, 2, 3]).ends_with("2 bytes follow the value"));
         assert!(write_error(&MessagePack, &Some(None::<u8>)).contains("holds a null"));

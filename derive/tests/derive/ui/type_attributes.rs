@@ -32,4 +32,8 @@ union Union {
     bits: u8,
 }
 
+#[derive(WwCodec)]
+#[ww(with = Chain::new(codec::Inferred, Path).then(Lz4::new()))]
+struct Endless;
+
 fn main() {}

@@ -6,3 +6,7 @@ macro_rules! page {
         mod $module {}
     };
 }
+
+page!(codecs, "docs/codecs.md");
+page!(derive, "docs/derive.md");
+page!(payload_contracts, "docs/payload-contracts.md");

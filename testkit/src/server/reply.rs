@@ -1,9 +1,14 @@
 //! What a handler answers.
 
+use std::time::Duration;
+
 use bytes::Bytes;
 use http::header::CONTENT_TYPE;
 use http::{HeaderMap, HeaderValue, StatusCode};
 use serde::Serialize;
+
+/// How often a waiting request looks again.
+pub(crate) const POLL_INTERVAL: Duration = Duration::from_millis(10);
 
 pub(crate) const JSON: &str = "application/json";
 
@@ -14,8 +19,8 @@ pub(crate) struct Reply {
     pub body: Bytes,
     /// Sent in chunks, with no `Content-Length`.
     pub streamed: bool,
-    /// Not an answer yet: the shell runs the handler again shortly.
-    pub pending: bool,
+    /// Not an answer yet: the shell runs the handler again after this pause.
+    pub pending: Option<Duration>,
 }
 
 impl Reply {
@@ -48,8 +53,13 @@ impl Reply {
 
     /// For a long poll, guarded by [`Request::may_wait`](super::request::Request::may_wait).
     pub fn pending() -> Self {
+        Self::pending_for(POLL_INTERVAL)
+    }
+
+    /// Zero only lets the other requests that are ready go first.
+    pub fn pending_for(pause: Duration) -> Self {
         Self {
-            pending: true,
+            pending: Some(pause),
             ..Self::default()
         }
     }

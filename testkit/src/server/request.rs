@@ -21,7 +21,7 @@ pub(crate) struct Request {
     /// The query string, without its `?`.
     pub query: String,
     pub body: Bytes,
-    /// How long the handler has been answering `Reply::pending()`.
+    /// How long the handler has been answering `Reply::pending()`. Zero on its first run only.
     pub waited: Duration,
     /// A scripted fault: commit the first half of the work, then fail.
     pub commit_half: bool,

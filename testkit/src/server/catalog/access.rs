@@ -118,13 +118,13 @@ impl Change<'_> {
     pub(super) fn revoke_grant(&mut self, permission: Permission) -> Result {
         let catalog = self.catalog();
         let role_id = permission.check(catalog)?;
-        let (mut actions_revoked, mut grants_changed) = (0, 0);
+        let mut grants_changed = 0;
         catalog.grants.retain(|_, grant| {
             let before = grant.actions.len();
             if permission.addresses(role_id, grant) {
                 grant.actions = &grant.actions - &permission.actions;
             }
-            actions_revoked += before - grant.actions.len();
+
             grants_changed += usize::from(before > grant.actions.len());
             !grant.actions.is_empty()
         });
@@ -135,7 +135,7 @@ impl Change<'_> {
             "role": permission.role,
             "namespace": permission.namespace,
             "effect": permission.effect,
-            "actions_revoked": actions_revoked,
+            "actions_revoked": permission.actions,
             "grants_changed": grants_changed,
         });
         Ok((format!("revoked from a {}", permission.describe()), data))
@@ -149,20 +149,32 @@ impl Change<'_> {
         expires_at_ns: Option<i64>,
     ) -> Result {
         let catalog = &mut self.state.catalog;
-        catalog.api_keys.require_free(name)?;
+        let digest = digest.trim().to_ascii_lowercase();
         ensure(
-            blake3::Hash::from_hex(digest).is_ok(),
+            blake3::Hash::from_hex(&digest).is_ok(),
             "an API key digest is 64 hexadecimal characters",
         )?;
         ensure(
-            catalog.api_keys.iter().count() < MAX_API_KEYS,
-            format!("at most {MAX_API_KEYS} API keys may be active"),
+            expires_at_ns.is_none_or(|end| end > self.now_ns),
+            format!("API key {name} expiry must lie in the future"),
         )?;
+        let role_id = catalog.roles.find(role)?.role_id;
+        if let Some(key) = catalog.api_keys.named(name) {
+            if (&key.digest, key.role_id, key.expires_at_ns) == (&digest, role_id, expires_at_ns) {
+                return Ok(done("already issued", key));
+            }
+            return Err(Refusal::AlreadyExists(format!("API key {name}")));
+        }
+        ensure(
+            catalog.api_keys_issued < MAX_API_KEYS,
+            format!("at most {MAX_API_KEYS} API keys can be issued, revoked ones included"),
+        )?;
+        catalog.api_keys_issued += 1;
         let key = ApiKey {
             key_id: self.id,
             name: name.to_owned(),
-            digest: digest.to_ascii_lowercase(),
-            role_id: catalog.roles.find(role)?.role_id,
+            digest,
+            role_id,
             expires_at_ns,
             revoked_at_ns: None,
             status: Status::Active,
@@ -171,11 +183,12 @@ impl Change<'_> {
         Ok(done("issued", catalog.api_keys.insert(key)?))
     }
 
+    /// Unlike a drop, this frees the name.
     pub(super) fn revoke_api_key(&mut self, name: &str) -> Result {
-        let key = self.state.catalog.api_keys.find_mut(name)?;
+        let mut key = self.catalog().api_keys.remove(name)?;
         key.revoked_at_ns = Some(self.now_ns);
         key.mark_dropped();
-        Ok(done("revoked", key))
+        Ok(done("revoked", &key))
     }
 }
 

@@ -11,6 +11,8 @@ use super::*;
 
 type Result<T = Done> = std::result::Result<T, Refusal>;
 
+const MAX_FIELD_NAME_BYTES: usize = 256;
+
 /// What `create_subscription` asks for.
 #[derive(Debug, serde::Deserialize)]
 pub(super) struct NewSubscription {
@@ -137,7 +139,6 @@ impl Change<'_> {
         reader.acknowledged = start.mark();
         reader.delivered = start.mark();
         reader.start = start;
-        reader.last_delivery = None;
         reader.tracks_ranges = false;
         Ok(done("moved", reader))
     }
@@ -321,19 +322,32 @@ impl Start {
 
 impl Field {
     pub(super) fn check(&self) -> Result<()> {
-        let complete = match self {
+        let fits = |text: &String| (1..=MAX_FIELD_NAME_BYTES).contains(&text.len());
+        let valid = match self {
             Self::Key => true,
-            Self::Metadata { name } => !name.is_empty(),
+            Self::Metadata { name } => fits(name),
             Self::Projection {
-                extractor,
-                version,
-                field,
-            } => !extractor.is_empty() && *version > 0 && !field.is_empty(),
+                extractor, field, ..
+            } => fits(extractor) && fits(field),
         };
         ensure(
-            complete,
-            "a field needs a name, or an extractor, a version and a path",
+            valid,
+            format!("a field's name, extractor and path must be 1 to {MAX_FIELD_NAME_BYTES} bytes"),
         )
+    }
+
+    /// A Pipe, unlike an Index, refuses an extractor that cannot be evaluated.
+    pub(super) fn check_for_pipe(&self) -> Result<()> {
+        if let Self::Projection {
+            extractor, version, ..
+        } = self
+        {
+            ensure(
+                extractor == "json" && *version == 1,
+                "a Pipe's fields accept KEY, METADATA or JSON",
+            )?;
+        }
+        self.check()
     }
 }
 

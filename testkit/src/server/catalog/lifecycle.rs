@@ -14,7 +14,6 @@ impl Change<'_> {
         let new_domain = catalog.owning_domain(new);
         match kind {
             Kind::Domain => {
-                let id = catalog.domains.find(current)?.space_id;
                 ensure(
                     !catalog
                         .feeds
@@ -22,19 +21,19 @@ impl Change<'_> {
                         .any(|feed| is_under(&feed.name, current)),
                     format!("Domain {current} has Feeds under it"),
                 )?;
-                let renamed = rename(&mut catalog.domains, current, new)?;
-                catalog.relabel(id, new);
-                Ok(renamed)
+                rename(&mut catalog.domains, current, new)
             }
             Kind::Feed => {
                 let feed = catalog.feeds.find(current)?;
-                let (id, space_id) = (feed.feed_id, new_domain?);
+                let space_id = new_domain?;
+                let source = SubscriptionSource::Feed(feed.feed_id);
+                let subscribed = catalog.subscriptions.iter().any(|it| it.source == source);
                 ensure(
-                    space_id == feed.space_id || !catalog.is_subscribed(feed),
+                    space_id == feed.space_id || !subscribed,
                     format!("Feed {current} has Subscriptions and cannot leave its Domain"),
                 )?;
                 catalog.feeds.rename(current, new)?;
-                catalog.relabel(id, new);
+
                 let revision = catalog.revision + 1;
                 let feed = catalog.feeds.find_mut(new)?;
                 if feed.space_id != space_id {
@@ -43,21 +42,15 @@ impl Change<'_> {
                 Ok(done("renamed", feed))
             }
             Kind::Subscription => {
-                rename_within(&mut catalog.subscriptions, current, new, new_domain, |it| {
-                    it.space_id
-                })
+                ensure(
+                    catalog.subscriptions.find(current)?.space_id == new_domain?,
+                    format!("Subscription {current} cannot leave its Domain"),
+                )?;
+                rename(&mut catalog.subscriptions, current, new)
             }
-            Kind::Pipe => rename_within(&mut catalog.pipes, current, new, new_domain, |it| {
-                it.space_id
-            }),
-            Kind::Index => rename_within(&mut catalog.indexes, current, new, new_domain, |it| {
-                it.space_id
-            }),
-            Kind::StateStore => {
-                rename_within(&mut catalog.stores, current, new, new_domain, |it| {
-                    it.space_id
-                })
-            }
+            Kind::Pipe => rename(&mut catalog.pipes, current, new),
+            Kind::Index => rename(&mut catalog.indexes, current, new),
+            Kind::StateStore => rename(&mut catalog.stores, current, new),
             Kind::Writer => rename(&mut catalog.writers, current, new),
             Kind::Reader => rename(&mut catalog.readers, current, new),
             Kind::Role => rename(&mut catalog.roles, current, new),
@@ -121,20 +114,6 @@ fn rename<T: Resource>(table: &mut Table<T>, current: &str, new: &str) -> Result
     Ok(done("renamed", table.rename(current, new)?))
 }
 
-fn rename_within<T: Resource>(
-    table: &mut Table<T>,
-    current: &str,
-    new: &str,
-    new_domain: Result<Uuid>,
-    domain_of: fn(&T) -> Uuid,
-) -> Result {
-    ensure(
-        domain_of(table.find(current)?) == new_domain?,
-        format!("{} {current} cannot leave its Domain", T::KIND),
-    )?;
-    rename(table, current, new)
-}
-
 fn retire<T: Resource>(table: &mut Table<T>, name: &str) -> Result {
     let resource = table.find_mut(name)?;
     resource.mark_dropped();
@@ -172,18 +151,6 @@ impl Catalog {
         self.subscriptions
             .iter()
             .any(|it| sources.contains(&it.source))
-    }
-
-    /// Gives what is set on a Domain or Feed its new name.
-    fn relabel(&mut self, id: Uuid, new: &str) {
-        let names = [
-            self.history_policies.get_mut(&id).map(|it| &mut it.name),
-            self.schemas.get_mut(&id).map(|it| &mut it.name),
-            self.legal_holds.get_mut(&id).map(|it| &mut it.name),
-        ];
-        for name in names.into_iter().flatten() {
-            new.clone_into(name);
-        }
     }
 
     fn forget_settings(&mut self, id: Uuid) {

@@ -49,6 +49,7 @@ pub(crate) struct Catalog {
     roles: Table<Role>,
     grants: BTreeMap<Uuid, Grant>,
     api_keys: Table<ApiKey>,
+    api_keys_issued: usize,
     outcomes: HashMap<OutcomeKey, Result<Outcome, Box<Refusal>>>,
 }
 

@@ -78,7 +78,7 @@ impl Targets<'_> {
         match &mut new.operation {
             PipeOperation::Forward => Ok((Some(self.feed(&new.output_feed, "output")?), None)),
             PipeOperation::Enrich(enrich) => {
-                enrich.key.check()?;
+                enrich.key.check_for_pipe()?;
                 enrich.named.as_deref().map(check_key_name).transpose()?;
                 let output = self.feed(&new.output_feed, "output")?;
                 let store = self.store(&new.output_store)?;
@@ -108,6 +108,10 @@ impl Targets<'_> {
                 ensure(
                     has("key") && has("pane"),
                     "a window's StateStore needs the non-unique named keys key and pane",
+                )?;
+                ensure(
+                    new.output_feed.is_none() || new.emit_feed.is_some(),
+                    "a window emits through EMIT TO FEED, not to an output Feed",
                 )?;
                 let closes = window.max_late_ns.is_some() || window.watermark_ns.is_some();
                 ensure(
@@ -150,9 +154,9 @@ fn required<'a>(name: &'a Option<String>, role: &str) -> Result<&'a str> {
 
 impl Window {
     fn check(&self) -> Result<()> {
-        self.key.check()?;
+        self.key.check_for_pipe()?;
         if let Aggregation::Sum { value } | Aggregation::Average { value } = &self.aggregation {
-            value.check()?;
+            value.check_for_pipe()?;
         }
         let Self {
             max_late_ns,

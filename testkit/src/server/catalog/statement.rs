@@ -78,7 +78,7 @@ impl Need {
 enum OtherCommand {
     CreateSpace { name: String },
     InspectPlacement { feed: String },
-    SeekSubscription { subscription: String },
+    SeekSubscription { name: String },
 }
 
 impl Statement {
@@ -271,8 +271,8 @@ fn interpret_other(command: OtherCommand) -> (&'static str, Guard, Work) {
             Guard::Read,
             read(move |state| inspect::placement(state, &feed)),
         ),
-        OtherCommand::SeekSubscription { subscription } => {
-            let reason = format!("seek Subscription {subscription} through /v1/subscriptions/seek");
+        OtherCommand::SeekSubscription { name } => {
+            let reason = format!("seek Subscription {name} through /v1/subscriptions/seek");
             (
                 "SEEK SUBSCRIPTION",
                 Guard::Manage,

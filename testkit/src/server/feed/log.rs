@@ -92,17 +92,11 @@ impl From<AppendError> for ApiError {
     }
 }
 
-/// A Feed's log, unless the Feed has been erased.
-pub(crate) fn readable_log<'a>(state: &'a State, feed: &Feed) -> Result<&'a Log, ApiError> {
-    if feed.erased_at_ns.is_some() {
-        return Err(ApiError::bad_request(
-            "Feed history was cryptographically erased",
-        ));
-    }
-    Ok(state.logs.get(feed.feed_id).ok_or(AppendError::NoFeed)?)
-}
-
 impl State {
+    pub fn log_of(&self, feed: &Feed) -> Result<&Log, AppendError> {
+        self.logs.get(feed.feed_id).ok_or(AppendError::NoFeed)
+    }
+
     /// Commits one record at `now_ns` or just after, and counts it towards the memory limit.
     /// The caller has checked quorum and has asked `memory.admit`.
     pub fn append(

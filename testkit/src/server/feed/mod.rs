@@ -6,7 +6,7 @@ mod range;
 mod record;
 mod retention;
 
-pub(crate) use log::{AppendError, Appended, Log, Logs, readable_log};
+pub(crate) use log::{AppendError, Appended, Log, Logs};
 pub(crate) use page::{
     Source, base64, write_frame_page, write_json, write_json_records, write_uuid,
 };

@@ -16,7 +16,7 @@ use super::scan::feed_for;
 use crate::server::auth::{Action, Caller};
 use crate::server::catalog::{Refusal, Writer};
 use crate::server::error::{ApiError, Result};
-use crate::server::feed::{AppendError, Appended, Cursor, key_token, readable_log};
+use crate::server::feed::{AppendError, Appended, Cursor, key_token};
 use crate::server::reply::Reply;
 use crate::server::request::Request;
 use crate::server::state::State;
@@ -70,7 +70,7 @@ pub(crate) fn feed_append(state: &mut State, request: &Request) -> Result<Reply>
     }
     let body: Body = parse(request, "invalid append body")?;
     let feed = feed_for(state, request, Action::Write, &body.feed)?;
-    readable_log(state, feed)?;
+
     let feed_id = feed.feed_id;
     if body.pending_effect.is_some() {
         return Err(ApiError::bad_request(
@@ -171,7 +171,7 @@ fn permitted_writer<'a>(state: &'a State, caller: Caller, name: &str) -> Result<
     let feed = state.catalog.feeds.get(writer.feed_id);
     let feed = feed.ok_or(AppendError::NoFeed)?;
     state.permit(caller, Action::Write, &feed.name)?;
-    readable_log(state, feed)?;
+
     Ok(writer)
 }
 

@@ -8,9 +8,7 @@ use super::FRAMES;
 use crate::server::auth::Action;
 use crate::server::catalog::Feed;
 use crate::server::error::{ApiError, Result};
-use crate::server::feed::{
-    Log, Record, Source, readable_log, write_frame_page, write_json, write_json_records,
-};
+use crate::server::feed::{Log, Record, Source, write_frame_page, write_json, write_json_records};
 use crate::server::reply::{JSON, Reply};
 use crate::server::request::Request;
 use crate::server::state::State;
@@ -55,7 +53,7 @@ pub(super) struct Served {
 
 impl<'a> View<'a> {
     pub fn new(state: &'a State, request: &'a Request, feed: &'a Feed) -> Result<Self> {
-        let log = readable_log(state, feed)?;
+        let log = state.log_of(feed)?;
         Ok(Self {
             state,
             request,

@@ -7,10 +7,10 @@ use whitewater_client::wire::limits::MAX_READER_CAPACITY;
 
 use super::scan::unknown_cursor;
 use crate::server::auth::Action;
-use crate::server::catalog::{Feed, Mark, Outcome, Reader, Refusal, ensure};
+use crate::server::catalog::{Feed, Mark, Outcome, Reader, Refusal, Start, ensure};
 use crate::server::counters::ReaderCounters;
 use crate::server::error::{ApiError, Result};
-use crate::server::feed::{AppendError, Log, Range, readable_log};
+use crate::server::feed::{AppendError, Log, Range};
 use crate::server::reply::Reply;
 use crate::server::request::Request;
 use crate::server::state::State;
@@ -96,7 +96,7 @@ pub(crate) fn reader_frontier(state: &mut State, request: &Request) -> Result<Re
     }
     let body: Body = request.json()?;
     let (reader, feed) = reader_for(state, request, &body.reader)?;
-    let log = readable_log(state, feed)?;
+    let log = state.log_of(feed)?;
     let mark = reader.acknowledged.as_ref();
     let position = mark.map_or(Ok(0), |mark| mark.resolve(log))?;
     let ranges: Vec<_> = log
@@ -124,7 +124,7 @@ pub(crate) fn fence_readers(state: &mut State, feed_id: Uuid, _: &[Range]) {
     let readers = state.catalog.readers.iter_mut();
     for reader in readers.filter(|reader| reader.feed_id == feed_id) {
         reader.fence();
-        reader.tracks_ranges |= reader.acknowledged.is_some();
+        reader.tracks_ranges |= reader.acknowledged.is_some() || reader.start == Start::Beginning;
     }
 }
 

@@ -13,11 +13,8 @@ use crate::fault::{Effect, Plan};
 use crate::observe::{Answer, Fate};
 use crate::server::error::ApiError;
 use crate::server::nodes::{Link, NodeId};
-use crate::server::reply::Reply;
+use crate::server::reply::{POLL_INTERVAL, Reply};
 use crate::server::request::Request;
-
-/// How often a waiting request looks again.
-const POLL_INTERVAL: Duration = Duration::from_millis(10);
 
 pub(super) async fn serve(
     shared: Arc<Shared>,
@@ -46,9 +43,9 @@ pub(super) async fn serve(
     let mut plan = shared.script.plan(&request);
     request.commit_half = matches!(plan.effect, Some(Effect::CommitHalf));
     let after = std::mem::take(&mut plan.after);
-    let delayed = !plan.before.is_empty();
+    let outlives_connection = !route.read_only || !plan.before.is_empty();
     let work = process(shared.clone(), route, request, too_large, plan);
-    let (reply, cut_at) = if delayed {
+    let (reply, cut_at) = if outlives_connection {
         // A task of its own, because a dropped connection does not cancel a write.
         tokio::spawn(work).await.or(Err(Hangup))?
     } else {
@@ -121,11 +118,12 @@ async fn handle(shared: &Shared, route: Route, request: &mut Request, too_large:
     let started = Instant::now();
     loop {
         let reply = attempt(shared, route, request, too_large);
-        if !reply.pending {
-            return reply;
+        match reply.pending {
+            None => return reply,
+            Some(Duration::ZERO) => tokio::task::yield_now().await,
+            Some(pause) => tokio::time::sleep(pause).await,
         }
-        tokio::time::sleep(POLL_INTERVAL).await;
-        request.waited = started.elapsed();
+        request.waited = started.elapsed().max(Duration::from_nanos(1));
     }
 }
 

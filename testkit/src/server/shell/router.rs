@@ -15,6 +15,7 @@ pub(super) struct Route {
     method: &'static str,
     pub operation: &'static str,
     pub max_body_bytes: usize,
+    pub read_only: bool,
     /// `None` where this server is too old to have the route.
     pub handler: Option<Handler>,
 }
@@ -26,18 +27,19 @@ impl Router {
     pub fn new(options: &Options) -> Self {
         let contract = OPERATIONS
             .iter()
-            .map(|info| (info.method, info.path, info.id, info.max_body_bytes));
-        let others = OTHER_ROUTES
-            .iter()
-            .map(|&(method, path, id)| (method, path, id, None));
+            .map(|info| (info.method, info.path, info.id));
         let mut routes = HashMap::<_, Vec<_>>::default();
-        for (method, path, operation, max_body_bytes) in contract.chain(others) {
+        for (method, path, operation) in contract.chain(OTHER_ROUTES.iter().copied()) {
+            let info = OPERATIONS.iter().find(|info| info.id == operation);
             let too_new = options.no_store_journal && STORE_JOURNAL.contains(&operation);
             let handler = HANDLERS.iter().find(|(id, _)| *id == operation && !too_new);
             routes.entry(path).or_default().push(Route {
                 method,
                 operation,
-                max_body_bytes: max_body_bytes.unwrap_or(MAX_BODY_BYTES),
+                max_body_bytes: info
+                    .and_then(|info| info.max_body_bytes)
+                    .unwrap_or(MAX_BODY_BYTES),
+                read_only: info.is_some_and(|info| info.read_only),
                 handler: handler.map(|(_, handler)| *handler),
             });
         }

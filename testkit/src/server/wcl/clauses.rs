@@ -1,6 +1,6 @@
 //! The parts that statements are made of.
 
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::Result;
 use super::tokens::Tokens;
@@ -54,9 +54,8 @@ pub(super) fn scope(t: &mut Tokens) -> Result {
     Ok(json!({ "kind": kind, "name": t.word()? }))
 }
 
-pub(super) fn start_at(t: &mut Tokens) -> Result {
-    let start = t.optional("START", |t| start(t.expect("AT")?))?;
-    Ok(start.unwrap_or_else(|| json!({ "kind": "beginning" })))
+pub(super) fn beginning() -> Value {
+    json!({ "kind": "beginning" })
 }
 
 pub(super) fn start(t: &mut Tokens) -> Result {
@@ -88,7 +87,7 @@ pub(super) fn named_key(t: &mut Tokens) -> Result {
 }
 
 pub(super) fn exhausted_policy(t: &mut Tokens) -> Result {
-    let attempts: u32 = t.expect("DELIVERY ATTEMPTS")?.number()?;
+    let attempts = t.expect("DELIVERY ATTEMPTS")?.positive()?;
     let dispositions = [("QUARANTINE", "quarantine"), ("SKIP", "skip")];
     let then = t.optional("THEN", |t| t.one_of("QUARANTINE or SKIP", &dispositions))?;
     Ok(json!({ "max_delivery_attempts": attempts, "disposition": then.unwrap_or("quarantine") }))
@@ -104,7 +103,7 @@ pub(super) fn history_policy(t: &mut Tokens) -> Result {
     loop {
         let bound = t.one_of("TIER AFTER, EXPIRE AFTER or MAX RETAINED BYTES", &bounds)?;
         policy[bound] = match bound {
-            "max_retained_bytes" => t.number::<u64>()?.into(),
+            "max_retained_bytes" => t.positive()?.into(),
             _ => t.duration()?.into(),
         };
         if t.at_end() {
@@ -123,11 +122,11 @@ pub(super) fn schema(t: &mut Tokens) -> Result {
                 .one_of("a schema format", &FORMATS.map(|format| (format, format)))?
                 .to_owned(),
         };
-        schema[side] = json!({
-            "format": format,
-            "subject": t.optional("SUBJECT", Tokens::word)?,
-            "definition": t.optional("DEFINITION", Tokens::word)?,
-        });
+        schema[side] = json!({ "format": format });
+        while let Ok(member) = t.one_of("", &[("SUBJECT", "subject"), ("DEFINITION", "definition")])
+        {
+            schema[side][member] = t.word()?.into();
+        }
         if t.at_end() {
             return Ok(schema);
         }

@@ -16,14 +16,12 @@ pub(super) fn create_pipe(t: &mut Tokens) -> Result {
     if t.expect("TO")?.eat("STATESTORE") {
         command["output_store"] = t.word()?.into();
         command["operation"] = window(t.expect("WINDOW")?)?;
-        command["emit_feed"] = t.optional("EMIT", |t| t.expect("TO FEED")?.word())?.into();
+        command["emit_feed"] = t.last("EMIT TO FEED", Tokens::word)?.into();
     } else {
         command["output_feed"] = t.expect("FEED")?.word()?.into();
-        if t.eat("ENRICH") {
-            enrich(t, &mut command)?;
-        }
+        t.last("ENRICH", |t| enrich(t, &mut command))?;
     }
-    t.finish()?;
+
     Ok(command)
 }
 
@@ -34,7 +32,7 @@ fn enrich(t: &mut Tokens, command: &mut Value) -> Result<()> {
     let strict = strict_first || t.eat("STRICT");
     let key = field(t.expect("BY")?)?;
     let choices = [("DROP", "drop"), ("QUARANTINE", "quarantine")];
-    let on_miss = t.optional("MISS", |t| t.one_of("DROP or QUARANTINE", &choices))?;
+    let on_miss = t.last("MISS", |t| t.one_of("DROP or QUARANTINE", &choices))?;
     if on_miss == Some("quarantine") {
         command["quarantine_feed"] = t.word()?.into();
     }

@@ -5,6 +5,7 @@ use serde_json::json;
 
 use super::Result;
 use super::tokens::Tokens;
+use crate::server::catalog::Refusal;
 use crate::server::feed::base64;
 
 pub(super) fn get_index(t: &mut Tokens) -> Result {
@@ -26,11 +27,8 @@ pub(super) fn get_index(t: &mut Tokens) -> Result {
 }
 
 fn predicate(t: &mut Tokens) -> Result {
-    let bound = |t: &mut Tokens| Ok(json!({ "value": value(t)?, "inclusive": true }));
     if t.eat("EQ") {
         Ok(json!({ "exact": { "values": t.list(value)? } }))
-    } else if let Some(text) = t.optional("PREFIX MATCH", Tokens::word)? {
-        Ok(json!({ "prefix": { "leading": [], "partial_text": text } }))
     } else if t.eat("PREFIX") {
         let (leading, text) = (t.list(value)?, t.optional("MATCH", Tokens::word)?);
         Ok(json!({ "prefix": { "leading": leading, "partial_text": text } }))
@@ -40,6 +38,13 @@ fn predicate(t: &mut Tokens) -> Result {
     } else {
         Err(t.expected("EQ, PREFIX or RANGE"))
     }
+}
+
+fn bound(t: &mut Tokens) -> Result {
+    if t.eat("MIN") || t.eat("MAX") {
+        return Err(Refusal::Syntax("RANGE takes no open bounds".into()));
+    }
+    Ok(json!({ "value": value(t)?, "inclusive": true }))
 }
 
 fn value(t: &mut Tokens) -> Result {

@@ -31,7 +31,7 @@ const STATEMENTS: &[(&str, Parser)] = &[
     }),
     ("SEEK READER", |t| seek(t, "seek_reader", "reader")),
     ("SEEK SUBSCRIPTION", |t| {
-        seek(t, "seek_subscription", "subscription")
+        seek(t, "seek_subscription", "name")
     }),
     ("REBUILD INDEX", |t| named(t, "rebuild_index", "name")),
     ("REBUILD INDEXES IN DOMAIN", |t| {
@@ -88,7 +88,8 @@ fn of_kind(t: &mut Tokens, command: &str) -> Result {
 }
 
 fn create_feed(t: &mut Tokens) -> Result {
-    Ok(json!({ "command": "create_feed", "name": t.word()?, "encrypted": t.eat("ENCRYPTED") }))
+    let (name, encrypted) = (t.word()?, t.last("ENCRYPTED", |_| Ok(()))?);
+    Ok(json!({ "command": "create_feed", "name": name, "encrypted": encrypted.is_some() }))
 }
 
 fn create_writer(t: &mut Tokens) -> Result {
@@ -108,7 +109,7 @@ fn create_reader(t: &mut Tokens) -> Result {
         "command": "create_reader",
         "name": t.word()?,
         "feed": t.expect("FROM")?.word()?,
-        "start": clauses::start_at(t)?,
+        "start": t.last("START AT", clauses::start)?.unwrap_or_else(clauses::beginning),
     }))
 }
 
@@ -128,12 +129,11 @@ fn create_subscription(t: &mut Tokens) -> Result {
         "command": "create_subscription",
         "name": name,
         source: t.word()?,
-        "start": clauses::start_at(t)?,
+        "start": t.optional("START AT", clauses::start)?.unwrap_or_else(clauses::beginning),
         "delivery_delay_ns": t.optional("DELIVERY", |t| t.expect("DELAY")?.duration())?,
         "exhausted_policy": t.optional("MAX", clauses::exhausted_policy)?,
     });
-    t.finish()?;
-    Ok(command)
+    t.finish(command)
 }
 
 fn define_store(t: &mut Tokens) -> Result {
@@ -143,20 +143,20 @@ fn define_store(t: &mut Tokens) -> Result {
         None => json!({ "kind": "manual" }),
     };
     let keys = t.optional("KEYS", |t| t.list(clauses::named_key))?;
-    t.finish()?;
-    Ok(
+    t.finish(
         json!({ "command": "define_state_store", "name": name, "source": source, "named_keys": keys }),
     )
 }
 
 fn create_index(t: &mut Tokens, unique: bool) -> Result {
-    Ok(json!({
+    let command = json!({
         "command": "define_index",
         "unique": unique,
         "name": t.word()?,
         "feed": t.expect("ON")?.word()?,
         "fields": t.expect("FIELDS")?.list(clauses::field)?,
-    }))
+    });
+    t.finish(command)
 }
 
 fn set(t: &mut Tokens, command: &str, field: &str, setting: Parser) -> Result {
@@ -171,7 +171,7 @@ fn set_legal_hold(t: &mut Tokens) -> Result {
     Ok(json!({
         "command": "set_legal_hold",
         "feed": t.expect("ON FEED")?.word()?,
-        "reason": t.optional("REASON", Tokens::word)?,
+        "reason": t.last("REASON", Tokens::word)?,
     }))
 }
 
@@ -209,6 +209,6 @@ fn issue_api_key(t: &mut Tokens) -> Result {
         "name": t.word()?,
         "role": t.expect("ROLE")?.word()?,
         "digest": t.expect("DIGEST")?.word()?,
-        "expires_at_ns": t.optional("EXPIRES", |t| t.expect("AT")?.number::<i64>())?,
+        "expires_at_ns": t.last("EXPIRES AT", Tokens::number::<i64>)?,
     }))
 }

@@ -92,6 +92,17 @@ impl Tokens {
         self.eat(phrase).then(|| parse(self)).transpose()
     }
 
+    /// A last clause that may be left out, where any other token is a mistake.
+    pub fn last<T>(
+        &mut self,
+        phrase: &str,
+        parse: impl FnOnce(&mut Self) -> Result<T>,
+    ) -> Result<Option<T>> {
+        (!self.at_end())
+            .then(|| parse(self.expect(phrase)?))
+            .transpose()
+    }
+
     /// One or more items with commas between them.
     pub fn list<T>(&mut self, item: impl Fn(&mut Self) -> Result<T>) -> Result<Vec<T>> {
         let mut items = vec![item(self)?];
@@ -117,6 +128,12 @@ impl Tokens {
         self.convert("an integer", |token| token.parse().ok())
     }
 
+    pub fn positive(&mut self) -> Result<u64> {
+        self.convert("a positive integer", |token| {
+            token.parse().ok().filter(|n| *n > 0)
+        })
+    }
+
     /// A positive duration, in nanoseconds.
     pub fn duration(&mut self) -> Result<i64> {
         self.convert("a positive duration such as 500ms or 5m", |token| {
@@ -134,9 +151,10 @@ impl Tokens {
         })
     }
 
-    pub fn finish(&self) -> Result<()> {
+    /// Passes on what was parsed, if no token is left over.
+    pub fn finish<T>(&self, parsed: T) -> Result<T> {
         match self.at_end() {
-            true => Ok(()),
+            true => Ok(parsed),
             false => Err(self.expected("the end of the statement")),
         }
     }

@@ -4,6 +4,8 @@ use std::time::Duration;
 
 use serde::Serialize;
 
+use crate::server::stores::StoreOptions;
+
 /// The key that upstream's development set-up uses, and the embedded cluster's default.
 pub const DEVELOPMENT_API_KEY: &str = "whitewater-local-development-admin-key";
 
@@ -60,4 +62,11 @@ pub(crate) struct Options {
     pub fsr1_frames: bool,
     /// How long a node waits for an unknown name or epoch to arrive before it refuses.
     pub catalog_wait: Duration,
+    pub stores: StoreOptions,
+    /// Older server: a Subscription claim ignores `key_window`.
+    pub no_key_windows: bool,
+    /// A Subscription page acknowledged across a split leaves positions that only a seek mends.
+    pub stale_acks_strand: bool,
+    pub index_delay: Option<Duration>,
+    pub pipe_interval: Option<Duration>,
 }

@@ -2,12 +2,17 @@
 
 use super::catalog::Catalog;
 use super::counters::Counters;
+use super::demand::Demand;
 use super::error::{ApiError, Result};
 use super::feed::Logs;
+use super::indexes::Indexes;
 use super::memory::Memory;
 use super::nodes::{Link, NodeId, Nodes};
+use super::pipes::Schedule;
 use super::request::Request;
 use super::routes;
+use super::stores::Stores;
+use super::subscriptions::Subscriptions;
 use crate::clock::{Clock, nanos};
 use crate::options::Options;
 
@@ -21,6 +26,14 @@ pub(crate) struct State {
     pub nodes: Nodes,
     pub catalog: Catalog,
     pub logs: Logs,
+    pub stores: Stores,
+    pub indexes: Indexes,
+    pub subscriptions: Subscriptions,
+    pub pipes: Schedule,
+    pub demand: Demand,
+    /// When the background work last ran. It runs before each request, so this is also when
+    /// any declaration that it has yet to notice was made.
+    pub background_ran_ns: i64,
     /// The load that feedback reports, from 0 to 1.
     pub pressure: f64,
 }
@@ -35,6 +48,12 @@ impl State {
             nodes: Nodes::new(urls),
             catalog: Catalog::default(),
             logs: Logs::default(),
+            stores: Stores::default(),
+            indexes: Indexes::default(),
+            subscriptions: Subscriptions::default(),
+            pipes: Schedule::default(),
+            demand: Demand::default(),
+            background_ran_ns: 0,
             pressure: 0.0,
         }
     }

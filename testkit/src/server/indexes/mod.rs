@@ -1,0 +1,7 @@
+//! Indexes: the latest record of each key in a Feed, found by the values of its fields.
+
+mod build;
+mod query;
+
+pub(crate) use build::{Indexes, follow_feeds};
+pub(crate) use query::{get_index, query};

@@ -7,6 +7,7 @@
 mod builder;
 mod clock;
 mod cluster;
+pub mod conformance;
 mod error;
 mod fault;
 mod feeds;

@@ -96,6 +96,8 @@ impl Statement {
                 }
             }
         }
+        // The one place where the server refuses an unknown field, and the wire type does not.
+        Option::<ExhaustedPolicy>::deserialize(&command["exhausted_policy"])?;
         let (keywords, guard, mut work) = interpret(Command::deserialize(&command)?)?;
         if let Some((index, name)) = malformed {
             work = refuse_name(work, keywords, index, name);

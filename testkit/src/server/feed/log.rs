@@ -177,15 +177,18 @@ impl Log {
         &self.ranges[self.range_index(token)]
     }
 
-    /// How many of a range's records come before a position. The first range answers for those
+    /// How many records of each range come before a position. The first range answers for those
     /// that retention has deleted.
-    pub fn count_before(&self, range: &Range, position: u64) -> u64 {
+    pub fn counts_before(&self, position: u64) -> Vec<u64> {
         if self.ranges.len() == 1 {
-            return position;
+            return vec![position];
         }
-        let deleted = if range.start == 0 { self.first } else { 0 };
-        let kept = self.between(0, position);
-        deleted + kept.filter(|record| range.contains(record.token)).count() as u64
+        let mut counts = vec![0; self.ranges.len()];
+        counts[0] = self.first.min(position);
+        for record in self.between(0, position) {
+            counts[self.range_index(record.token)] += 1;
+        }
+        counts
     }
 
     /// Halves the widest range.

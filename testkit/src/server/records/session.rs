@@ -99,23 +99,19 @@ pub(crate) fn reader_frontier(state: &mut State, request: &Request) -> Result<Re
     let log = state.log_of(feed)?;
     let mark = reader.acknowledged.as_ref();
     let position = mark.map_or(Ok(0), |mark| mark.resolve(log))?;
-    let ranges: Vec<_> = log
-        .ranges()
-        .iter()
-        .map(|range| {
-            json!({
-                "range_id": range.id,
-                "committed": log.count_before(range, log.end()),
-                "acknowledged": if mark.is_some() { log.count_before(range, position) } else { 0 },
-            })
-        })
-        .collect();
+    let counts = log
+        .counts_before(log.end())
+        .into_iter()
+        .zip(log.counts_before(position));
+    let ranges = log.ranges().iter().zip(counts).map(|(range, (committed, acknowledged))| {
+        json!({ "range_id": range.id, "committed": committed, "acknowledged": acknowledged })
+    });
     Ok(Reply::json(&json!({
         "reader": reader.name,
         "feed": feed.name,
         "committed": log.end(),
         "unacknowledged": log.end() - position,
-        "ranges": ranges,
+        "ranges": Vec::from_iter(ranges),
     })))
 }
 

@@ -10,3 +10,4 @@ macro_rules! page {
 page!(codecs, "docs/codecs.md");
 page!(derive, "docs/derive.md");
 page!(payload_contracts, "docs/payload-contracts.md");
+page!(testing, "docs/testing.md");

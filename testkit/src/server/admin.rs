@@ -11,7 +11,7 @@ use super::error::{ApiError, Result};
 use super::reply::Reply;
 use super::request::{Request, unprocessable};
 use super::state::State;
-use super::{routes, wcl};
+use super::{indexes, wcl};
 
 pub(crate) fn wcl(state: &mut State, request: &Request) -> Result<Reply> {
     #[derive(Deserialize)]
@@ -78,9 +78,7 @@ fn execute(
                 json!(Executed::new(keywords, done))
             }
             Work::GetIndex(query) => {
-                let get_index = routes::GET_INDEX
-                    .ok_or_else(|| ApiError::unavailable("no Node serves Indexes"))?;
-                let Some(data) = get_index(state, request, &query)? else {
+                let Some(data) = indexes::get_index(state, request, &query)? else {
                     return Ok(Reply::pending());
                 };
                 let message = format!("queried Index {}", query.index);

@@ -1,7 +1,6 @@
 //! Which handler serves which operation, and the work that runs between requests.
 
 use uuid::Uuid;
-use whitewater_client::wire;
 
 use super::error::Result;
 use super::feed::Range;
@@ -80,12 +79,6 @@ pub(crate) const BACKGROUND: &[fn(&mut State)] = &[
 
 /// Run when a node stops, to forget what it kept in memory only.
 pub(crate) const ON_STOP: &[fn(&mut State, NodeId)] = &[demand::forget_node];
-
-/// Answers `GET INDEX` with the result's `data`, or `None` to be asked again shortly.
-pub(crate) type IndexQuery =
-    fn(&mut State, &Request, &wire::CommandGetIndex) -> Result<Option<serde_json::Value>>;
-
-pub(crate) const GET_INDEX: Option<IndexQuery> = Some(indexes::get_index);
 
 /// Run after a Feed has split or merged, with the ranges that it had before.
 pub(crate) const ON_RESHAPE: &[fn(&mut State, Uuid, &[Range])] = &[records::fence_readers];

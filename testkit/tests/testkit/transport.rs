@@ -1,6 +1,7 @@
 //! Starting and stopping, health, the framework's rejections and the older servers.
 
 use std::net::{Ipv4Addr, TcpListener};
+use std::time::Duration;
 
 use serde_json::json;
 use whitewater_testkit::{Cluster, DEVELOPMENT_API_KEY, Limits};
@@ -45,8 +46,9 @@ async fn the_cluster_listens_on_loopback_until_it_is_dropped() {
         .await
         .unwrap();
     drop(cluster);
-    stream.readable().await.unwrap();
-    assert!(!matches!(stream.try_read(&mut [0]), Ok(1)));
+    let mut byte = [0];
+    let ended = tokio::time::timeout(Duration::from_secs(60), stream.peek(&mut byte)).await;
+    assert!(matches!(ended, Ok(Ok(0) | Err(_))), "{ended:?}");
 }
 
 #[tokio::test]

@@ -43,7 +43,7 @@ pub(super) async fn serve(
     let mut plan = shared.script.plan(&request);
     request.commit_half = matches!(plan.effect, Some(Effect::CommitHalf));
     let after = std::mem::take(&mut plan.after);
-    let outlives_connection = !route.read_only || !plan.before.is_empty();
+    let outlives_connection = !is_cancellable(&shared, route) || !plan.before.is_empty();
     let work = process(shared.clone(), route, request, too_large, plan);
     let (reply, cut_at) = if outlives_connection {
         // A task of its own, because a dropped connection does not cancel a write.
@@ -56,6 +56,12 @@ pub(super) async fn serve(
     }
     cross_network(&shared, node).await?;
     Ok(body::send(reply.ok_or(Hangup)?, cut_at))
+}
+
+/// Whether the work ends with its connection, as a write does only where a test has asked for it.
+fn is_cancellable(shared: &Shared, route: Route) -> bool {
+    let stick = || shared.state.lock().options.stores.abandoned_writes_stick;
+    route.read_only || (route.operation.starts_with("state_store.") && stick())
 }
 
 /// A partitioned node is silent for as long as that lasts, and its connections do not survive.

@@ -36,8 +36,8 @@ pub(super) fn definition(
 
 pub(super) fn display_impl(name: &Ident, text: &TokenStream) -> TokenStream {
     quote! {
-        impl ::std::fmt::Display for #name {
-            fn fmt(&self, f: &mut ::std::fmt::Formatter<'_>) -> ::std::fmt::Result { f.pad(#text) }
+        impl std::fmt::Display for #name {
+            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result { f.pad(#text) }
         }
     }
 }
@@ -57,12 +57,12 @@ pub(super) fn plain(name: &Ident, docs: &Docs, values: &[EnumValue]) -> TokenStr
         impl #name {
             #[doc = " The value as the wire spells it."]
             pub fn as_str(&self) -> &str {
-                match self { #(Self::#variants => #wire_names,)* Self::Unknown(text) => text }
+                match self { #(Self::#variants => #wire_names,)* Self::Unknown(text) => text, }
             }
         }
         impl From<&str> for #name {
             fn from(text: &str) -> Self {
-                match text { #(#wire_names => Self::#variants,)* _ => Self::Unknown(text.into()) }
+                match text { #(#wire_names => Self::#variants,)* _ => Self::Unknown(text.into()), }
             }
         }
         #display
@@ -118,16 +118,16 @@ pub(super) fn union(
             Body::Struct(fields) => {
                 let content = ident(&naming::case_name(&def.name, rust_name));
                 let object = Object::new(types, content.clone(), Some(index), fields);
-                let definition = object.emit(docs());
+                let mut definition = object.emit(docs());
                 let data = variant.returns.iter().map(|data| types.rust(&data.ty));
-                cases.structs.push(quote! {
-                    #definition
+                definition.extend(quote! {
                     impl From<#content> for #name {
                         fn from(case: #content) -> Self { Self::#case(case) }
                     }
                     #(impl rt::Returns for #content { type Data = #data; })*
                 });
-                (quote!(#content), !object.checks().is_empty())
+                cases.structs.push(definition);
+(quote!(#content), !object.checks().is_empty())
             }
         };
         let docs = docs();
@@ -165,15 +165,15 @@ impl Cases {
         } = self;
         let tag = option(union.tag.as_ref());
         let serialize = quote! {
-            match self { #(#writes,)* Self::Unknown(whole) => rt::Serialize::serialize(whole, to) }
+            match self { #(#writes,)* Self::Unknown(whole) => rt::Serialize::serialize(whole, to), }
         };
         let deserialize = quote! {
             let case = rt::union::Case::read(from, #tag)?;
-            match case.name() { #(#reads,)* _ => Ok(Self::Unknown(case.unknown())) }
+            match case.name() { #(#reads,)* _ => Ok(Self::Unknown(case.unknown())), }
         };
         let serde = serde_impls(name, &serialize, &deserialize);
         let validate = (!checks.is_empty())
-            .then(|| validate_impl(name, &quote!(match self { #(#checks,)* _ => Ok(()) })));
+            .then(|| validate_impl(name, &quote!(match self { #(#checks,)* _ => Ok(()), })));
         quote! {
             #docs
             #[derive(Clone, Debug, PartialEq)]

@@ -27,15 +27,15 @@ pub(super) fn emit(contract: &Contract, module: &mut Module) {
         impl ErrorCode {
             #[doc = " The error that has this name in the contract."]
             pub fn from_name(name: &str) -> Option<Self> {
-                match name { #(#names => Some(Self::#variants),)* _ => None }
+                match name { #(#names => Some(Self::#variants),)* _ => None, }
             }
             #[doc = " Its name in the contract, or the server's code if it is unknown."]
             pub fn name(&self) -> &str {
-                match self { #(Self::#variants => #names,)* Self::Unknown(code) => code }
+                match self { #(Self::#variants => #names,)* Self::Unknown(code) => code, }
             }
             #[doc = " Its class, unless it is unknown."]
             pub fn class(&self) -> Option<rt::ErrorClass> {
-                match self { #(Self::#variants => Some(#classes),)* Self::Unknown(_) => None }
+                match self { #(Self::#variants => Some(#classes),)* Self::Unknown(_) => None, }
             }
         }
         #display

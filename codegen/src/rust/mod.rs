@@ -3,6 +3,7 @@
 mod docs;
 mod enums;
 mod errors;
+mod layout;
 mod operations;
 mod structs;
 mod types;
@@ -21,7 +22,7 @@ use types::Types;
 pub fn rust(contract: &Contract) -> String {
     let types = Types::new(contract);
     let mut module = Module::new(contract);
-    module.add(quote! { use ::whitewater_client::runtime as rt; });
+    module.add(quote! { use whitewater_client::runtime as rt; });
     module.add(constants(contract));
     module.add(operations::index(contract));
     for operation in contract.operations.values() {
@@ -53,15 +54,10 @@ impl Module {
         Self { text }
     }
 
-    /// Formats some items and adds them as one paragraph.
+    /// Adds some items as one paragraph.
     fn add(&mut self, items: TokenStream) {
-        let file =
-            syn::parse2(items).expect("every name and literal is made valid before it is quoted");
+        layout::write(&mut self.text, items, 1);
         self.text.push('\n');
-        for line in prettyplease::unparse(&file).split_inclusive('\n') {
-            self.text.push_str("    ");
-            self.text.push_str(line);
-        }
     }
 }
 

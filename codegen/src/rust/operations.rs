@@ -22,7 +22,7 @@ pub(super) fn index(contract: &Contract) -> TokenStream {
         pub const OPERATIONS: &[&rt::OperationInfo] = &[#(<#requests as rt::Operation>::INFO),*];
         #[doc = " Calls `visitor` with the request type of the operation that has this id, if any."]
         pub fn visit_operation<V: rt::OperationVisitor>(id: &str, visitor: V) -> Option<V::Output> {
-            match id { #(#ids => Some(visitor.visit::<#requests>()),)* _ => None }
+            match id { #(#ids => Some(visitor.visit::<#requests>()),)* _ => None, }
         }
     }
 }
@@ -49,7 +49,7 @@ pub(super) fn emit(types: &Types<'_>, operation: &Operation, module: &mut Module
         Body::Struct(_) => quote!(#response_name),
     };
 
-    let definition = request.emit(docs(operation));
+    let mut definition = request.emit(docs(operation));
     let info = info(operation);
     let query = (!operation.query.is_empty()).then(|| {
         let parameters = &request.members[..operation.query.len()];
@@ -67,8 +67,7 @@ pub(super) fn emit(types: &Types<'_>, operation: &Operation, module: &mut Module
     let validate = (!request.checks().is_empty()).then(|| {
         quote! { fn validate(&self) -> Result<(), rt::InvalidRequest> { rt::validate::Validate::check(self) } }
     });
-    module.add(quote! {
-        #definition
+    definition.extend(quote! {
         impl rt::Operation for #name {
             type Response = #response;
             const INFO: &'static rt::OperationInfo = &#info;
@@ -77,6 +76,7 @@ pub(super) fn emit(types: &Types<'_>, operation: &Operation, module: &mut Module
             #validate
         }
     });
+    module.add(definition);
 
     if let Body::Struct(fields) = &operation.response {
         let docs = Docs::of(&format!("The reply to `{name}`.")).and(&fields.doc);

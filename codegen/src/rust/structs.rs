@@ -159,7 +159,7 @@ impl<'a> Object<'a> {
         quote! {
             impl #name {
                 #[doc = " Takes the fields that must be given."]
-                pub fn new(#(#arguments),*) -> Self { Self { #(#values),* } }
+                pub fn new(#(#arguments),*) -> Self { Self { #(#values,)* } }
                 #(#setters)*
             }
             #default
@@ -231,7 +231,7 @@ impl<'a> Object<'a> {
                 ),
                 quote!(let mut rest = rt::BTreeMap::new();),
                 quote!(fields.keep(&mut rest)),
-                quote!(rest),
+                quote!(rest,),
                 quote!(rt::object::write_rest(map, Self::FIELDS, &self.rest)),
             ],
             None => [

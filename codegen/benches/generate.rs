@@ -16,7 +16,11 @@ fn median<T>(runs: usize, mut work: impl FnMut() -> T) -> Duration {
     times[runs / 2]
 }
 
-fn report(label: &str, runs: usize, load: impl Fn() -> Result<Contract, Mistakes>) -> Result<(), Mistakes> {
+fn report(
+    label: &str,
+    runs: usize,
+    load: impl Fn() -> Result<Contract, Mistakes>,
+) -> Result<(), Mistakes> {
     let contract = load()?;
     let lines = whitewater_codegen::rust(&contract).lines().count();
     let loading = median(runs, &load);
@@ -28,7 +32,9 @@ fn report(label: &str, runs: usize, load: impl Fn() -> Result<Contract, Mistakes
 /// A contract of `count` operations, each with a type of its own.
 fn synthetic(count: usize) -> String {
     let each = |item: &dyn Fn(usize) -> String| (0..count).map(item).collect::<Vec<_>>().join(",");
-    let types = each(&|i| format!(r#""T{i}": {{"fields": {{"a": {{"type": "uuid"}}, "b": {{"type": "list<u8>"}}}}}}"#));
+    let types = each(&|i| {
+        format!(r#""T{i}": {{"fields": {{"a": {{"type": "uuid"}}, "b": {{"type": "list<u8>"}}}}}}"#)
+    });
     let operations = each(&|i| {
         format!(
             r#""o{i}": {{"method": "POST", "path": "/{i}", "auth": "read", "request": {{"include": ["T{i}"]}},
@@ -45,7 +51,9 @@ fn main() -> Result<(), Mistakes> {
     report("built-in contract", 21, whitewater_spec::builtin)?;
     for count in [100, 400, 1600] {
         let text = synthetic(count);
-        report(&format!("{count} operations"), 3, || whitewater_spec::parse("synthetic.json", &text))?;
+        report(&format!("{count} operations"), 3, || {
+            whitewater_spec::parse("synthetic.json", &text)
+        })?;
     }
     Ok(())
 }

@@ -8,8 +8,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use super::text::deserialize_text;
-
-const MAX_NAME_BYTES: usize = 512;
+use crate::wire::limits::MAX_NAME_BYTES;
 
 /// The name of a resource, such as `shop.orders`. Cheap to clone.
 ///

@@ -127,7 +127,7 @@ pub(super) fn union(
                     #(impl rt::Returns for #content { type Data = #data; })*
                 });
                 cases.structs.push(definition);
-(quote!(#content), !object.checks().is_empty())
+                (quote!(#content), !object.checks().is_empty())
             }
         };
         let docs = docs();

@@ -25,7 +25,12 @@ enum Gap {
 
 /// Appends `items` to `out`, starting a new line at the given depth of indentation.
 pub(super) fn write(out: &mut String, items: TokenStream, depth: usize) {
-    Layout { out, depth, gap: Gap::Line }.tokens(items, None);
+    Layout {
+        out,
+        depth,
+        gap: Gap::Line,
+    }
+    .tokens(items, None);
 }
 
 struct Layout<'a> {
@@ -57,7 +62,10 @@ impl Layout<'_> {
                 continue;
             }
             match (symbol.as_str(), &mut commas) {
-                ("#", _) => tokens.next().into_iter().for_each(|content| self.attribute(&content)),
+                ("#", _) => tokens
+                    .next()
+                    .into_iter()
+                    .for_each(|content| self.attribute(&content)),
                 (",", _) if generics > 0 => self.put(',', true, Gap::Space),
                 (",", Some(commas)) => {
                     self.put(',', true, Gap::Space);
@@ -78,7 +86,11 @@ impl Layout<'_> {
                 }
                 ("|", _) => {
                     in_closure = !in_closure;
-                    self.put('|', !in_closure, if in_closure { Gap::None } else { Gap::Space });
+                    self.put(
+                        '|',
+                        !in_closure,
+                        if in_closure { Gap::None } else { Gap::Space },
+                    );
                 }
                 _ => self.put(&symbol, false, Gap::Space),
             }
@@ -103,7 +115,9 @@ impl Layout<'_> {
     }
 
     fn attribute(&mut self, content: &TokenTree) {
-        let TokenTree::Group(content) = content else { return };
+        let TokenTree::Group(content) = content else {
+            return;
+        };
         if let Some(TokenTree::Literal(literal)) = content.stream().into_iter().nth(2)
             && let syn::Lit::Str(doc) = syn::Lit::new(literal)
         {
@@ -119,7 +133,9 @@ impl Layout<'_> {
         // With the group gone, its tokens are moved instead of copied.
         drop(group);
         let (open, close) = match delimiter {
-            Delimiter::Brace if content.is_empty() => return self.put("{}", false, Gap::AfterBlock),
+            Delimiter::Brace if content.is_empty() => {
+                return self.put("{}", false, Gap::AfterBlock);
+            }
             Delimiter::Brace => {
                 self.put('{', false, Gap::Line);
                 self.depth += 1;
@@ -134,8 +150,8 @@ impl Layout<'_> {
         self.put(open, true, Gap::None);
         let (start, mut commas) = (self.out.len(), Vec::new());
         self.tokens(content, Some(&mut commas));
-        let line = self.out[..start].rfind('\n').map_or(0, |at| at + 1);
-        if may_break && !commas.is_empty() && self.out.len() - line > WIDTH {
+        let line = || self.out[..start].rfind('\n').map_or(0, |at| at + 1);
+        if may_break && !commas.is_empty() && self.out.len() - line() > WIDTH {
             self.break_list(start, commas);
         }
         self.out.push(close);
@@ -146,11 +162,16 @@ impl Layout<'_> {
     fn break_list(&mut self, start: usize, commas: Vec<usize>) {
         let list = self.out.split_off(start);
         let mut from = 0;
-        for end in commas.into_iter().map(|comma| comma - start).chain([list.len()]) {
+        for end in commas
+            .into_iter()
+            .map(|comma| comma - start)
+            .chain([list.len()])
+        {
             let item = list[from..end].trim_start().trim_end_matches(',');
             if !item.is_empty() {
                 self.new_line(self.depth + 1);
-                self.out.push_str(&item.replace('\n', &format!("\n{INDENT}")));
+                self.out
+                    .push_str(&item.replace('\n', &format!("\n{INDENT}")));
                 self.out.push(',');
             }
             from = end;

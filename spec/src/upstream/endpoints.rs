@@ -1,10 +1,12 @@
 //! Imports upstream's endpoints and their errors.
 
+use std::collections::BTreeSet;
+
 use super::Importer;
 use super::phrase::{self, Phrase, Term};
-use super::shapes::{Writer, prose, scalar};
+use super::shapes::{Writer, prose, scalar, typed_remark};
 use crate::check::is_plain_path;
-use crate::json::Node;
+use crate::json::{Json, Node};
 use crate::model::{
     Auth, Body, ErrorClass, ErrorDef, Field, IndexMap, Located, MAX_TYPE_DEPTH, Method, Operation,
     Resend, Rule, Safety, Scalar, Shape, Struct, Type, TypeRef,
@@ -49,7 +51,7 @@ impl<'a> Importer<'a> {
         };
         Some(Operation {
             id: id.to_owned(),
-            doc: given(node, "notes").map(prose).unwrap_or_default(),
+            doc: doc(node),
             method,
             path: path.to_owned(),
             auth: self.auth(id, node),
@@ -201,6 +203,31 @@ impl<'a> Importer<'a> {
         });
         located.collect()
     }
+}
+
+/// An endpoint's notes, and the words around its auth and its errors, so that a diff sees them change.
+fn doc(endpoint: &Node) -> String {
+    let mut paragraphs = Vec::from_iter(given(endpoint, "notes").map(prose));
+    let auth = endpoint.get("auth").and_then(Node::as_str);
+    let explained = auth.filter(|text| !phrase::split_remark(text).1.is_empty());
+    paragraphs.extend(explained.map(|text| format!("Auth: {text}")));
+    if let Some(Json::Array(errors)) = endpoint.get("errors").map(|node| &node.value) {
+        let is_explained = |text: &&str| {
+            text.split_once(')')
+                .is_some_and(|(_, rest)| !rest.trim().is_empty())
+        };
+        let errors: BTreeSet<_> = errors
+            .iter()
+            .filter_map(Node::as_str)
+            .filter(is_explained)
+            .collect();
+        paragraphs.extend(errors.into_iter().map(|text| format!("Error: {text}")));
+    }
+    for side in ["request", "response"] {
+        let remark = endpoint.get(side).and_then(typed_remark);
+        paragraphs.extend(remark.map(|text| format!("The {side}: {text}")));
+    }
+    paragraphs.join("\n\n")
 }
 
 /// The value of a key, unless it is absent or null.

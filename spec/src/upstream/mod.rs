@@ -167,7 +167,10 @@ impl<'a> Importer<'a> {
                 Some(_) => Shape::Struct(self.object(&entry.node, &name, Writer::Server)),
                 None => Shape::Alias(self.type_ref(&entry.node, &format!("{name}Value"))),
             };
-            self.define(name, shape, &entry.place);
+            self.define(name.clone(), shape, &entry.place);
+            self.contract.types[&name].doc = shapes::typed_remark(&entry.node)
+                .unwrap_or_default()
+                .to_owned();
         }
     }
 

@@ -60,6 +60,18 @@ fn scalar_in(node: &Node) -> Option<Type> {
     }
 }
 
+/// The text in brackets after a regular type, as in `Record[] (oldest first)`.
+pub(super) fn typed_remark(node: &Node) -> Option<&str> {
+    if let Json::Array(items) = &node.value {
+        return typed_remark(items.first()?);
+    }
+    let phrase = Phrase::parse(node.as_str()?);
+    phrase
+        .term
+        .and(Some(phrase.remark))
+        .filter(|remark| !remark.is_empty())
+}
+
 /// The text of a value that could not be typed.
 pub(super) fn prose(node: &Node) -> String {
     node.as_str()
@@ -118,7 +130,7 @@ impl Importer<'_> {
             (Some(text), _) => {
                 let mut inner = Field::new("", Type::JSON, item.place.clone());
                 let typed = self.phrase(&mut inner, text, name, writer);
-                field.ty = inner.ty;
+                (field.ty, field.doc) = (inner.ty, inner.doc);
                 typed
             }
             (None, Some([_, ..])) => {

@@ -242,3 +242,28 @@ fn upstreams_files_load_whole() {
             .any(|remark| remark.subject == "state_store.mutate.request.op")
     );
 }
+
+#[test]
+fn no_remark_is_dropped() {
+    let more = json!({
+        "notes": "n", "auth": "admin (for now)", "errors": ["b(400) why", "c(409)", "a(503) how"],
+        "request": {"f": ["u64 (in ms)"]}, "response": "Id[] (newest first)",
+    });
+    let contract = import(
+        &json!({"common_types": {"Id": "uuid (never nil)"}, "endpoints": [endpoint("a", more)]}),
+    );
+    let operation = &contract.operations["a"];
+    let paragraphs: Vec<_> = operation.doc.split("\n\n").collect();
+    assert_eq!(
+        paragraphs,
+        [
+            "n",
+            "Auth: admin (for now)",
+            "Error: a(503) how",
+            "Error: b(400) why",
+            "The response: newest first"
+        ]
+    );
+    assert_eq!(operation.inputs().next().unwrap().doc, "in ms");
+    assert_eq!(contract.types["Id"].doc, "never nil");
+}

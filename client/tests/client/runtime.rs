@@ -1,0 +1,124 @@
+//! The scalars that generated types are made of.
+
+use std::collections::BTreeMap;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use serde::{Serialize, Serializer};
+use serde_json::{from_str, from_value, json};
+use whitewater_client::runtime::json::to_writer;
+use whitewater_client::runtime::{Base64, ByteArray, Cursor, Name, Timestamp};
+
+fn written(value: &impl Serialize) -> String {
+    let mut out = Vec::new();
+    to_writer(&mut out, value).unwrap();
+    String::from_utf8(out).unwrap()
+}
+
+#[test]
+fn base64_is_the_same_on_every_path_and_at_every_length() {
+    let mut random = fastrand::Rng::with_seed(3);
+    for length in (0..100).chain(1530..1545).chain([3072, 10_000]) {
+        let bytes: Vec<u8> = (0..length).map(|_| random.u8(..)).collect();
+        let expected = json!(BASE64_STANDARD.encode(&bytes));
+        let value = Base64::from(bytes);
+        assert_eq!(written(&value), expected.to_string());
+        assert_eq!(json!(value), expected);
+        assert_eq!(from_str::<Base64>(&expected.to_string()).unwrap(), value);
+        assert_eq!(from_value::<Base64>(expected).unwrap(), value);
+    }
+}
+
+#[test]
+fn base64_is_standard_and_padded() {
+    assert_eq!(*from_str::<Base64>(r#""\/w\u003d=""#).unwrap(), [0xff]);
+    for text in [r#""aw""#, r#""_w==""#, r#""a w==""#, "[107]", "null"] {
+        assert!(from_str::<Base64>(text).is_err(), "{text}");
+    }
+    assert!(from_str::<ByteArray>(r#""aw==""#).is_err() && from_str::<ByteArray>("[256]").is_err());
+}
+
+#[test]
+fn the_fast_writer_leaves_other_bytes_and_other_serializers_alone() {
+    struct Raw;
+    impl Serialize for Raw {
+        fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
+            to.serialize_bytes(b"k")
+        }
+    }
+    struct ByValue;
+    impl Serialize for ByValue {
+        fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
+            json!(Base64::from(b"k")).serialize(to)
+        }
+    }
+    let key = BTreeMap::from([(Base64::from(b"k"), 1)]);
+    let all = (Base64::from(b"k"), Raw, ByValue, key, ByteArray::from(b"k"));
+    assert_eq!(written(&all), r#"["aw==",[107],"aw==",{"aw==":1},[107]]"#);
+}
+
+/// The short cut rests on the serializer's type name, so this fails if that stops matching.
+#[test]
+fn the_fast_writer_gives_base64_no_string_of_its_own() {
+    let mut out = Vec::with_capacity(1 << 16);
+    let value = vec![Base64::from(vec![7; 4000]); 4];
+    let used = allocation_counter::measure(|| to_writer(&mut out, &value).unwrap());
+    assert_eq!(used.count_total, 0);
+}
+
+#[test]
+fn cursors_ids_and_times_are_read_without_allocating() {
+    let text = json!(["c".repeat(54), uuid::Uuid::max(), "-1700000000000000000"]).to_string();
+    let used = allocation_counter::measure(|| {
+        drop(from_str::<(Cursor, uuid::Uuid, Timestamp)>(&text).unwrap())
+    });
+    assert_eq!(used.count_total, 0);
+}
+
+#[test]
+fn a_cursor_of_any_length_keeps_its_text() {
+    for text in (0..80).map(|length| "é".repeat(length)) {
+        let cursor: Cursor = from_value(json!(text)).unwrap();
+        assert_eq!((cursor.as_str(), json!(cursor)), (&*text, json!(text)));
+        assert_eq!(cursor, Cursor::new(&text));
+    }
+}
+
+#[test]
+fn timestamps_are_exact_decimal_strings() {
+    for nanos in [i64::MIN, -1, 0, 1_700_000_000_000_000_001, i64::MAX] {
+        let time = Timestamp::from_nanos(nanos);
+        assert_eq!(json!(time), json!(nanos.to_string()));
+        assert_eq!(from_value::<Timestamp>(json!(time)).unwrap(), time);
+    }
+    for text in ["5", r#""5.0""#, r#""""#, r#""9223372036854775808""#] {
+        assert!(from_str::<Timestamp>(text).is_err(), "{text}");
+    }
+    let before = Timestamp::from_nanos(-1_500);
+    assert_eq!(Timestamp::from(SystemTime::from(before)), before);
+    assert_eq!(
+        Timestamp::from(UNIX_EPOCH + Duration::from_secs(1 << 36)).as_nanos(),
+        i64::MAX
+    );
+}
+
+#[test]
+fn names_follow_the_servers_rules() {
+    for text in ["a", "shop.orders2", &"a".repeat(512)] {
+        assert_eq!(Name::new(text).unwrap(), text);
+    }
+    for (text, problem) in [
+        ("", "must start"),
+        ("a..b", "must start"),
+        ("a.1", "must start"),
+        ("a_b", "'_'"),
+        ("Shop", "'S'"),
+        (&"a".repeat(513), "513 bytes"),
+    ] {
+        assert!(
+            Name::new(text).unwrap_err().to_string().contains(problem),
+            "{text}"
+        );
+        assert!(from_value::<Name>(json!(text)).is_err());
+    }
+}

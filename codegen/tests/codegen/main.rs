@@ -1,0 +1,4 @@
+//! Tests of what is generated from a contract.
+
+mod docs;
+mod rust;

@@ -1,0 +1,24 @@
+//! Generates the modules of this crate, as a user's build script would.
+
+use std::path::Path;
+
+use whitewater_codegen::build;
+
+const UPSTREAM_DIR: &str = "WHITEWATER_UPSTREAM_SPEC_DIR";
+
+fn main() -> Result<(), Box<dyn std::error::Error>> {
+    for name in ["awkward", "empty", "shapes"] {
+        build(format!("contracts/{name}.json"), &format!("{name}.rs"))?;
+    }
+
+    println!("cargo::rustc-check-cfg=cfg(upstream)");
+    println!("cargo::rerun-if-env-changed={UPSTREAM_DIR}");
+    if let Some(dir) = std::env::var_os(UPSTREAM_DIR) {
+        println!("cargo::rustc-cfg=upstream");
+        for name in ["1-oldest", "2-middle", "3-newest"] {
+            let file = Path::new(&dir).join(format!("endpoints-{name}.json"));
+            build(file, &format!("{name}.rs"))?;
+        }
+    }
+    Ok(())
+}

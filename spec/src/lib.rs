@@ -18,6 +18,8 @@ pub mod naming;
 mod read;
 #[cfg(feature = "schema")]
 mod schema;
+#[cfg(feature = "sync")]
+pub mod sync;
 mod types;
 #[cfg(feature = "upstream")]
 pub mod upstream;

@@ -81,9 +81,19 @@ pub fn builtin() -> Result<Contract, Mistakes> {
 /// `sdk/spec` folder. The last two need the `upstream` feature.
 pub fn load(path: impl AsRef<Path>) -> Result<Contract, Mistakes> {
     let file = main_file(path.as_ref())?;
-    let place = Place::start_of(file.to_string_lossy());
-    let source = Source::read(&file).map_err(|error| unreadable(&place, "this file", &error))?;
-    load_with(&source, |area| Source::read(&file.with_file_name(area)))
+    load_with(&read_main(&file)?, |area| {
+        Source::read(&file.with_file_name(area))
+    })
+}
+
+pub(crate) fn read_main(file: &Path) -> Result<Source, Mistakes> {
+    Source::read(file).map_err(|error| {
+        unreadable(
+            &Place::start_of(file.to_string_lossy()),
+            "this file",
+            &error,
+        )
+    })
 }
 
 pub(crate) fn main_file(path: &Path) -> Result<PathBuf, Mistakes> {

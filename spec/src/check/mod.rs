@@ -4,6 +4,8 @@ mod fields;
 mod operations;
 mod types;
 
+#[cfg(feature = "sync")]
+pub(crate) use types::rust_types;
 #[cfg(feature = "upstream")]
 pub(crate) use {fields::check_bounds, operations::is_plain_path};
 

@@ -122,7 +122,7 @@ fn check_rust_names(contract: &Contract, mistakes: &mut Mistakes) {
 }
 
 /// Every type that is generated from the contract, and the place that it comes from.
-fn rust_types(contract: &Contract) -> Vec<(String, &Place)> {
+pub(crate) fn rust_types(contract: &Contract) -> Vec<(String, &Place)> {
     let mut names = Vec::new();
     for operation in contract.operations.values() {
         names.push((naming::type_name(&operation.id), &operation.place));

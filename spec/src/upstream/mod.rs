@@ -241,15 +241,7 @@ fn drop_unsuitable_remarks(contract: &mut Contract) {
 
 /// Everything in an imported contract that could not be typed, in the order of the file.
 pub fn untyped(contract: &Contract) -> Vec<Remark> {
-    let is_untyped = |remark: &&Remark| remark.subject.split('.').next() != Some(SCALARS);
-    let mut found = Untyped(
-        contract
-            .remarks
-            .iter()
-            .filter(is_untyped)
-            .cloned()
-            .collect(),
-    );
+    let mut found = Untyped(unplaced(contract).cloned().collect());
     for def in contract.types.values() {
         match &def.shape {
             Shape::Struct(object) => found.object(&def.name, object),
@@ -274,6 +266,14 @@ pub fn untyped(contract: &Contract) -> Vec<Remark> {
     }
     found.0.sort_by_key(|remark| remark.place.span.start);
     found.0
+}
+
+/// What upstream's file says that has no place in the model, but for its glossary of scalars.
+pub(crate) fn unplaced(contract: &Contract) -> impl Iterator<Item = &Remark> {
+    contract
+        .remarks
+        .iter()
+        .filter(|remark| remark.subject.split('.').next() != Some(SCALARS))
 }
 
 struct Untyped(Vec<Remark>);

@@ -4,20 +4,10 @@ use serde_json::{Value, json};
 use whitewater_spec::model::{Body, Contract, Field, Safety, Shape};
 use whitewater_spec::upstream::untyped;
 
-use crate::support::upstream_files;
+use crate::support::{endpoint, upstream_files};
 
 fn import(file: &Value) -> Contract {
     whitewater_spec::parse("e.json", &format!("{file:#}")).unwrap()
-}
-
-fn endpoint(id: &str, more: Value) -> Value {
-    let mut endpoint =
-        json!({"op": id, "method": "POST", "path": format!("/{id}"), "auth": "admin"});
-    endpoint
-        .as_object_mut()
-        .unwrap()
-        .extend(more.as_object().unwrap().clone());
-    endpoint
 }
 
 fn show(field: &Field) -> String {

@@ -5,3 +5,4 @@ mod import;
 mod mangled;
 mod mistakes;
 mod support;
+mod sync;

@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 
+use serde_json::{Value, json};
 use whitewater_spec::{Contract, Mistakes};
 
 /// The text of a contract that has these sections.
@@ -32,4 +33,15 @@ pub fn meaning(contract: &Contract) -> String {
             .any(|key| line.trim().starts_with(key))
     };
     dump.lines().filter(|line| !is_place(line)).collect()
+}
+
+/// An entry of upstream's `endpoints`, with `more` keys.
+pub fn endpoint(id: &str, more: Value) -> Value {
+    let mut endpoint =
+        json!({"op": id, "method": "POST", "path": format!("/{id}"), "auth": "admin"});
+    endpoint
+        .as_object_mut()
+        .unwrap()
+        .extend(more.as_object().unwrap().clone());
+    endpoint
 }

@@ -1,0 +1,459 @@
+//! Writes what we lack in our own format. Only names, types and numbers come from upstream's file.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+
+use super::compare::{Comparison, Member, Missing};
+use super::edit::{Edits, Margin, Piece};
+use super::{Note, Report};
+use crate::check::rust_types;
+use crate::model::{
+    Body, Contract, ErrorDef, FORMAT, Field, Operation, Rule, Shape, Struct, Type, TypeDef, TypeRef,
+};
+use crate::{Place, naming};
+
+/// Stands where a person has yet to write a doc.
+const NO_DOC: &str = "Not described yet.";
+
+pub(super) fn new_manifest(theirs: &Contract) -> String {
+    let manifest = Piece::block([
+        ("format", Piece::value(FORMAT)),
+        ("name", Piece::value("whitewater")),
+        ("version", Piece::value("1.0.0")),
+        doc(),
+        ("protocol_major", Piece::value(theirs.protocol_major)),
+    ]);
+    manifest.text(Some(&Margin {
+        start: "\n".into(),
+        step: "  ".into(),
+    })) + "\n"
+}
+
+fn doc() -> (&'static str, Piece) {
+    ("doc", Piece::value(NO_DOC))
+}
+
+pub(super) fn write_up<'a>(
+    ours: &'a Contract,
+    theirs: &'a Contract,
+    comparison: Comparison<'a>,
+) -> (Edits, Report) {
+    let mut writer = Writer {
+        ours,
+        theirs,
+        types: comparison.types,
+        errors: HashMap::new(),
+        taken: rust_types(ours).into_iter().map(|(name, _)| name).collect(),
+        file: ours.version_place.file.clone(),
+        edits: Edits::default(),
+        report: Report {
+            differences: comparison.differences,
+            ..Report::default()
+        },
+    };
+    writer.errors();
+    let mut routes = HashSet::new();
+    let mut operations = comparison.operations;
+    operations.retain(|operation| {
+        writer.reserve(
+            operation,
+            routes.insert((operation.method, &operation.path)),
+        )
+    });
+
+    let areas = areas_by_prefix(ours);
+    for operation in operations {
+        let area = prefixes(&operation.id).find_map(|prefix| areas.get(prefix).copied());
+        writer.file = area.unwrap_or(&ours.version_place.file).clone();
+        writer.operation(operation);
+    }
+    for ((place, name), missing) in comparison.members {
+        writer.file = place.file.clone();
+        writer.member(place, name, &missing);
+    }
+    for remark in crate::upstream::unplaced(theirs) {
+        writer.follow_up(
+            &remark.subject,
+            format!("upstream has this, which is not synced: {:?}", remark.text),
+            &remark.place,
+        );
+    }
+    if !writer.report.added.is_empty() {
+        let text = format!("replace each {NO_DOC:?} with your own words");
+        writer.follow_up(
+            "docs",
+            text,
+            &Place::start_of(ours.version_place.file.clone()),
+        );
+    }
+    (writer.edits, writer.report)
+}
+
+/// `a.b.c` gives `a.b.c`, `a.b` and `a`.
+fn prefixes(id: &str) -> impl Iterator<Item = &str> {
+    std::iter::successors(Some(id), |id| Some(id.rsplit_once('.')?.0))
+}
+
+/// The file in which operations with each start of an id are kept.
+fn areas_by_prefix(ours: &Contract) -> HashMap<&str, &Arc<str>> {
+    let operations = ours.operations.values().rev();
+    operations
+        .flat_map(|op| prefixes(&op.id).map(|prefix| (prefix, &op.place.file)))
+        .collect()
+}
+
+struct Writer<'a> {
+    ours: &'a Contract,
+    theirs: &'a Contract,
+    /// Our names for upstream's types and errors, those being added included.
+    types: HashMap<&'a str, String>,
+    errors: HashMap<&'a str, String>,
+    /// The Rust names in use.
+    taken: HashSet<String>,
+    /// The file that is being added to.
+    file: Arc<str>,
+    edits: Edits,
+    report: Report,
+}
+
+impl<'a> Writer<'a> {
+    fn added(&mut self, subject: &str, text: impl Into<String>, place: &Place) {
+        self.report.added.push(Note::new(subject, text, place));
+    }
+
+    fn follow_up(&mut self, subject: &str, text: impl Into<String>, place: &Place) {
+        self.report.follow_ups.push(Note::new(subject, text, place));
+    }
+
+    /// Takes the Rust names of a new operation, or says why it cannot be added.
+    fn reserve(&mut self, operation: &Operation, has_own_route: bool) -> bool {
+        let response = operation
+            .response
+            .as_struct()
+            .map(|_| naming::response_name(&operation.id));
+        let names: Vec<_> = response
+            .into_iter()
+            .chain([naming::type_name(&operation.id)])
+            .collect();
+        let problem = match names.iter().find(|name| self.taken.contains(*name)) {
+            _ if !has_own_route => "another of upstream's operations has its route".to_owned(),
+            Some(name) => format!("it needs the Rust name `{name}`; rename the type that has it"),
+            None => {
+                self.taken.extend(names);
+                return true;
+            }
+        };
+        self.report.differences.push(Note::new(
+            &operation.id,
+            format!("not added, because {problem}"),
+            &operation.place,
+        ));
+        false
+    }
+
+    fn operation(&mut self, operation: &'a Operation) {
+        let Operation {
+            id,
+            method,
+            path,
+            place,
+            ..
+        } = operation;
+        self.added(id, format!("the operation {method} {path}"), place);
+        self.follow_up(
+            id,
+            "it is never resent; change \"resend\" if the server makes that safe",
+            place,
+        );
+        let mut entries = vec![
+            doc(),
+            ("method", Piece::value(method.as_str())),
+            ("path", Piece::value(path.as_str())),
+            ("auth", Piece::value(operation.auth.as_str())),
+        ];
+        if !operation.query.is_empty() {
+            entries.push((
+                "query",
+                self.fields(&format!("{id} query"), &operation.query),
+            ));
+        }
+        if let Some(request) = &operation.request {
+            entries.push((
+                "request",
+                Piece::block(self.object(&format!("{id} request"), request)),
+            ));
+        }
+        let subject = format!("{id} response");
+        entries.push((
+            "response",
+            match &operation.response {
+                Body::Struct(object) => Piece::block(self.object(&subject, object)),
+                Body::Type(target) => self.target(&subject, target),
+            },
+        ));
+        let why = Piece::value("Nobody has yet checked that a resend is safe.");
+        entries.push((
+            "resend",
+            Piece::inline([("safe", Piece::value("never")), ("why", why)]),
+        ));
+        let errors = operation
+            .errors
+            .iter()
+            .filter_map(|error| self.errors.get(error.text.as_str()));
+        let errors: Vec<_> = errors.map(|name| Piece::value(name.as_str())).collect();
+        if !errors.is_empty() {
+            entries.push(("errors", Piece::list(errors)));
+        }
+        self.edits
+            .define(&self.file, "operations", id, Piece::block(entries));
+    }
+
+    /// Adds to something that we already have, which older servers go on serving without it.
+    fn member(
+        &mut self,
+        owner: &Place,
+        name: &str,
+        Missing {
+            subject,
+            path,
+            member,
+        }: &Missing<'a>,
+    ) {
+        let piece = match *member {
+            Member::Value(value) => {
+                self.added(subject, "a value of an enum", &value.place);
+                Piece::value(NO_DOC)
+            }
+            Member::Received(field) => {
+                self.added(subject, "a field", &field.place);
+                let optional = field.default.is_none();
+                self.field(subject, field, (optional, true), Some("They leave it out."))
+            }
+            Member::Sent { field, strict } => {
+                self.added(subject, "a field", &field.place);
+                if !field.may_be_absent() {
+                    self.follow_up(
+                        subject,
+                        "it is required, so every request of this kind now carries it",
+                        &field.place,
+                    );
+                }
+                // A field with a default is always sent, and a strict older server would refuse it.
+                let keeps_default = !strict;
+                let optional = field.may_be_absent() && !(keeps_default && field.default.is_some());
+                self.field(
+                    subject,
+                    field,
+                    (optional, keeps_default),
+                    Some("They do not know it."),
+                )
+            }
+        };
+        self.edits.inside(owner, path, name, piece);
+    }
+
+    fn object(&mut self, subject: &str, object: &'a Struct) -> Vec<(&'static str, Piece)> {
+        match &object.rest {
+            Some(rest) => vec![("rest", self.target(subject, rest))],
+            None => vec![("fields", self.fields(subject, &object.fields))],
+        }
+    }
+
+    fn fields(&mut self, owner: &str, fields: &'a [Field]) -> Piece {
+        Piece::block(fields.iter().map(|field| {
+            let optional = field.optional && field.default.is_none();
+            (
+                &field.name,
+                self.field(
+                    &format!("{owner}.{}", field.name),
+                    field,
+                    (optional, true),
+                    None,
+                ),
+            )
+        }))
+    }
+
+    fn field(
+        &mut self,
+        subject: &str,
+        field: &'a Field,
+        (optional, keeps_default): (bool, bool),
+        older_servers: Option<&str>,
+    ) -> Piece {
+        if field.prose.is_some() {
+            self.follow_up(
+                subject,
+                "upstream gives no type, so it is opaque JSON",
+                &field.place,
+            );
+        }
+        let mut entries = vec![("type", Piece::value(self.our_type(&field.ty).to_string()))];
+        let flags = [("optional", optional), ("nullable", field.nullable)];
+        entries.extend(
+            flags
+                .into_iter()
+                .filter(|flag| flag.1)
+                .map(|(key, set)| (key, Piece::value(set))),
+        );
+        let default = field.default.clone().filter(|_| keeps_default);
+        entries.extend(default.map(|value| ("default", Piece::value(value))));
+        if let Some(bounds) = &field.bounds {
+            let ends = [("min", &bounds.min), ("max", &bounds.max)].into_iter();
+            let ends = ends
+                .filter_map(|(key, end)| Some((key, Piece::Line(end.as_ref()?.value.to_string()))));
+            entries.push((
+                "bounds",
+                Piece::inline(ends.chain([("server", Piece::value(bounds.server.as_str()))])),
+            ));
+        }
+        entries.push(doc());
+        entries.extend(older_servers.map(|text| ("older_servers", Piece::value(text))));
+        Piece::inline(entries)
+    }
+
+    fn target(&mut self, subject: &str, target: &'a TypeRef) -> Piece {
+        if target.prose.is_some() || target.ty == Type::JSON {
+            self.follow_up(
+                subject,
+                "upstream gives no type, so it is opaque JSON",
+                &target.place,
+            );
+        }
+        Piece::value(self.our_type(&target.ty).to_string())
+    }
+
+    /// Our spelling of one of upstream's types. The definitions that it needs are added.
+    fn our_type(&mut self, ty: &'a Type) -> Type {
+        match (
+            ty,
+            ty.mentions().and_then(|name| self.theirs.types.get(name)),
+        ) {
+            (Type::List(item), _) => Type::List(Box::new(self.our_type(item))),
+            (Type::Map(key, value), _) => Type::Map(*key, Box::new(self.our_type(value))),
+            (_, Some(def)) => Type::Named(
+                self.types
+                    .get(def.name.as_str())
+                    .cloned()
+                    .unwrap_or_else(|| self.define(def)),
+            ),
+            (_, None) => ty.clone(),
+        }
+    }
+
+    fn define(&mut self, def: &'a TypeDef) -> String {
+        let mut name = def.name.clone();
+        let mut number = 1;
+        while !self.taken.insert(naming::type_name(&name)) {
+            number += 1;
+            name = format!("{}{number}", def.name);
+        }
+        self.types.insert(&def.name, name.clone());
+        self.added(&name, "a type", &def.place);
+        if number > 1 {
+            self.follow_up(
+                &name,
+                format!(
+                    "the name {} was taken; merge the two if they are one type",
+                    def.name
+                ),
+                &def.place,
+            );
+        }
+        let mut entries = vec![doc()];
+        match &def.shape {
+            Shape::Struct(object) => entries.extend(self.object(&name, object)),
+            Shape::Alias(target) => entries.push(("type", self.target(&name, target))),
+            Shape::Enum(values) => entries.push((
+                "values",
+                Piece::block(values.iter().map(|v| (&v.name, Piece::value(NO_DOC)))),
+            )),
+            // Upstream's dialect has no unions.
+            Shape::Union(_) => entries.push(("type", Piece::value("json"))),
+        }
+        self.edits
+            .define(&self.file, "types", &name, Piece::block(entries));
+        name
+    }
+
+    /// Adds each error that upstream gives a code, unless we know it by that code or by its name.
+    fn errors(&mut self) {
+        let rules = |error: &'a ErrorDef| error.rules.iter().map(move |rule| (error, rule));
+        let ours: Vec<_> = self.ours.errors.values().flat_map(rules).collect();
+        let mut known: HashMap<_, _> = self
+            .ours
+            .errors
+            .keys()
+            .map(|name| (name.clone(), name.clone()))
+            .collect();
+        known.extend(
+            ours.iter()
+                .filter_map(|(error, rule)| Some((rule.code.clone()?, error.name.clone()))),
+        );
+        let ignores = self
+            .ours
+            .operations
+            .values()
+            .flat_map(|op| op.upstream_ignores.keys());
+        let ignored: HashSet<_> = ignores
+            .filter_map(|path| path.strip_prefix("errors."))
+            .collect();
+        let is_catch_all = |rule: &Rule| rule.code.is_none() && rule.text.is_none();
+        let catch_alls: Vec<_> = ours.iter().filter(|(_, rule)| is_catch_all(rule)).collect();
+
+        for error in self.theirs.errors.values() {
+            let Some(code) = error.rules.iter().find_map(|rule| rule.code.as_deref()) else {
+                continue;
+            };
+            let name = code.replace(['.', '-'], "_");
+            if let Some(ours) = known.get(code).or(known.get(&name)) {
+                self.errors.insert(&error.name, ours.clone());
+            } else if !ignored.contains(code) {
+                let statuses: Vec<_> = error
+                    .rules
+                    .iter()
+                    .flat_map(|rule| rule.statuses.clone())
+                    .collect();
+                let catches =
+                    |rule: &Rule| rule.statuses.iter().any(|status| statuses.contains(status));
+                // Until a person classes it, it is treated as it was when only its status was known.
+                let wider = catch_alls
+                    .iter()
+                    .find(|(_, rule)| rule.operations.is_empty() && catches(rule))
+                    .map(|found| found.0);
+                let class = wider.unwrap_or(error).class;
+                let rule = [
+                    (
+                        "status",
+                        Piece::list(statuses.iter().copied().map(Piece::value)),
+                    ),
+                    ("code", Piece::value(code)),
+                ];
+                let piece = Piece::block([
+                    doc(),
+                    ("class", Piece::value(class.as_str())),
+                    ("match", Piece::list([Piece::inline(rule)])),
+                ]);
+                match wider {
+                    Some(wider) => self.edits.before(&wider.place, &name, piece),
+                    None => {
+                        let file = self
+                            .ours
+                            .errors
+                            .last()
+                            .map_or(&self.file, |(_, last)| &last.place.file);
+                        self.edits.define(file, "errors", &name, piece);
+                    }
+                }
+                self.added(&name, "an error", &error.place);
+                self.follow_up(
+                    &name,
+                    format!("its class is \"{class}\", going by its status alone"),
+                    &error.place,
+                );
+                known.insert(name.clone(), name.clone());
+                self.errors.insert(&error.name, name);
+            }
+        }
+    }
+}

@@ -1,0 +1,468 @@
+//! Syncing a contract with upstream's file.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use serde_json::{Value, json};
+use tempfile::TempDir;
+use whitewater_spec::model::Safety;
+use whitewater_spec::sync::{Mode, Note, Report, SyncError, sync};
+use whitewater_spec::{BUILTIN_FILES, load};
+
+use crate::support::{endpoint, upstream_files};
+
+const MANIFEST: &str = r#"{
+    "format": 1, "name": "t", "version": "1.2.3", "protocol_major": 1,
+    "areas": ["jobs.json"]
+}"#;
+
+const JOBS: &str = r#"{
+	"types": {
+		"Job": {"fields": {"id": {"type": "uuid"}, "state": {"type": "State"}}},
+		"State": {"values": {"new": "", "done": ""}}
+	},
+	"operations": {
+		"job.get": {
+			"method": "POST", "path": "/job.get", "auth": "admin",
+			"request": {
+				"fields": {
+					"limit": {"type": "u32", "default": 5, "bounds": {"max": 9, "server": "clamps"}}
+				}
+			},
+			"response": "Job",
+			"resend": {"safe": "read_only", "why": "w"}
+		}
+	},
+	"errors": {
+		"busy": {"class": "contended", "match": [{"status": [409]}]}
+	}
+}
+"#;
+
+/// Upstream's side of `JOBS`.
+fn agreeing() -> Value {
+    let get = json!({"request": {"limit": "u64? (default 5, max 9)"}, "response": "Task", "errors": ["conflict(409)"]});
+    json!({"common_types": {"Task": {"id": "uuid", "state": "new|done"}}, "endpoints": [endpoint("job.get", get)]})
+}
+
+/// Upstream's side after a change to the value at each JSON pointer. Null removes it.
+fn changed(changes: &Value) -> Value {
+    let mut file = agreeing();
+    for (pointer, value) in changes.as_object().unwrap() {
+        let (parent, key) = pointer.rsplit_once('/').unwrap();
+        match (file.pointer_mut(parent).unwrap(), value) {
+            (Value::Array(items), _) => items.push(value.clone()),
+            (Value::Object(map), Value::Null) => drop(map.remove(key)),
+            (parent, _) => parent[key] = value.clone(),
+        }
+    }
+    file
+}
+
+struct Bench(TempDir);
+
+impl Bench {
+    fn with_files(files: &[(&str, &str)]) -> Self {
+        let bench = Self(tempfile::tempdir().unwrap());
+        fs::create_dir(bench.dir()).unwrap();
+        for (name, text) in files {
+            fs::write(bench.dir().join(name), text).unwrap();
+        }
+        bench
+    }
+
+    fn new(jobs: &str) -> Self {
+        Self::with_files(&[("contract.json", MANIFEST), ("jobs.json", jobs)])
+    }
+
+    fn dir(&self) -> PathBuf {
+        self.0.path().join("ours")
+    }
+
+    fn files(&self) -> BTreeMap<String, String> {
+        let entries = fs::read_dir(self.dir()).unwrap().map(Result::unwrap);
+        entries
+            .map(|e| {
+                (
+                    e.file_name().into_string().unwrap(),
+                    fs::read_to_string(e.path()).unwrap(),
+                )
+            })
+            .collect()
+    }
+
+    fn upstream(&self, file: &Value) -> PathBuf {
+        let path = self.0.path().join("endpoints.json");
+        fs::write(&path, format!("{file:#}")).unwrap();
+        path
+    }
+
+    fn sync(&self, changes: Value) -> Report {
+        self.sync_file(&self.upstream(&changed(&changes)))
+    }
+
+    /// Syncs, and asserts what holds for every sync: a check foresees it and writes nothing, it
+    /// only inserts text, and a second one changes nothing and finds no new difference.
+    fn sync_file(&self, upstream: &Path) -> Report {
+        let before = self.files();
+        let checked = sync(upstream, self.dir(), Mode::Check).unwrap();
+        assert_eq!(self.files(), before);
+        let report = sync(upstream, self.dir(), Mode::Write).unwrap();
+        assert_eq!(
+            (&checked.added, &checked.version),
+            (&report.added, &report.version)
+        );
+
+        let after = self.files();
+        for (name, mut old) in before {
+            if let Some((from, to)) = &report.version {
+                old = old.replacen(&format!("\"{from}\""), &format!("\"{to}\""), 1);
+            }
+            let mut new = after[&name].chars();
+            assert!(
+                old.chars().all(|old| new.any(|new| new == old)),
+                "{name} lost text"
+            );
+        }
+        let again = sync(upstream, self.dir(), Mode::Write).unwrap();
+        assert!(again.files.is_empty() && again.version.is_none(), "{again}");
+        assert_eq!(
+            subjects(&again.differences),
+            subjects(&report.differences),
+            "{again}"
+        );
+        assert_eq!(self.files(), after);
+        report
+    }
+}
+
+fn subjects(notes: &[Note]) -> Vec<&str> {
+    notes.iter().map(|note| note.subject.as_str()).collect()
+}
+
+fn version(report: &Report) -> String {
+    report.version.as_ref().unwrap().1.to_string()
+}
+
+#[test]
+fn a_contract_that_agrees_is_clean() {
+    let report = Bench::new(JOBS).sync(json!({}));
+    assert!(report.is_clean());
+    assert_eq!(report.to_string(), "The contract is up to date.\n");
+}
+
+#[test]
+fn additions_follow_the_layout_of_the_file() {
+    let changes = json!({
+        "/endpoints/0/request/fast": "bool? (default false; THEIR WORDS)",
+        "/endpoints/0/path": "/job.get?trace=<uuid>",
+        "/common_types/Task/size": "u64",
+        "/common_types/Task/state": "new|done|lost",
+    });
+    let added = |what| format!(r#""doc": "Not described yet.", "older_servers": "They {what}."}}"#);
+    let (sent, received) = (added("do not know it"), added("leave it out"));
+    let expected = JOBS
+        .replace(r#""State"}"#, &format!(r#""State"}}, "size": {{"type": "u64", "optional": true, {received}"#))
+        .replace(r#""done": """#, r#""done": "", "lost": "Not described yet.""#)
+        .replace(r#""clamps"}}"#, &format!("\"clamps\"}}}},\n\t\t\t\t\t\"fast\": {{\"type\": \"bool\", \"default\": false, {sent}"))
+        .replace(r#""w"}"#, &format!("\"w\"}},\n\t\t\t\"query\": {{\n\t\t\t\t\"trace\": {{\"type\": \"uuid\", \"optional\": true, {sent}\n\t\t\t}}"));
+    let as_windows_saves = |text: &str| format!("\u{feff}{}", text.replace('\n', "\r\n"));
+    for (old, new) in [
+        (JOBS.to_owned(), expected.clone()),
+        (as_windows_saves(JOBS), as_windows_saves(&expected)),
+    ] {
+        let bench = Bench::new(&old);
+        assert_eq!(version(&bench.sync(changes.clone())), "1.3.0");
+        assert_eq!(bench.files()["jobs.json"], new);
+        assert_eq!(
+            bench.files()["contract.json"],
+            MANIFEST.replace("1.2.3", "1.3.0")
+        );
+    }
+}
+
+#[test]
+fn a_new_operation_joins_its_kin_is_never_resent_and_has_none_of_upstreams_words() {
+    let list = json!({
+        "method": "GET", "notes": "THEIR WORDS", "errors": ["conflict(409) code=job.gone: THEIR WORDS"],
+        "response": {"tasks": "Task[] (THEIR WORDS)", "state": "State", "hint": "THEIR WORDS"},
+    });
+    let bench = Bench::new(JOBS);
+    let report = bench.sync(json!({
+        "/endpoints/1": endpoint("job.list", list),
+        "/endpoints/2": endpoint("ping", json!({"request": "THEIR WORDS"})),
+        "/common_types/State": {"up": "bool"},
+    }));
+    assert!(bench.files().values().all(|text| !text.contains("THEIR")));
+    assert_eq!(
+        subjects(&report.added),
+        ["job_gone", "job.list", "State2", "ping"]
+    );
+    let expected = [
+        "job_gone",
+        "job.list",
+        "job.list response.hint",
+        "State2",
+        "ping",
+        "ping request",
+        "ping response",
+        "docs",
+    ];
+    assert_eq!(subjects(&report.follow_ups), expected);
+
+    let contract = load(bench.dir()).unwrap();
+    let (list, ping) = (
+        &contract.operations["job.list"],
+        &contract.operations["ping"],
+    );
+    assert!(list.place.file.ends_with("jobs.json") && ping.place.file.ends_with("contract.json"));
+    assert_eq!([list.resend.safe, ping.resend.safe], [Safety::Never; 2]);
+    let types: Vec<_> = list
+        .response
+        .held_types()
+        .iter()
+        .map(ToString::to_string)
+        .collect();
+    assert_eq!(types, ["json", "State2", "list<Job>"]);
+    let errors: Vec<_> = contract
+        .errors
+        .values()
+        .map(|e| format!("{} {}", e.name, e.class))
+        .collect();
+    assert_eq!(errors, ["job_gone contended", "busy contended"]);
+}
+
+#[test]
+fn a_required_request_field_is_a_major_version() {
+    let report = Bench::new(JOBS).sync(json!({"/endpoints/0/request/owner": "name"}));
+    assert_eq!(version(&report), "2.0.0");
+    assert_eq!(report.follow_ups[0].subject, "job.get request.owner");
+}
+
+#[test]
+fn a_strict_request_gains_no_field_that_is_always_sent() {
+    let bench = Bench::new(&JOBS.replace("\"request\": {", "\"request\": {\"strict\": true,"));
+    bench.sync(json!({"/endpoints/0/request/fast": "bool (default false)"}));
+    assert!(
+        bench.files()["jobs.json"].contains(r#""fast": {"type": "bool", "optional": true, "doc""#)
+    );
+}
+
+#[test]
+fn other_changes_are_listed_and_never_made() {
+    for (pointer, value, subject, text) in [
+        (
+            "/endpoints/0/path",
+            json!("/job"),
+            "job.get path",
+            "upstream has /job, and the contract /job.get",
+        ),
+        ("/endpoints/0/method", json!("PUT"), "job.get method", "PUT"),
+        ("/endpoints/0/auth", json!("none"), "job.get auth", "none"),
+        (
+            "/endpoints/0/op",
+            json!("job.fetch"),
+            "job.get op",
+            "job.fetch",
+        ),
+        (
+            "/endpoints",
+            json!([]),
+            "job.get",
+            "does not list this operation",
+        ),
+        (
+            "/version",
+            json!("2.0.0"),
+            "protocol_major",
+            "upstream has 2",
+        ),
+        (
+            "/endpoints/0/response",
+            json!("Task[]"),
+            "job.get response",
+            "list<Task>",
+        ),
+        (
+            "/endpoints/0/request",
+            json!(null),
+            "job.get request.limit",
+            "does not list this field",
+        ),
+        (
+            "/endpoints/0/request/limit",
+            json!("u64 (max 9)"),
+            "job.get request.limit",
+            "upstream does not",
+        ),
+        (
+            "/endpoints/0/request/limit",
+            json!("u64 (default 6)"),
+            "job.get request.limit",
+            "the default 6",
+        ),
+        (
+            "/endpoints/0/request/limit",
+            json!("u64? (max 8)"),
+            "job.get request.limit",
+            "the max 8",
+        ),
+        (
+            "/common_types/Task/id",
+            json!(null),
+            "job.get response.id",
+            "does not list this field",
+        ),
+        (
+            "/common_types/Task/id",
+            json!("u64"),
+            "job.get response.id",
+            "the type u64",
+        ),
+        (
+            "/common_types/Task/id",
+            json!("uuid|null"),
+            "job.get response.id",
+            "the contract does not",
+        ),
+        (
+            "/endpoints/1",
+            endpoint("job", json!({})),
+            "job",
+            "the Rust name `Job`",
+        ),
+    ] {
+        let report = Bench::new(JOBS).sync(json!({pointer: value}));
+        assert!(report.files.is_empty() && !report.is_clean(), "{pointer}");
+        assert_eq!(subjects(&report.differences), [subject], "{report}");
+        assert!(report.differences[0].text.contains(text), "{report}");
+    }
+}
+
+#[test]
+fn recorded_disagreements_stand() {
+    let ignores = r#""upstream_ignores": {"response.size": "w", "response.state.lost": "w", "errors.gone": "w", "path": "w"}, "disagreement": "w", "method""#;
+    let jobs = JOBS
+        .replace(r#""uuid""#, r#""uuid", "disagreement": "w""#)
+        .replace("\"method\"", ignores);
+    let bench = Bench::new(&jobs);
+    // The second operation shares the type, and does not ignore the field itself.
+    bench.sync(json!({"/endpoints/1": endpoint("job.peek", json!({"response": "Task"}))}));
+    let report = bench.sync(json!({
+        "/endpoints/1": endpoint("job.peek", json!({"response": "Task", "errors": ["refused(400) code=gone"]})),
+        "/endpoints/0/auth": "none",
+        "/endpoints/0/path": "/moved",
+        "/common_types/Task": {"id": "u64", "state": "new|done|lost", "size": "u64"},
+    }));
+    assert!(report.is_clean(), "{report}");
+}
+
+#[test]
+fn a_field_goes_once_into_an_included_struct() {
+    let bench = Bench::new(&JOBS.replace(
+        r#""response": "Job""#,
+        r#""response": {"include": ["Job"], "fields": {"next": {"type": "Job"}}}"#,
+    ));
+    let response = json!({"id": "uuid", "state": "new|done", "size": "u64", "next": "Task"});
+    let report =
+        bench.sync(json!({"/endpoints/0/response": response, "/common_types/Task/size": "u64"}));
+    assert_eq!(subjects(&report.added), ["job.get response.next.size"]);
+}
+
+#[test]
+fn a_failed_run_leaves_the_files_as_they_were() {
+    let clash = JOBS.replace(
+        r#""State": {"#,
+        r#""Big": {"include": ["Job"], "fields": {"size": {"type": "u8"}}}, "State": {"#,
+    );
+    let new_field = changed(&json!({"/common_types/Task/size": "u64"}));
+    let fails = |bench: &Bench, upstream: &Path| {
+        let before = bench.files();
+        let error = sync(upstream, bench.dir(), Mode::Write).unwrap_err();
+        assert_eq!(bench.files(), before);
+        error
+    };
+    let bench = Bench::new(&clash);
+    assert!(matches!(
+        fails(&bench, &bench.upstream(&new_field)),
+        SyncError::Outcome(_)
+    ));
+    assert!(matches!(
+        fails(&bench, &bench.upstream(&json!({"endpoints": [{}]}))),
+        SyncError::Input(_)
+    ));
+    assert!(
+        fails(&bench, &bench.dir())
+            .to_string()
+            .contains("not upstream's")
+    );
+
+    // The manifest comes first and can be written; the area cannot.
+    let bench = Bench::new(JOBS);
+    let mut permissions = fs::metadata(bench.dir().join("jobs.json"))
+        .unwrap()
+        .permissions();
+    permissions.set_readonly(true);
+    fs::set_permissions(bench.dir().join("jobs.json"), permissions).unwrap();
+    assert!(matches!(
+        fails(&bench, &bench.upstream(&new_field)),
+        SyncError::Write(..)
+    ));
+
+    let bench = Bench::with_files(&[("notes.txt", "not a contract")]);
+    assert!(
+        fails(&bench, &bench.upstream(&new_field))
+            .to_string()
+            .contains("neither contract.json")
+    );
+}
+
+#[test]
+fn an_empty_or_absent_directory_begins_a_contract() {
+    let bench = Bench::with_files(&[(".gitkeep", "")]);
+    assert_eq!(bench.sync(json!({})).version, None);
+    let absent = bench.0.path().join("a/b");
+    sync(bench.0.path(), &absent, Mode::Check).unwrap();
+    assert!(!absent.exists());
+    sync(bench.0.path(), &absent, Mode::Write).unwrap();
+    assert_eq!(
+        fs::read_to_string(absent.join("contract.json")).unwrap(),
+        bench.files()["contract.json"]
+    );
+    assert_eq!(load(absent).unwrap().operations.len(), 1);
+}
+
+#[test]
+fn a_contract_begun_from_upstreams_oldest_file_follows_it_to_the_newest() {
+    let Some(files) = upstream_files() else {
+        return;
+    };
+    let bench = Bench::with_files(&[]);
+    let steps = files.each_ref().map(|file| {
+        let report = bench.sync_file(file);
+        assert!(report.differences.is_empty(), "{report}");
+        let contract = load(bench.dir()).unwrap();
+        (contract.operations.len(), contract.version.to_string())
+    });
+    assert_eq!(
+        steps,
+        [
+            (22, "1.0.0".into()),
+            (29, "1.1.0".into()),
+            (35, "1.2.0".into())
+        ]
+    );
+    // Going back removes nothing.
+    assert!(bench.sync_file(&files[0]).files.is_empty());
+}
+
+#[test]
+fn the_builtin_contract_is_clean_against_upstreams_newest_file() {
+    let Some([.., newest]) = upstream_files() else {
+        return;
+    };
+    let bench = Bench::with_files(BUILTIN_FILES);
+    let report = sync(newest, bench.dir(), Mode::Check).unwrap();
+    assert!(report.is_clean(), "{report}");
+}

@@ -16,8 +16,7 @@ use uuid::Uuid;
 use super::unique::Claims;
 use super::{StoreRef, Written};
 use crate::runtime::Operation;
-use crate::wire::{self, ErrorCode};
-use crate::{Error, ErrorKind, Result};
+use crate::{Error, ErrorKind, Result, wire};
 
 const MAX_QUEUED_BYTES: usize = 8 << 20;
 /// What a queued write's task takes, whatever it holds.
@@ -205,9 +204,12 @@ impl StoreRef {
             in_doubt |= error.is_ambiguous();
             if !(is_older_servers_busy(job, &error) && backoff.wait().await) {
                 let error = error.with_ambiguity(in_doubt);
-                return Err(if error.is(ErrorCode::StoreBusy) {
+                // The deadline can cut the last try short, so its own error may not say "busy".
+                let never_free = is_busy(job, &error) && (in_doubt || error.is_conflict());
+                return Err(if never_free {
                     error.with_context(format_args!(
-                        "{} stayed busy, and a write left half done may be holding its only slot",
+                        "{} took no write in time; if the cluster is up, a write left half done may \
+                         be holding the store's only slot",
                         self.name
                     ))
                 } else {

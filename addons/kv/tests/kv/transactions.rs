@@ -1,0 +1,207 @@
+use std::{
+    cell::{Cell, RefCell},
+    time::Duration,
+};
+
+use futures_util::TryStreamExt;
+use whitewater_client::{Error, ErrorKind, Result};
+use whitewater_kv::Kv;
+
+use crate::support::*;
+
+type Numbers = Kv<String, u32>;
+
+#[tokio::test]
+async fn a_transaction_reads_its_own_writes_and_commits_them_together() {
+    let (_cluster, kv) = start::<u32>().await;
+    kv.put("gone", &1).await.unwrap();
+    let outside = kv.clone();
+    let transaction = async move {
+        kv.transaction(async |tx| {
+            tx.put("a", &2).await?;
+            tx.rebind::<String, String>().put("b", &"3".into()).await?;
+            assert_eq!(tx.delete_range("c".., 9).await?, 1);
+            assert_eq!(tx.increment("n", 2).await? + tx.increment("n", 2).await?, 6);
+            assert_eq!(all(tx.scan(..)).await, [("a".into(), 2), ("b".into(), 3)]);
+            assert_eq!(all(kv.scan(..)).await, [("gone".into(), 1)]);
+            tx.get("a").await
+        })
+        .await
+    };
+    assert_eq!(tokio::spawn(transaction).await.unwrap().unwrap(), Some(2));
+    assert_eq!(
+        all(outside.scan(..)).await,
+        [("a".into(), 2), ("b".into(), 3)]
+    );
+}
+
+#[tokio::test]
+async fn an_error_or_too_large_a_commit_changes_nothing() {
+    let (_cluster, kv) = start::<String>().await;
+    let leaked = RefCell::new(None);
+    let refused = kv.transaction(async |tx| {
+        tx.put("k", &"v".into()).await?;
+        fails(tx.transaction(async |_| Ok(())).await, "inside another");
+        leaked.replace(Some(tx));
+        Err::<(), Box<dyn std::error::Error>>("no".into())
+    });
+    assert_eq!(refused.await.unwrap_err().to_string(), "no");
+    fails(
+        leaked.take().unwrap().put("k", &"v".into()).await,
+        "has ended",
+    );
+
+    let half = "x".repeat(31_000);
+    let too_large =
+        kv.transaction(async |tx| tokio::try_join!(tx.put("a", &half), tx.put("b", &half)));
+    fails(too_large.await, "a commit holds at most");
+    assert_eq!(all(kv.scan(..)).await, []);
+}
+
+/// Runs `body` in a transaction, with `rival` between its first run and its commit. Counts the runs.
+async fn runs_against(
+    kv: &Numbers,
+    body: impl AsyncFn(&Numbers) -> Result<()>,
+    rival: impl AsyncFn(),
+) -> u32 {
+    let runs = Cell::new(0);
+    let transaction = kv.transaction(async |tx| {
+        body(&tx).await?;
+        if runs.replace(runs.get() + 1) == 0 {
+            rival().await;
+        }
+        Ok::<_, Error>(())
+    });
+    transaction.await.unwrap();
+    runs.get()
+}
+
+#[tokio::test]
+async fn write_skew_is_refused_unless_snapshot_isolation_is_asked_for() {
+    let (cluster, kv) = start::<u32>().await;
+    let other = open::<u32>(&cluster.client()).await;
+    // Each doctor goes off call if the other is on.
+    let leave = async |tx: &Numbers, me: &str, colleague: &str| match tx.get(colleague).await? {
+        Some(_) => tx.delete(me).await,
+        None => Ok(()),
+    };
+    for (handle, left_on_call) in [(kv.clone(), 1), (kv.with_snapshot_isolation(), 0)] {
+        kv.run(kv.batch().put("ann", &1).join(kv.batch().put("bob", &1)))
+            .await
+            .unwrap();
+        let bob_leaves = async || {
+            other
+                .transaction(async |tx| leave(&tx, "bob", "ann").await)
+                .await
+                .unwrap()
+        };
+        runs_against(
+            &handle,
+            async |tx| leave(tx, "ann", "bob").await,
+            bob_leaves,
+        )
+        .await;
+        assert_eq!(all(kv.scan(..)).await.len(), left_on_call);
+    }
+}
+
+#[tokio::test]
+async fn a_range_read_conflicts_with_a_write_inside_it_and_with_no_other() {
+    let (_cluster, kv) = start::<u32>().await;
+    let count = async |tx: &Numbers| {
+        let rows: Vec<_> = tx.scan("b".."d").try_collect().await?;
+        tx.put("total", &(rows.len() as u32)).await
+    };
+    for (key, runs) in [("a", 1), ("d", 1), ("b", 2), ("c", 2)] {
+        assert_eq!(
+            runs_against(&kv, count, async || kv.put(key, &0).await.unwrap()).await,
+            runs,
+            "{key}"
+        );
+    }
+    assert_eq!(kv.get("total").await.unwrap(), Some(2));
+}
+
+#[tokio::test]
+async fn snapshot_isolation_loses_no_update() {
+    let (_cluster, kv) = start::<u32>().await;
+    let add = async |tx: &Numbers| tx.increment("n", 1).await.map(drop);
+    assert_eq!(
+        runs_against(&kv.with_snapshot_isolation(), add, async || add(&kv)
+            .await
+            .unwrap())
+        .await,
+        2
+    );
+    assert_eq!(kv.counter("n").await.unwrap(), Some(2));
+}
+
+#[tokio::test]
+async fn a_snapshot_never_shows_a_later_put_or_delete_even_once_the_rows_have_changed() {
+    for (later, extra_commits) in [Some(2), None]
+        .into_iter()
+        .flat_map(|later| (0..7).map(move |n| (later, n)))
+    {
+        let (_cluster, kv) = start::<u32>().await;
+        kv.run(kv.batch().put("a", &1).join(kv.batch().put("b", &1)))
+            .await
+            .unwrap();
+        turn_the_ring(&kv).await;
+        let first_run = Cell::new(true);
+        let transaction = kv.transaction(async |tx| {
+            let a = tx.get("a").await?;
+            if first_run.replace(false) {
+                let set = |key| kv.batch().compare_and_set(key, Some(&1), later.as_ref());
+                let _ = kv.run(set("a").join(set("b"))).await?;
+                for _ in 0..extra_commits {
+                    kv.increment("filler", 1).await?;
+                    // This follows the log, so that only the rows can betray the snapshot.
+                    tx.get(fastrand::u64(..).to_string()).await?;
+                }
+            }
+            // An error that the closure swallows must still make it run again.
+            Ok::<_, Error>((a, tx.get("b").await.unwrap_or(Some(99))))
+        });
+        let (a, b) = transaction.await.unwrap();
+        assert_eq!(a, b, "{later:?} and {extra_commits} more commits");
+    }
+}
+
+#[tokio::test]
+async fn endless_conflicts_end_at_the_deadline() {
+    let (_cluster, kv) = start::<u32>().await;
+    let hurried = kv.with_deadline(Duration::from_millis(200));
+    let transaction = hurried.transaction(async |tx| {
+        tx.increment("n", 1000).await?;
+        kv.increment("n", -1).await
+    });
+    let error = fails(transaction.await, "nothing was changed");
+    assert_eq!(
+        (error.kind(), error.is_ambiguous()),
+        (ErrorKind::TimedOut, false)
+    );
+    assert!(kv.counter("n").await.unwrap() < Some(0));
+}
+
+#[tokio::test]
+async fn a_client_that_commits_without_pause_does_not_starve_another() {
+    let (cluster, busy) = start::<u32>().await;
+    let other = open::<u32>(&cluster.client()).await;
+    let without_pause = async {
+        loop {
+            busy.increment("n", 1).await.unwrap();
+        }
+    };
+    let ten = async {
+        for _ in 0..10 {
+            other
+                .transaction(async |tx| tx.increment("n", 1).await)
+                .await
+                .unwrap();
+        }
+    };
+    tokio::select! {
+        () = without_pause => {}
+        () = ten => {}
+    }
+}

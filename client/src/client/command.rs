@@ -1,6 +1,7 @@
 //! Runs one typed catalog command.
 
 use serde::de::DeserializeOwned;
+use uuid::Uuid;
 
 use super::Client;
 use crate::runtime::Returns;
@@ -24,8 +25,17 @@ impl Client {
         &self,
         command: impl Into<wire::Command>,
     ) -> Result<T> {
+        self.command_under(Uuid::new_v4(), command.into()).await
+    }
+
+    /// The server runs a command once for each request id, and repeats that outcome afterwards.
+    pub(crate) async fn command_under<T: DeserializeOwned>(
+        &self,
+        request_id: Uuid,
+        command: wire::Command,
+    ) -> Result<T> {
         // One command a request: scripts are not atomic, and a refusal hides earlier results.
-        let request = wire::AdminCommands::new(vec![command.into()]);
+        let request = wire::AdminCommands::new(vec![command]).with_request_id(request_id);
         let Ok([result]) = <[_; 1]>::try_from(self.call(&request).await?.results) else {
             return Err(Error::protocol(
                 "one command did not give exactly one result",

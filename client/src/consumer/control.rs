@@ -4,7 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicUsize};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use tokio::sync::{Notify, watch};
@@ -27,6 +27,7 @@ pub(super) struct Control {
     /// Wakes the fetching task when a page is finished, or the last record is let go.
     pub progress: Notify,
     pub is_standing_by: AtomicBool,
+    pub caught_up_at: Mutex<Option<Instant>>,
     pub on_error: Mutex<Option<OnError>>,
     last_error: Mutex<Option<Error>>,
     fatal_error: Mutex<Option<Error>>,
@@ -162,6 +163,12 @@ impl ConsumerHandle {
     /// The latest error that the consumer met, whether or not it has recovered since.
     pub fn last_error(&self) -> Option<Error> {
         self.0.last_error.lock().clone()
+    }
+
+    /// The latest moment at which the Feed was seen to hold nothing that is not committed. It
+    /// stands still during an outage, and while standing by.
+    pub fn caught_up_at(&self) -> Option<Instant> {
+        *self.0.caught_up_at.lock()
     }
 
     /// Whether another process is the active one, and this one waits to take over.

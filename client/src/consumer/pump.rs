@@ -131,7 +131,7 @@ impl<S: Source> Pump<S> {
         self.wait_until(|pump| pump.window.is_ready(S::CAN_FETCH_AHEAD, Instant::now()))
             .await?;
 
-        let commit = self.window.is_drained();
+        let (commit, asked_at) = (self.window.is_drained(), Instant::now());
         let page = self
             .source
             .fetch(&mut self.size, commit, &self.control)
@@ -150,6 +150,7 @@ impl<S: Source> Pump<S> {
                 let _ = self.pages.send(work);
             }
             None if commit && page.committed && !page.is_full => {
+                *self.control.caught_up_at.lock() = Some(asked_at.into_std());
                 pause = pause.max(self.idle_pauses.draw());
             }
             None => {}

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
+use uuid::Uuid;
 
 use super::Writer;
 use super::core::Core;
@@ -196,17 +197,18 @@ async fn first_epoch(feed: &FeedRef, name: &Name, session: Session) -> Result<u6
 
 /// The epoch to write under, at the start or after being fenced.
 pub(super) async fn next_epoch(feed: &FeedRef, name: &Name, session: Session) -> Result<u64> {
-    if let Session::Shared = session {
-        let writer = declare::describe::<WriterResource>(&feed.client, ResourceKind::Writer, name);
-        if let Some(writer) = writer.await?.filter(|writer| writer.session_active) {
-            return Ok(writer.session_epoch);
-        }
+    let open = wire::CommandOpenWriterSession::new(name.clone());
+    let Session::Shared = session else {
+        return Ok(feed.client.command(open).await?.session_epoch);
+    };
+    let describe = wire::CommandDescribe::new(ResourceKind::Writer, name.clone());
+    let mut writer: WriterResource = feed.client.command_as(describe).await?;
+    if !writer.session_active {
+        // Replicas that start together use one id, and so get one session.
+        let id = Uuid::new_v5(&writer.writer_id, &writer.session_epoch.to_be_bytes());
+        writer = feed.client.command_under(id, open.into()).await?;
     }
-    Ok(feed
-        .client
-        .command(wire::CommandOpenWriterSession::new(name.clone()))
-        .await?
-        .session_epoch)
+    Ok(writer.session_epoch)
 }
 
 impl<K, V> fmt::Debug for WriterBuilder<K, V> {

@@ -1,0 +1,173 @@
+//! Several processes on one Reader or Subscription.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use futures_util::StreamExt;
+use whitewater_client::subscription::{MemberId, Work};
+use whitewater_client::{Bytes, MemberOptions};
+use whitewater_testkit::Cluster;
+
+use crate::consumer::{Kind, Service, consumer};
+use crate::fixture::*;
+
+const SUBSCRIPTION: &str = "shop.orders.billing";
+const SOON: Duration = Duration::from_millis(200);
+
+async fn stands_by(service: &Service) {
+    eventually("it stands by", || service.handle.is_standing_by()).await;
+}
+
+#[tokio::test]
+async fn a_fenced_reader_reports_it_and_stands_by_until_the_other_closes() {
+    for builder in [Cluster::builder(), Cluster::builder().older_server()] {
+        let fixture = Fixture::on(builder).await;
+        let start = || Service::start(consumer(&fixture, Kind::Reader).takeover_after(25 * SOON));
+        fixture.write(["a1"]).await;
+        let first = start();
+        first.sees("a1").await;
+        eventually("the commit", || fixture.acknowledged("billing") == 1).await;
+
+        let second = start();
+        stands_by(&first).await;
+        assert!(first.errors.get()[0].is_stale_session());
+        fixture.write(["a2"]).await;
+        second.sees("a2").await;
+        assert_eq!(fixture.cluster.request_count("reader.open").unwrap(), 2);
+
+        assert_eq!(second.stop().await, ["a2"]);
+        fixture.write(["a3"]).await;
+        first.sees("a3").await;
+        assert_eq!(first.stop().await, ["a1", "a3"]);
+    }
+}
+
+#[tokio::test]
+async fn a_standby_takes_a_reader_only_when_records_are_left_waiting() {
+    let fixture = Fixture::start().await;
+    let standby = Service::start(consumer(&fixture, Kind::Reader).takeover_after(SOON));
+    eventually("it fetches", || {
+        fixture.cluster.request_count(FETCH).unwrap() > 0
+    })
+    .await;
+    let mut dying = fixture.feed.reader("billing").await.unwrap();
+    stands_by(&standby).await;
+    tokio::time::sleep(3 * SOON).await;
+    assert!(dying.fetch().await.is_ok(), "an idle holder was fenced");
+
+    fixture.write(["a1"]).await;
+    drop(dying.fetch().await);
+    standby.sees("a1").await;
+}
+
+#[tokio::test]
+async fn a_member_keeps_its_lease_through_a_slow_record_and_hands_over_on_a_stop() {
+    let fixture = Fixture::start().await;
+    fixture.write(["a1"]).await;
+    let member = || consumer(&fixture, Kind::Member).takeover_after(10 * SOON);
+    let mut active = member().stream().await.unwrap();
+    let slow = active.next().await.unwrap().unwrap();
+
+    let standby = Service::start(member());
+    stands_by(&standby).await;
+    let renewals = || {
+        fixture
+            .cluster
+            .request_count("subscription.member.renew")
+            .unwrap()
+    };
+    eventually("a takeover time passes", || renewals() > 5).await;
+    slow.done();
+    let handle = active.handle();
+    drop(active);
+    handle.stopped().await.unwrap();
+
+    fixture.write(["a2"]).await;
+    standby.sees("a2").await;
+    assert_eq!(standby.stop().await, ["a2"]);
+    assert_eq!(
+        fixture
+            .cluster
+            .request_count("subscription.member.transfer")
+            .unwrap(),
+        0
+    );
+}
+
+/// Leaves a lease as a killed process would.
+async fn die_holding(fixture: &Fixture, name: &str, work: Work) {
+    let subscription = fixture
+        .feed
+        .client()
+        .subscription::<Bytes, Bytes>(SUBSCRIPTION)
+        .unwrap();
+    subscription.on_feed(FEED).declare().await.unwrap();
+    let mut member = subscription.join(name).await.unwrap();
+    member.claim(work).await.unwrap();
+    member.fetch().await.unwrap();
+}
+
+#[tokio::test]
+async fn a_dead_members_lease_is_taken_by_a_transfer() {
+    let fixture = Fixture::start().await;
+    fixture.write(["a1"]).await;
+    die_holding(&fixture, "dead", Work::All).await;
+    Service::start(consumer(&fixture, Kind::Member).takeover_after(SOON))
+        .sees("a1")
+        .await;
+    assert_eq!(
+        fixture
+            .cluster
+            .request_count("subscription.member.transfer")
+            .unwrap(),
+        1
+    );
+}
+
+#[tokio::test]
+async fn a_named_member_takes_its_own_lease_back_at_once_and_fills_no_table() {
+    let fixture = Fixture::start().await;
+    for round in 0..3 {
+        let record = format!("a{round}");
+        fixture.write([&record]).await;
+        die_holding(&fixture, "worker1", Work::All).await;
+        let member = fixture
+            .feed
+            .member_with("billing", MemberOptions::default().name("worker1"));
+        let service = Service::start(member.takeover_after(Duration::MAX));
+        service.sees(&record).await;
+        service.stop().await;
+    }
+    let subscription = fixture
+        .feed
+        .client()
+        .subscription::<Bytes, Bytes>(SUBSCRIPTION)
+        .unwrap();
+    let state = subscription.state().await.unwrap();
+    assert_eq!(
+        state.members.into_keys().collect::<Vec<_>>(),
+        [MemberId::from("worker1")]
+    );
+    assert!(state.leases.is_empty());
+}
+
+#[tokio::test]
+async fn key_windows_share_the_records_and_outlive_a_dead_window() {
+    let fixture = Fixture::start().await;
+    die_holding(&fixture, "dead", Work::KeyWindow(9)).await;
+    let services = [0, 1].map(|window| {
+        let member = fixture
+            .feed
+            .member_with("billing", MemberOptions::default().key_window(window));
+        Service::start(member.takeover_after(SOON).idle_poll(5 * MILLISECOND))
+    });
+    let written: BTreeSet<_> = ('a'..='z').chain('A'..='Z').map(String::from).collect();
+    fixture.write(&written).await;
+    let seen = || {
+        services
+            .iter()
+            .flat_map(|service| service.seen.get())
+            .collect::<BTreeSet<_>>()
+    };
+    eventually("every record is seen", || seen() == written).await;
+}

@@ -11,3 +11,7 @@ page!(codecs, "docs/codecs.md");
 page!(derive, "docs/derive.md");
 page!(payload_contracts, "docs/payload-contracts.md");
 page!(testing, "docs/testing.md");
+page!(administration, "docs/administration.md");
+page!(subscriptions, "docs/subscriptions.md");
+page!(pipes, "docs/pipes.md");
+page!(demand, "docs/demand.md");

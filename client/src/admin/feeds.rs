@@ -120,7 +120,7 @@ impl Admin {
             .map(drop)
     }
 
-    /// Purges a Feed's records for good, which dropping it does not do.
+    /// Drops a Feed and purges its records for good, which dropping alone does not do.
     ///
     /// If cancelled, they may still be purged.
     pub async fn erase_feed(&self, feed: impl AsRef<str>) -> Result<wire::FeedResource> {

@@ -4,6 +4,7 @@ mod access;
 mod appends;
 mod catalog;
 mod declarations;
+mod derived;
 mod faults;
 mod nodes;
 mod raw;

@@ -10,7 +10,7 @@ use super::{enrich, window};
 use crate::clock::nanos;
 use crate::server::catalog::{Pipe, PipeOperation, Start, Subscription};
 use crate::server::error::{ApiError, Result};
-use crate::server::feed::{NewRecord, Record};
+use crate::server::feed::{Logs, NewRecord, Record};
 use crate::server::state::State;
 use crate::server::stores::{Failure, Store, Stores};
 use crate::server::subscriptions::{Frontier, Page, Progress};
@@ -135,7 +135,11 @@ fn run(state: &mut State, pipe: &Pipe, time_ns: i64) -> Result<Tally> {
         bytes: records.iter().map(|record| record.page_bytes()).sum(),
         ..Tally::default()
     };
-    // Nothing may fail once a window has changed its rows, so room is asked for first.
+    // Nothing may fail once a window has changed its rows, so these checks come first.
+    let is_gone = |feed_id: Uuid| state.catalog.feeds.get(feed_id).is_none();
+    if pipe.output_feed_id.is_some_and(is_gone) {
+        return Err(gone("output Feed"));
+    }
     if !records.is_empty() {
         state
             .memory
@@ -179,11 +183,8 @@ fn run(state: &mut State, pipe: &Pipe, time_ns: i64) -> Result<Tally> {
             .run(records, pipe.output_feed_id)
         }
     };
-    if outputs
-        .iter()
-        .any(|output| state.catalog.feeds.get(output.feed_id).is_none())
-    {
-        return Err(gone("output Feed"));
+    if outputs.iter().any(|output| is_gone(output.feed_id)) {
+        return Err(gone("quarantine Feed"));
     }
     let moved = input.map(|(feed_id, mut frontier, page)| {
         frontier.pass(&page);
@@ -204,7 +205,7 @@ fn run(state: &mut State, pipe: &Pipe, time_ns: i64) -> Result<Tally> {
 
 /// The page of whichever input has the oldest record waiting, with that Feed's id and frontier.
 fn next_page<'a>(
-    logs: &'a crate::server::feed::Logs,
+    logs: &'a Logs,
     progress: &mut Progress,
     inputs: impl Iterator<Item = Uuid>,
     max_bytes: usize,

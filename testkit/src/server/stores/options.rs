@@ -17,7 +17,8 @@ pub(crate) struct StoreOptions {
 }
 
 impl ClusterBuilder {
-    /// Makes each StateStore write hold its store's only slot for this long, in real time.
+    /// Makes each StateStore write hold its store's only slot for this long, by the cluster's
+    /// clock.
     ///
     /// A rival gives up with a 503 after about 75 ms. By default a write holds the slot for one
     /// turn of the server's scheduler.

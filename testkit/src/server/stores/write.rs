@@ -1,6 +1,6 @@
 //! `mutate`, `clear` and `replay`, which share a store's one write slot.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use serde::Deserialize;
 use serde_json::json;
@@ -11,6 +11,7 @@ use super::rows::Named;
 use super::store::{Entry, Store};
 use super::value::{Blob, TypedValue, untag};
 use super::{Failure, StoreOptions, declared, named_key, require_manual};
+use crate::clock::nanos;
 use crate::server::auth::Action;
 use crate::server::catalog;
 use crate::server::error::Result;
@@ -23,14 +24,15 @@ use crate::server::state::State;
 const RIVAL_PAUSE: Duration = Duration::from_millis(25);
 const RIVAL_PATIENCE_MS: u64 = 75;
 /// How long past its time a write may hold the slot before its sender is taken to have left.
-const ABANDONED_AFTER: Duration = Duration::from_millis(50);
+const ABANDONED_AFTER_NS: i64 = 50_000_000;
 
 /// A write that is prepared and not yet committed.
 #[derive(Debug)]
 pub(super) struct Slot {
     mutation_id: Uuid,
     op: Op,
-    taken_at: Instant,
+    /// When it may commit.
+    due_ns: i64,
     /// Only the same write, sent again, will free it.
     stuck: bool,
 }
@@ -117,14 +119,14 @@ pub(crate) fn clear(state: &mut State, request: &Request) -> Result<Reply> {
     )
 }
 
-/// Commits the writes whose senders have hung up.
+/// Commits the writes that were left halfway, as when their node lost its peers.
 pub(crate) fn finish_abandoned_writes(state: &mut State) {
     let options = &state.options.stores;
-    let overdue = options.write_time.saturating_add(ABANDONED_AFTER);
+    let now_ns = state.clock.now_ns();
     for store in state.stores.values_mut() {
         if let Some(slot) = store
             .slot
-            .take_if(|slot| !slot.stuck && slot.taken_at.elapsed() > overdue)
+            .take_if(|slot| !slot.stuck && now_ns - slot.due_ns > ABANDONED_AFTER_NS)
         {
             // Nobody is left to hear of a failure.
             _ = commit(
@@ -153,6 +155,7 @@ fn submit(
     op: Op,
 ) -> Result<Reply> {
     let options = &state.options.stores;
+    let now_ns = state.clock.now_ns();
     if !state.nodes.has_quorum(request.node) {
         return Err(Failure::NoQuorum.into());
     }
@@ -184,21 +187,20 @@ fn submit(
         store.slot = Some(Slot {
             mutation_id,
             op,
-            taken_at: Instant::now(),
+            due_ns: now_ns.saturating_add(nanos(options.write_time)),
             stuck,
         });
         if request.commit_half {
             return Err(Failure::AmbiguousCommit.into());
         }
-        return Ok(Reply::pending_for(options.write_time));
+        return Ok(Reply::pending_for(Duration::ZERO));
     };
-    let time_left = options.write_time.saturating_sub(slot.taken_at.elapsed());
     let answer = if slot.mutation_id != mutation_id {
         check_size(&op, options).and_then(|()| turn_away_rival(request, options))
     } else if slot.op != op {
         Err(Failure::Conflict)
-    } else if !time_left.is_zero() {
-        Ok(Reply::pending_for(time_left))
+    } else if now_ns < slot.due_ns {
+        Ok(Reply::pending())
     } else {
         let sequence = commit(
             store,

@@ -9,7 +9,7 @@ use uuid::Uuid;
 use super::{CursorLists, conflict};
 use crate::server::catalog::Start;
 use crate::server::error::{ApiError, Result};
-use crate::server::feed::{Log, Record};
+use crate::server::feed::{Log, Range, Record};
 
 /// For each range, the cursor of the last record passed; empty at its start.
 pub(super) type Positions = BTreeMap<Uuid, String>;
@@ -211,7 +211,7 @@ impl Frontier {
     }
 
     fn place_before(&mut self, log: &Log, next: u64) {
-        let last_in = |range: &crate::server::feed::Range| {
+        let last_in = |range: &Range| {
             let last = log
                 .between(0, next)
                 .rfind(|record| range.contains(record.token));

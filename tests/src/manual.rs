@@ -15,3 +15,6 @@ page!(administration, "docs/administration.md");
 page!(subscriptions, "docs/subscriptions.md");
 page!(pipes, "docs/pipes.md");
 page!(demand, "docs/demand.md");
+page!(stores, "docs/stores.md");
+page!(indexes, "docs/indexes.md");
+page!(kv, "docs/kv.md");

@@ -27,6 +27,27 @@ pub struct Source {
 }
 
 impl Source {
+    /// Reads the main file of whatever [`load`] takes, without looking into it.
+    pub fn find(path: &Path) -> Result<Self, Mistakes> {
+        let file = main_file(path)?;
+        Self::read(&file).map_err(|error| {
+            unreadable(
+                &Place::start_of(file.to_string_lossy()),
+                "this file",
+                &error,
+            )
+        })
+    }
+
+    /// Loads the contract whose main file this is, with the areas that lie beside it.
+    pub fn load(&self) -> Result<Contract, Mistakes> {
+        load_with(self, |area| Self::read(&self.beside(area)))
+    }
+
+    pub(crate) fn beside(&self, name: &str) -> PathBuf {
+        Path::new(&*self.path).with_file_name(name)
+    }
+
     /// Reads a UTF-8 file of at most [`MAX_CONTRACT_BYTES`].
     pub fn read(path: &Path) -> io::Result<Self> {
         let mut bytes = Vec::new();
@@ -80,23 +101,10 @@ pub fn builtin() -> Result<Contract, Mistakes> {
 /// Loads a contract's directory, a contract file, an upstream `endpoints.json`, or upstream's
 /// `sdk/spec` folder. The last two need the `upstream` feature.
 pub fn load(path: impl AsRef<Path>) -> Result<Contract, Mistakes> {
-    let file = main_file(path.as_ref())?;
-    load_with(&read_main(&file)?, |area| {
-        Source::read(&file.with_file_name(area))
-    })
+    Source::find(path.as_ref())?.load()
 }
 
-pub(crate) fn read_main(file: &Path) -> Result<Source, Mistakes> {
-    Source::read(file).map_err(|error| {
-        unreadable(
-            &Place::start_of(file.to_string_lossy()),
-            "this file",
-            &error,
-        )
-    })
-}
-
-pub(crate) fn main_file(path: &Path) -> Result<PathBuf, Mistakes> {
+fn main_file(path: &Path) -> Result<PathBuf, Mistakes> {
     if !path.is_dir() {
         return Ok(path.to_owned());
     }

@@ -8,6 +8,7 @@ macro_rules! page {
 }
 
 page!(codecs, "docs/codecs.md");
+page!(contract, "docs/contract.md");
 page!(derive, "docs/derive.md");
 page!(payload_contracts, "docs/payload-contracts.md");
 page!(testing, "docs/testing.md");

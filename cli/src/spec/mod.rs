@@ -1,6 +1,9 @@
 //! `ww spec`: the commands that work on contracts.
 
+mod check;
 mod diff;
+mod generate;
+mod sync;
 
 use std::path::Path;
 
@@ -11,13 +14,26 @@ use crate::Outcome;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
+    Check(check::Args),
+    Gen(generate::Args),
     Diff(diff::Args),
+    Sync(sync::Args),
 }
 
 pub fn run(command: Command) -> Result<Outcome> {
     match command {
+        Command::Check(args) => check::run(&args),
+        Command::Gen(args) => generate::run(&args),
         Command::Diff(args) => diff::run(&args),
+        Command::Sync(args) => sync::run(&args),
     }
+}
+
+/// Says what an upstream file leaves without a type.
+fn list_untyped(contract: &Contract) {
+    whitewater_spec::upstream::untyped(contract)
+        .iter()
+        .for_each(crate::output::say);
 }
 
 /// Loads a contract of ours or upstream's `endpoints.json`; with no path, the built-in contract.

@@ -107,23 +107,24 @@ struct Files {
 
 impl Files {
     fn open(dir: &Path, theirs: &Contract) -> Result<Self, Mistakes> {
-        let is_new = files::holds_nothing(dir);
-        let path = if is_new {
-            dir.join(crate::MANIFEST)
-        } else {
-            load::main_file(dir)?
-        };
-        let Some(manifest) = path.to_str().map(Arc::<str>::from) else {
-            let place = Place::start_of(path.to_string_lossy());
+        if dir.to_str().is_none() {
+            let place = Place::start_of(dir.to_string_lossy());
             return Err(Mistakes::one(
                 &place,
                 "this path is not UTF-8",
                 "rename the directory",
             ));
-        };
-        let text = match is_new {
-            true => additions::new_manifest(theirs),
-            false => load::read_main(&path)?.text,
+        }
+        let is_new = files::holds_nothing(dir);
+        let Source {
+            path: manifest,
+            text,
+        } = match is_new {
+            true => Source {
+                path: dir.join(crate::MANIFEST).to_string_lossy().into(),
+                text: additions::new_manifest(theirs),
+            },
+            false => Source::find(dir)?,
         };
         let texts = HashMap::from([(manifest.clone(), text)]);
         Ok(Self {
@@ -140,7 +141,7 @@ impl Files {
             text: self.texts[&self.manifest].clone(),
         };
         load_with(&main, |area| {
-            let file = Path::new(&*main.path).with_file_name(area);
+            let file = main.beside(area);
             let path = Arc::from(file.to_string_lossy());
             if !self.texts.contains_key(&path) {
                 self.texts.insert(path.clone(), Source::read(&file)?.text);

@@ -22,5 +22,7 @@ pub mod upstream {
     generated!(pub mod oldest = "1-oldest.rs");
     generated!(pub mod middle = "2-middle.rs");
     generated!(pub mod newest = "3-newest.rs");
+    // From a contract that was begun from the oldest file, and synced with the others in turn.
+    generated!(pub mod synced = "synced.rs");
     generated!(mod unused = "3-newest.rs");
 }

@@ -1,0 +1,3 @@
+//! Runs the real `ww` binary.
+
+mod spec_files;

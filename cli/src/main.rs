@@ -1,6 +1,8 @@
 //! `ww`, the command line for Whitewater.
 
+mod conformance;
 mod connect;
+mod consume;
 mod dev;
 mod output;
 mod produce;
@@ -32,6 +34,8 @@ enum Command {
     Dev(dev::Args),
     Wcl(wcl::Args),
     Produce(produce::Args),
+    Consume(consume::Args),
+    Conformance(conformance::Args),
     /// Check, generate, compare, sync or export a contract
     #[command(subcommand)]
     Spec(spec::Command),
@@ -55,6 +59,8 @@ fn main() -> ExitCode {
         Command::Dev(args) => block_on(dev::run(args)),
         Command::Wcl(args) => block_on(wcl::run(args)),
         Command::Produce(args) => block_on(produce::run(args)),
+        Command::Consume(args) => block_on(consume::run(args)),
+        Command::Conformance(args) => block_on(conformance::run(args)),
         Command::Spec(command) => spec::run(command),
     };
     match outcome {

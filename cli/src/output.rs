@@ -40,7 +40,7 @@ pub async fn show_progress(enabled: bool, status: impl Fn() -> String) -> Infall
         tokio::time::sleep(PROGRESS_INTERVAL).await;
         let latest = status();
         if enabled && latest != shown {
-            say(&latest);
+            say(format_args!("so far: {latest}"));
             shown = latest;
         }
     }

@@ -1,6 +1,8 @@
 //! Generates Rust, OpenAPI, JSON Schema and Markdown from a Whitewater contract.
 
 mod build;
+#[cfg(feature = "export")]
+pub mod export;
 mod rust;
 
 pub use build::{BuildError, build, write_rust};

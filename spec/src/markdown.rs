@@ -32,3 +32,44 @@ pub fn code(text: &str) -> String {
     };
     format!("{fence}{pad}{text}{pad}{fence}")
 }
+
+/// A contract's documentation as one line of Markdown. Single backticks that pair up mark code, and
+/// nothing else is markup.
+pub fn prose(text: &str) -> String {
+    let text = Vec::from_iter(text.split_whitespace()).join(" ");
+    let parts: Vec<_> = match text.matches('`').count() % 2 == 0 && !text.contains("``") {
+        true => text.split('`').collect(),
+        false => vec![&text],
+    };
+    let quoted = parts
+        .iter()
+        .enumerate()
+        .map(|(index, part)| match index % 2 {
+            0 => escape(&visible(part)),
+            _ => code(part),
+        });
+    let mut line: String = quoted.collect();
+    // At the start of a line these would begin a list or a rule.
+    let digits = line.bytes().take_while(u8::is_ascii_digit).count();
+    if line[digits..].starts_with(if digits == 0 { ['-', '+'] } else { ['.', ')'] }) {
+        line.insert(digits, '\\');
+    }
+    line
+}
+
+fn escape(text: &str) -> String {
+    let mut line = String::with_capacity(text.len());
+    for (at, character) in text.char_indices() {
+        let (before, after) = (&text[..at], &text[at + character.len_utf8()..]);
+        let is_markup = match character {
+            '_' => {
+                !(before.ends_with(char::is_alphanumeric)
+                    && after.starts_with(char::is_alphanumeric))
+            }
+            ':' => after.starts_with("//"),
+            _ => "\\`*[]<>#~&$".contains(character),
+        };
+        line.extend(is_markup.then_some('\\').into_iter().chain([character]));
+    }
+    line
+}

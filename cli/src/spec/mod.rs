@@ -4,6 +4,7 @@ mod check;
 mod diff;
 mod generate;
 mod sync;
+mod export;
 
 use std::path::Path;
 
@@ -18,6 +19,7 @@ pub enum Command {
     Gen(generate::Args),
     Diff(diff::Args),
     Sync(sync::Args),
+    Export(export::Args),
 }
 
 pub fn run(command: Command) -> Result<Outcome> {
@@ -26,6 +28,7 @@ pub fn run(command: Command) -> Result<Outcome> {
         Command::Gen(args) => generate::run(&args),
         Command::Diff(args) => diff::run(&args),
         Command::Sync(args) => sync::run(&args),
+        Command::Export(args) => export::run(&args),
     }
 }
 

@@ -1,3 +1,14 @@
 //! Runs the real `ww` binary.
 
 mod spec_files;
+//! Runs the real `ww`, and looks at its status and both of its streams.
+
+mod conformance;
+mod consume;
+mod dev;
+mod diff;
+mod lossy;
+mod produce;
+mod support;
+mod usage;
+mod wcl;

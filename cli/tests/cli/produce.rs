@@ -1,0 +1,194 @@
+//! `ww produce`.
+
+use tokio::io::AsyncWriteExt;
+use whitewater_testkit::{Cluster, Fault};
+
+use crate::support::{FEED, assert_ran, finish, numbered, produce, stored, until, ww};
+
+#[tokio::test]
+async fn each_line_is_stored_unchanged_under_its_key() {
+    let cluster = Cluster::start().await.unwrap();
+    let long = format!(r#"{{"pad":"{}","id":"long"}}"#, "x".repeat(600_000));
+    let deep = format!(
+        r#"{{"id":"deep","x":{}{}}}"#,
+        "[".repeat(5000),
+        "]".repeat(5000)
+    );
+    let mut expected = vec![
+        ("a", r#"{"id":"a"}"#),
+        (
+            "b",
+            r#" { "z" : 1.50, "nested": {"id": "no"}, "id" : "b" } "#,
+        ),
+        ("é\"\n", r#"{"i\u0064":"\u00e9\"\n"}"#),
+        (
+            "12345678901234567890123",
+            r#"{"id":12345678901234567890123}"#,
+        ),
+        ("true", r#"{"id":true}"#),
+        ("long", &long),
+        ("deep", &deep),
+    ];
+    let lines: Vec<_> = expected.iter().map(|(_, line)| *line).collect();
+    assert_ran!(
+        produce(&cluster, &[])
+            .feed(format!("\u{feff}{}", lines.join("\r\n \t\r\n\n")))
+            .await
+    );
+
+    let mut stored = stored(&cluster);
+    stored.sort();
+    expected.sort();
+    assert!(
+        stored
+            .iter()
+            .map(|(key, line)| (&**key, &**line))
+            .eq(expected)
+    );
+}
+
+#[tokio::test]
+async fn a_bad_line_is_named_and_those_before_it_are_committed() {
+    let (cluster, dir) = (
+        Cluster::start().await.unwrap(),
+        tempfile::tempdir().unwrap(),
+    );
+    std::fs::write(dir.path().join("first.jsonl"), numbered(2)).unwrap();
+    let too_long = vec![b'x'; 9 << 20];
+    let bad_lines: &[&[u8]] = &[
+        br#"{"id":"a","cut":"#,
+        br#"{"id":"a"} {"id":"b"}"#,
+        br#"[{"id":"a"}]"#,
+        br#"{"ID":"a","n":1}"#,
+        br#"{"id":null}"#,
+        br#"{"id":""}"#,
+        br#"{"id":{"a":1}}"#,
+        br#"{"id":"a","id":"b"}"#,
+        br#"{"id":"\ud800"}"#,
+        b"{\"id\":\"a\",\"x\":\"\xe9\"}",
+        &too_long,
+    ];
+    let mut shown = String::new();
+    for (run, bad) in bad_lines.iter().enumerate() {
+        std::fs::write(
+            dir.path().join("second.jsonl"),
+            [b"{\"id\":1}\n\n", *bad, b"\n{\"id\":2}\n"].concat(),
+        )
+        .unwrap();
+        let ran = produce(&cluster, &["first.jsonl", "second.jsonl"])
+            .within(&dir)
+            .run()
+            .await;
+        assert_eq!(
+            (ran.status, &*ran.stdout, stored(&cluster).len()),
+            (Some(2), "", 3 * (run + 1))
+        );
+        shown += &ran.stderr;
+    }
+    assert_ran!(shown);
+}
+
+#[tokio::test]
+async fn nothing_is_sent_when_a_file_or_the_feed_is_missing() {
+    let (cluster, dir) = (
+        Cluster::start().await.unwrap(),
+        tempfile::tempdir().unwrap(),
+    );
+    let no_file = produce(&cluster, &["-", "none.jsonl"])
+        .within(&dir)
+        .feed(numbered(1))
+        .await;
+    let no_feed = ww(&["produce", FEED, "--key", "id"])
+        .on(&cluster)
+        .feed(numbered(1))
+        .await;
+    assert_ran!(format!("{no_file}\n{no_feed}"));
+    assert!(cluster.records(FEED).is_err());
+}
+
+#[tokio::test]
+async fn a_refused_line_is_counted_and_named() {
+    let cluster = Cluster::start().await.unwrap();
+    let refusal = Fault::status(400, r#"{"error":"not today"}"#).on("writer.append_batch");
+    cluster.inject(refusal).unwrap();
+    assert_ran!(produce(&cluster, &[]).feed(numbered(1)).await);
+}
+
+#[tokio::test]
+async fn a_line_whose_reply_never_comes_is_in_doubt() {
+    let cluster = Cluster::start().await.unwrap();
+    cluster
+        .inject(Fault::lose_reply().on("writer.append_batch"))
+        .unwrap();
+    let ran = produce(&cluster, &["--timeout", "5"])
+        .feed(numbered(1))
+        .await;
+    let start = "0 lines committed to shop.orders; 1 failed, of which 1 may have been stored\nerror: <stdin>:1: ";
+    assert!(
+        ran.status == Some(2) && ran.stderr.starts_with(start),
+        "{ran}"
+    );
+}
+
+#[tokio::test]
+async fn parallel_runs_fence_nobody() {
+    let cluster = Cluster::start().await.unwrap();
+    // So that all of them find the session closed before any has opened it.
+    cluster
+        .inject(
+            Fault::delay_request(std::time::Duration::from_millis(500))
+                .containing("open_writer_session"),
+        )
+        .unwrap();
+    let runs = (0..4).map(|_| produce(&cluster, &[]).feed(numbered(500)));
+    for ran in futures_util::future::join_all(runs).await {
+        ran.clean();
+    }
+    assert_eq!(stored(&cluster).len(), 2000);
+}
+
+#[cfg(unix)]
+#[tokio::test]
+async fn it_streams_and_a_signal_ends_it_with_a_count() {
+    for (signal, status) in [("INT", 130), ("TERM", 143)] {
+        let cluster = Cluster::start().await.unwrap();
+        let mut child = produce(&cluster, &[]).spawn();
+        let mut stdin = child.stdin.take().unwrap();
+        stdin
+            .write_all((numbered(3) + r#"{"id":"half"#).as_bytes())
+            .await
+            .unwrap();
+        until(|| stored(&cluster).len() == 3).await;
+        crate::support::signal(&child, signal).await;
+        let ran = finish(child).await;
+        assert_eq!(
+            (ran.status, &*ran.stderr),
+            (
+                Some(status),
+                "3 lines committed to shop.orders\nerror: interrupted\n"
+            )
+        );
+    }
+}
+
+#[tokio::test]
+async fn a_long_run_shows_progress() {
+    use tokio::io::{AsyncBufReadExt, BufReader};
+
+    let cluster = Cluster::start().await.unwrap();
+    let mut child = produce(&cluster, &[]).spawn();
+    child
+        .stdin
+        .as_mut()
+        .unwrap()
+        .write_all(numbered(2).as_bytes())
+        .await
+        .unwrap();
+    let mut messages = BufReader::new(child.stderr.take().unwrap()).lines();
+    let shown = async {
+        while messages.next_line().await.unwrap().unwrap()
+            != "so far: 2 lines committed, 0 on the way"
+        {}
+    };
+    crate::support::patiently(shown).await;
+}

@@ -19,3 +19,4 @@ page!(demand, "docs/demand.md");
 page!(stores, "docs/stores.md");
 page!(indexes, "docs/indexes.md");
 page!(kv, "docs/kv.md");
+page!(workflows, "docs/workflows.md");

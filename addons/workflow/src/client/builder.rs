@@ -1,0 +1,75 @@
+//! Options for opening a Domain's workflows.
+
+use std::fmt;
+use std::sync::Arc;
+
+use whitewater_client::{Client, Name, Result, Timestamp};
+
+use super::Workflows;
+use crate::engine::{Clock, Engine};
+use crate::limits::MAX_STORES;
+use crate::text::invalid;
+
+/// Options for [`Workflows`].
+#[derive(Clone)]
+#[must_use = "nothing happens until `open`"]
+pub struct WorkflowsBuilder {
+    client: Client,
+    domain: String,
+    stores: Option<usize>,
+    clock: Clock,
+}
+
+impl WorkflowsBuilder {
+    pub(super) fn new(client: &Client, domain: &str) -> Self {
+        Self {
+            client: client.clone(),
+            domain: domain.to_owned(),
+            stores: None,
+            clock: Arc::new(Timestamp::now),
+        }
+    }
+
+    /// Sets how many stores the instances are spread over. Each takes one write at a time.
+    ///
+    /// The first to open a Domain records the number, 4 by default. After that another is refused.
+    pub fn stores(self, stores: usize) -> Self {
+        Self {
+            stores: Some(stores),
+            ..self
+        }
+    }
+
+    /// Replaces the system clock, so that a test can move sleeps, timeouts, retries and leases on.
+    pub fn clock(self, clock: impl Fn() -> Timestamp + Send + Sync + 'static) -> Self {
+        Self {
+            clock: Arc::new(clock),
+            ..self
+        }
+    }
+
+    /// Declares what is missing. It can be cancelled and called again.
+    pub async fn open(self) -> Result<Workflows> {
+        Name::new(&self.domain)?;
+        if self
+            .stores
+            .is_some_and(|stores| !(1..=MAX_STORES).contains(&stores))
+        {
+            return Err(invalid(format!(
+                "instances are spread over 1 to {MAX_STORES} stores"
+            )));
+        }
+        let engine = Engine::open(self.client, self.domain, self.stores, self.clock).await?;
+        Ok(Workflows(Arc::new(engine)))
+    }
+}
+
+impl fmt::Debug for WorkflowsBuilder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut fields = f.debug_struct("WorkflowsBuilder");
+        fields
+            .field("domain", &self.domain)
+            .field("stores", &self.stores)
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,152 @@
+//! The handle through which workflows are registered, started and watched.
+
+mod builder;
+mod list;
+mod poller;
+mod signal;
+mod start;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use whitewater_client::{Client, Error, ErrorKind, Result};
+
+pub use self::builder::WorkflowsBuilder;
+pub use self::list::List;
+pub(crate) use self::poller::{DEFAULT_LEASE, check_lease};
+pub use self::poller::{Poller, Report};
+pub use self::signal::Signal;
+pub use self::start::Start;
+use crate::engine::{Applied, Engine};
+use crate::graph::Workflow;
+use crate::id::{InstanceId, Version};
+use crate::instance::Instance;
+use crate::machine::{Event, State};
+use crate::text::invalid;
+
+/// The workflows of one Domain. Clones are cheap.
+#[derive(Clone, Debug)]
+pub struct Workflows(pub(crate) Arc<Engine>);
+
+/// What [`Workflows::health`] found.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Health {
+    /// How many stores the instances are spread over. Each took a write.
+    pub stores: usize,
+    /// How late the most overdue timer is. It keeps growing while no worker runs.
+    pub timer_delay: Duration,
+    /// Whether any task is waiting for a worker.
+    pub tasks_waiting: bool,
+}
+
+impl Workflows {
+    /// Opens the workflows of `domain`, and declares it and its stores if they are missing.
+    ///
+    /// It can be cancelled and called again.
+    pub async fn open(client: &Client, domain: &str) -> Result<Self> {
+        Self::builder(client, domain).open().await
+    }
+
+    /// As [`open`](Self::open), with options.
+    pub fn builder(client: &Client, domain: &str) -> WorkflowsBuilder {
+        WorkflowsBuilder::new(client, domain)
+    }
+
+    /// Makes `workflow` the latest version of its name. Running instances keep theirs.
+    ///
+    /// It can be cancelled and called again.
+    pub async fn register(&self, workflow: &Workflow) -> Result<Version> {
+        self.0.catalog.register(workflow).await?;
+        Ok(workflow.version())
+    }
+
+    /// The latest version of a workflow. Cancelling is safe.
+    pub async fn workflow(&self, name: &str) -> Result<Option<Workflow>> {
+        self.0.catalog.find(name, None).await
+    }
+
+    /// One version of a workflow. Cancelling is safe.
+    pub async fn workflow_version(&self, name: &str, version: Version) -> Result<Option<Workflow>> {
+        self.0.catalog.find(name, Some(version)).await
+    }
+
+    /// The id that the instance with this correlation id has, or will have.
+    pub fn correlated(&self, workflow: &str, correlation_id: &str) -> InstanceId {
+        InstanceId::correlated(&self.0.domain, workflow, correlation_id)
+    }
+
+    /// An instance as it is now. Cancelling is safe.
+    pub async fn inspect(&self, id: InstanceId) -> Result<Option<Instance>> {
+        match self.0.shard(id).latest.get(&id.0).await?.value {
+            Some(state) => self.describe(id, state).await.map(Some),
+            None => Ok(None),
+        }
+    }
+
+    /// Waits for an instance to end, however it ends. Cancelling is safe.
+    ///
+    /// After `timeout` it fails with [`ErrorKind::TimedOut`], and the instance runs on.
+    pub async fn await_completion(&self, id: InstanceId, timeout: Duration) -> Result<Instance> {
+        let mut backoff = self.0.backoff(Some(timeout), Duration::from_millis(250));
+        loop {
+            let polled = self
+                .0
+                .shard(id)
+                .polled(self.0.now())
+                .get(&id.0)
+                .await?
+                .value;
+            let instance = match polled {
+                Some(state) if state.status.has_ended() => return self.describe(id, state).await,
+                Some(_) if backoff.wait().await => continue,
+                _ => self.inspect(id).await?.ok_or_else(|| no_instance(id))?,
+            };
+            if instance.status.has_ended() {
+                return Ok(instance);
+            }
+            if !backoff.wait().await {
+                let message = format!("the instance {id} was still running after {timeout:?}");
+                return Err(Error::new(ErrorKind::TimedOut, message));
+            }
+        }
+    }
+
+    /// Ends an instance and its descendants. It gives `false` if the instance had already ended.
+    ///
+    /// If this call is cancelled, the instance may still end. Workers then see to its descendants.
+    pub async fn cancel(&self, id: InstanceId) -> Result<bool> {
+        self.apply(id, Event::Cancel).await
+    }
+
+    /// Checks that each store of instances takes writes, and looks for a backlog. Cancelling is safe.
+    pub async fn health(&self) -> Result<Health> {
+        let (timer_delay, tasks_waiting) = self.0.backlog().await?;
+        Ok(Health {
+            stores: self.0.shards.len(),
+            timer_delay: Duration::from_millis(timer_delay),
+            tasks_waiting,
+        })
+    }
+
+    /// Whether the event changed the instance.
+    async fn apply(&self, id: InstanceId, event: Event<'_>) -> Result<bool> {
+        match self.0.apply(id, event, None).await? {
+            Applied::Changed(_) => Ok(true),
+            Applied::Unchanged => Ok(false),
+            Applied::NoInstance => Err(no_instance(id)),
+        }
+    }
+
+    async fn describe(&self, id: InstanceId, state: State) -> Result<Instance> {
+        Ok(Instance::new(
+            id,
+            &self.0.catalog.get(state.version).await?,
+            state,
+        ))
+    }
+}
+
+fn no_instance(id: InstanceId) -> Error {
+    invalid(format!("there is no instance {id}"))
+}

@@ -1,0 +1,134 @@
+//! The writes that a parent and its child make to each other.
+//!
+//! No write spans two registers. So each is first recorded as a duty in the instance that causes
+//! it, then made, then struck off. All are harmless to repeat.
+
+use whitewater_client::Result;
+use whitewater_kv::Cas;
+
+use super::{Applied, Engine, not_registered};
+use crate::context::Context;
+use crate::graph::Op;
+use crate::id::InstanceId;
+use crate::machine::{self, Duty, Event, Origin, State};
+use crate::status::Status;
+
+/// An instance that has incurred duties in its turn.
+type Debtor = Option<(InstanceId, State)>;
+
+impl Engine {
+    /// Does an instance's duties, and those that follow from them. One that fails falls due again.
+    pub async fn hand_over(&self, id: InstanceId, state: State) {
+        let postponed = |id: InstanceId, error| {
+            tracing::warn!(instance = %id, ?error, "a hand-over between instances will be retried");
+        };
+        let mut debtors = vec![(id, state)];
+        while let Some((id, state)) = debtors.pop() {
+            let mut done = Vec::new();
+            for &duty in &state.duties {
+                match self.discharge(id, &state, duty).await {
+                    Ok(debtor) => {
+                        done.push(duty);
+                        debtors.extend(debtor);
+                    }
+                    Err(error) => postponed(id, error),
+                }
+            }
+            if !done.is_empty()
+                && let Err(error) = self.commit(id, Event::DutiesDone(&done), None).await
+            {
+                postponed(id, error);
+            }
+        }
+    }
+
+    async fn discharge(&self, id: InstanceId, state: &State, duty: Duty) -> Result<Debtor> {
+        match (duty, &state.origin) {
+            (Duty::StartChild(serial), _) => self.start_child(id, state, serial).await,
+            (Duty::CancelChild(serial), _) => self.cancel_child(id.child(serial)).await,
+            (Duty::ReportToParent, Origin::Parent { id, serial, .. }) => {
+                self.report(*id, *serial, &state.status, &state.context)
+                    .await
+            }
+            (Duty::ReportToParent, Origin::Client { .. }) => Ok(None),
+        }
+    }
+
+    async fn start_child(&self, id: InstanceId, parent: &State, serial: u64) -> Result<Debtor> {
+        let graph = self.catalog.get(parent.version).await?;
+        let Some(input) = parent.view(&graph, serial) else {
+            return Ok(None);
+        };
+        let Some(Op::Child {
+            workflow: name,
+            version,
+            ..
+        }) = graph.op(input.at)
+        else {
+            return Ok(None);
+        };
+        let origin = Origin::Parent {
+            id,
+            serial,
+            depth: parent.origin.depth() + 1,
+        };
+        let workflow = self.catalog.find(name, *version).await?;
+        let started = workflow
+            .ok_or_else(|| not_registered(name, *version))
+            .and_then(|workflow| machine::start(&workflow, origin, input.context, self.now()));
+        match started {
+            Ok(state) => {
+                let is_new = self.insert(id.child(serial), &state).await?.is_won();
+                Ok(is_new.then_some((id.child(serial), state)))
+            }
+            Err(refusal) => {
+                self.report(
+                    id,
+                    serial,
+                    &Status::failed(refusal.message()),
+                    &Context::new(),
+                )
+                .await
+            }
+        }
+    }
+
+    async fn cancel_child(&self, id: InstanceId) -> Result<Debtor> {
+        let registers = &self.shard(id).stale;
+        let found = registers.get(&id.0).await?;
+        // A slow worker may yet try to start it. Using up the id makes that start lose.
+        if found.version.number() == 0
+            && let Cas::Won(_) = registers.delete(&id.0, found.version).await?
+        {
+            return Ok(None);
+        }
+        self.commit(id, Event::Cancel, None).await.map(debtor)
+    }
+
+    async fn report(
+        &self,
+        parent: InstanceId,
+        serial: u64,
+        status: &Status,
+        context: &Context,
+    ) -> Result<Debtor> {
+        self.commit(
+            parent,
+            Event::ChildEnded {
+                serial,
+                status,
+                context,
+            },
+            None,
+        )
+        .await
+        .map(debtor)
+    }
+}
+
+fn debtor(applied: Applied) -> Debtor {
+    let committed = applied
+        .committed()
+        .filter(|committed| committed.transition.takes_duties)?;
+    Some((committed.id, committed.transition.state))
+}

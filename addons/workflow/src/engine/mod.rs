@@ -1,0 +1,260 @@
+//! Keeps the interpreter's states in registers: one per instance, one compare-and-set per transition.
+
+mod catalog;
+mod finder;
+mod handover;
+mod row;
+
+use std::fmt;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
+
+use futures_util::future::try_join_all;
+use tokio::sync::Mutex;
+use uuid::Uuid;
+use whitewater_client::{Backoff, Client, Error, ErrorKind, Result, Timestamp};
+use whitewater_kv::{Cas, Registers};
+
+pub(crate) use self::catalog::{Catalog, not_registered};
+pub(crate) use self::finder::{Finder, Interest};
+pub(crate) use self::row::{LISTED, Prefix};
+use crate::graph::Workflow;
+use crate::id::InstanceId;
+use crate::machine::{self, Event, State, Transition};
+use crate::text::conflict;
+use crate::time::{self, Millis};
+
+const DEFAULT_STORES: usize = 4;
+const TURNS: usize = 251;
+/// Polls read without a barrier, since that is a write. One this often gets past a replica that
+/// has been cut off.
+const BARRIER_INTERVAL: Millis = 10_000;
+
+pub(crate) type Clock = Arc<dyn Fn() -> Timestamp + Send + Sync>;
+
+pub(crate) struct Engine {
+    pub domain: String,
+    pub catalog: Catalog,
+    pub shards: Vec<Shard>,
+    client: Client,
+    clock: Clock,
+    /// Lets the branches of one instance take turns within a process, where they would race.
+    turns: Vec<Mutex<()>>,
+}
+
+/// One of the stores that hold instances.
+pub(crate) struct Shard {
+    pub latest: Registers<Uuid, State>,
+    stale: Registers<Uuid, State>,
+    last_barrier: AtomicU64,
+}
+
+/// What became of an event.
+pub(crate) enum Applied {
+    Changed(Box<Committed>),
+    Unchanged,
+    NoInstance,
+}
+
+/// A transition that has been stored.
+pub(crate) struct Committed {
+    pub id: InstanceId,
+    pub workflow: Workflow,
+    pub transition: Transition,
+}
+
+impl Applied {
+    pub fn committed(self) -> Option<Committed> {
+        match self {
+            Self::Changed(committed) => Some(*committed),
+            Self::Unchanged | Self::NoInstance => None,
+        }
+    }
+}
+
+impl Shard {
+    /// The registers for a read that is repeated, and so may be a little behind.
+    pub fn polled(&self, now: Millis) -> &Registers<Uuid, State> {
+        if now.abs_diff(self.last_barrier.load(Ordering::Relaxed)) < BARRIER_INTERVAL {
+            return &self.stale;
+        }
+        self.last_barrier.store(now, Ordering::Relaxed);
+        &self.latest
+    }
+}
+
+impl Engine {
+    pub async fn open(
+        client: Client,
+        domain: String,
+        stores: Option<usize>,
+        clock: Clock,
+    ) -> Result<Self> {
+        let catalog = Catalog::open(&client, &format!("{domain}.wfcatalog")).await?;
+        let recorded = catalog
+            .record_stores(stores.unwrap_or(DEFAULT_STORES))
+            .await?;
+        if stores.is_some_and(|wanted| wanted != recorded) {
+            return Err(conflict(format!(
+                "the instances of {domain} are spread over {recorded} stores, which cannot be changed"
+            )));
+        }
+        let now = time::from_timestamp(clock());
+        let shards = (0..recorded).map(|number| {
+            let store = client.store(format!("{domain}.wfinstances{number}").as_str());
+            async move {
+                let latest = Registers::open(store?).await?;
+                Ok::<_, Error>(Shard {
+                    stale: latest.possibly_stale(),
+                    latest,
+                    last_barrier: now.into(),
+                })
+            }
+        });
+        let shards = try_join_all(shards).await?;
+        let turns = std::iter::repeat_with(Mutex::default).take(TURNS).collect();
+        Ok(Self {
+            domain,
+            catalog,
+            shards,
+            client,
+            clock,
+            turns,
+        })
+    }
+
+    pub fn now(&self) -> Millis {
+        time::from_timestamp((self.clock)())
+    }
+
+    pub fn shard(&self, id: InstanceId) -> &Shard {
+        &self.shards[id.place(self.shards.len())]
+    }
+
+    /// Pauses that grow from 1 ms to `longest`, until `deadline` or else the client's.
+    pub fn backoff(&self, deadline: Option<Duration>, longest: Duration) -> Backoff {
+        let policy = self.client.retry_policy();
+        let policy = policy.with_deadline(deadline.unwrap_or(policy.deadline()));
+        policy
+            .with_backoff(Duration::from_millis(1), longest)
+            .start()
+    }
+
+    /// Stores a new instance, unless its id was ever used. A loss gives what is there.
+    pub async fn insert(&self, id: InstanceId, state: &State) -> Result<Cas<(), Option<State>>> {
+        let registers = &self.shard(id).stale;
+        let found = registers.get(&id.0).await?;
+        if found.version.number() > 0 {
+            return Ok(Cas::Lost(found.value));
+        }
+        Ok(
+            match registers
+                .compare_and_set(&id.0, found.version, state)
+                .await?
+            {
+                Cas::Won(_) => Cas::Won(()),
+                Cas::Lost(found) => Cas::Lost(found.value),
+            },
+        )
+    }
+
+    /// Applies `event`, and does the duties that it incurs.
+    pub async fn apply(
+        &self,
+        id: InstanceId,
+        event: Event<'_>,
+        then: Option<Event<'_>>,
+    ) -> Result<Applied> {
+        let applied = self.commit(id, event, then).await?;
+        if let Applied::Changed(committed) = &applied
+            && committed.transition.takes_duties
+        {
+            self.hand_over(id, committed.transition.state.clone()).await;
+        }
+        Ok(applied)
+    }
+
+    /// Stores what `event` makes of an instance. If that is a change, `then` shares its write.
+    async fn commit(
+        &self,
+        id: InstanceId,
+        event: Event<'_>,
+        then: Option<Event<'_>>,
+    ) -> Result<Applied> {
+        let _turn = self.turns[id.place(TURNS)].lock().await;
+        let shard = self.shard(id);
+        let mut backoff = self.backoff(None, Duration::from_millis(50));
+        // A write based on a stale state loses, but nothing checks a decision not to write. So
+        // that is made again on the latest state, unless polling will bring the event back anyway.
+        let recurs = matches!(
+            event,
+            Event::Claim { .. } | Event::Tick | Event::DutiesDone(_)
+        );
+        let mut is_latest = false;
+        let mut found = shard.stale.get(&id.0).await?;
+        loop {
+            let decision = match &found.value {
+                Some(state) => self.decide(id, state, event, then).await,
+                None => Ok(Applied::NoInstance),
+            };
+            match decision {
+                Ok(Applied::Changed(next)) => {
+                    match shard
+                        .stale
+                        .compare_and_set(&id.0, found.version, &next.transition.state)
+                        .await?
+                    {
+                        Cas::Won(_) => return Ok(Applied::Changed(next)),
+                        Cas::Lost(later) => (found, is_latest) = (later, false),
+                    }
+                    if !backoff.wait().await {
+                        let message = format!(
+                            "other writers of the instance {id} went first until the deadline"
+                        );
+                        return Err(Error::new(ErrorKind::TimedOut, message));
+                    }
+                }
+                no_write if is_latest || recurs => return no_write,
+                _ => (found, is_latest) = (shard.latest.get(&id.0).await?, true),
+            }
+        }
+    }
+
+    async fn decide(
+        &self,
+        id: InstanceId,
+        state: &State,
+        event: Event<'_>,
+        then: Option<Event<'_>>,
+    ) -> Result<Applied> {
+        let workflow = self.catalog.get(state.version).await?;
+        let now = self.now();
+        let Some(mut transition) = machine::apply(&workflow, state, event, now)? else {
+            return Ok(Applied::Unchanged);
+        };
+        if let Some(then) = then
+            && let Some(second) = machine::apply(&workflow, &transition.state, then, now)?
+        {
+            transition = Transition {
+                takes_duties: transition.takes_duties || second.takes_duties,
+                ..second
+            };
+        }
+        Ok(Applied::Changed(Box::new(Committed {
+            id,
+            workflow,
+            transition,
+        })))
+    }
+}
+
+impl fmt::Debug for Engine {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut fields = f.debug_struct("Engine");
+        fields
+            .field("domain", &self.domain)
+            .field("stores", &self.shards.len())
+            .finish_non_exhaustive()
+    }
+}

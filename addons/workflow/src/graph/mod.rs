@@ -1,0 +1,226 @@
+//! Workflows as data.
+
+mod compile;
+mod mermaid;
+mod node;
+mod op;
+mod retry;
+
+use std::fmt;
+use std::fs::File;
+use std::io::Read;
+use std::path::Path;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use whitewater_client::Result;
+
+pub use self::node::{Case, Node};
+pub(crate) use self::op::{At, Op};
+pub use self::op::{Step, StepKind};
+pub use self::retry::Retry;
+use crate::id::Version;
+use crate::limits::{MAX_GRAPH_BYTES, MAX_SOURCE_BYTES};
+use crate::text::invalid;
+
+const FORMAT: u32 = 1;
+const MISTAKES_SHOWN: usize = 20;
+
+/// A named sequence of [`Node`]s, to be [compiled](Self::compile) into a [`Workflow`].
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields, expecting = "an object with `name` and `nodes`")]
+#[must_use]
+pub struct Graph {
+    #[serde(default = "format")]
+    format: u32,
+    name: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    queue: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    retry: Option<Retry>,
+    nodes: Vec<Node>,
+}
+
+fn format() -> u32 {
+    FORMAT
+}
+
+impl Graph {
+    /// A graph with no nodes yet.
+    pub fn new(name: impl Into<String>) -> Self {
+        Self {
+            format: FORMAT,
+            name: name.into(),
+            queue: None,
+            retry: None,
+            nodes: Vec::new(),
+        }
+    }
+
+    /// Sets the queue of the steps that name none.
+    pub fn queue(self, queue: impl Into<String>) -> Self {
+        Self {
+            queue: Some(queue.into()),
+            ..self
+        }
+    }
+
+    /// Sets the retry policy of the steps that have none.
+    pub fn retry(self, retry: Retry) -> Self {
+        Self {
+            retry: Some(retry),
+            ..self
+        }
+    }
+
+    /// Adds a node at the end.
+    pub fn then(mut self, node: Node) -> Self {
+        self.nodes.push(node);
+        self
+    }
+
+    /// Checks the graph. The error lists the mistakes, each with its place.
+    pub fn compile(self) -> Result<Workflow> {
+        if self.format != FORMAT {
+            let found = self.format;
+            return Err(invalid(format!(
+                "the graph has format {found}, and this release reads {FORMAT}"
+            )));
+        }
+        let (ops, entry) = compile::compile(&self).map_err(|mut mistakes| {
+            let hidden = mistakes.len().saturating_sub(MISTAKES_SHOWN);
+            mistakes.truncate(MISTAKES_SHOWN);
+            mistakes.extend((hidden > 0).then(|| format!("and {hidden} more")));
+            invalid(format!(
+                "the graph is not valid:\n  {}",
+                mistakes.join("\n  ")
+            ))
+        })?;
+        let json = serde_json::to_string(&self).expect("a graph is always valid JSON");
+        if json.len() > MAX_GRAPH_BYTES {
+            return Err(invalid(format!(
+                "the graph has {} bytes as compact JSON, and the limit is {MAX_GRAPH_BYTES}; \
+                 move a part of it into a SubWorkflow",
+                json.len()
+            )));
+        }
+        Ok(Workflow(Arc::new(Compiled {
+            version: Version::of(&json),
+            graph: self,
+            json,
+            ops,
+            entry,
+        })))
+    }
+}
+
+/// A valid graph, versioned by its content. Clones are cheap.
+#[derive(Clone)]
+pub struct Workflow(Arc<Compiled>);
+
+struct Compiled {
+    graph: Graph,
+    json: String,
+    version: Version,
+    ops: Vec<Op>,
+    entry: At,
+}
+
+impl Workflow {
+    /// Loads and compiles a graph from JSON in UTF-8.
+    pub fn from_json(json: impl AsRef<[u8]>) -> Result<Self> {
+        let json = json.as_ref();
+        if json.len() > MAX_SOURCE_BYTES {
+            return Err(invalid(format!(
+                "the graph's JSON has more than {MAX_SOURCE_BYTES} bytes"
+            )));
+        }
+        let text = str::from_utf8(json)
+            .map_err(|error| invalid(format!("the graph is not UTF-8: {error}")))?;
+        let graph = serde_json::from_str::<Graph>(text.trim_start_matches('\u{feff}'));
+        graph
+            .map_err(|error| invalid(format!("the graph's JSON is not valid: {error}")))?
+            .compile()
+    }
+
+    /// Loads and compiles a graph from a JSON file. It blocks while reading.
+    pub fn from_file(path: impl AsRef<Path>) -> Result<Self> {
+        let mut json = Vec::new();
+        File::open(&path)
+            .and_then(|file| {
+                file.take(MAX_SOURCE_BYTES as u64 + 1)
+                    .read_to_end(&mut json)
+            })
+            .map_err(|error| invalid(error.to_string()))
+            .and_then(|_| Self::from_json(json))
+            .map_err(|error| error.with_context(path.as_ref().display()))
+    }
+
+    /// The workflow's name.
+    pub fn name(&self) -> &str {
+        &self.0.graph.name
+    }
+
+    /// A hash of [`to_json`](Self::to_json), so the layout of a source file does not affect it.
+    pub fn version(&self) -> Version {
+        self.0.version
+    }
+
+    /// Every place that needs a handler. A name that is used twice appears twice.
+    pub fn steps(&self) -> impl Iterator<Item = &Step> {
+        (0..self.0.ops.len()).rev().filter_map(|at| self.step(at))
+    }
+
+    /// The graph as compact JSON, which [`from_json`](Self::from_json) reads.
+    pub fn to_json(&self) -> String {
+        self.0.json.clone()
+    }
+
+    /// The graph as a Mermaid flowchart.
+    pub fn to_mermaid(&self) -> String {
+        mermaid::Diagram(self).to_string()
+    }
+
+    pub(crate) fn graph(&self) -> &Graph {
+        &self.0.graph
+    }
+
+    pub(crate) fn entry(&self) -> At {
+        self.0.entry
+    }
+
+    pub(crate) fn op(&self, at: At) -> Option<&Op> {
+        self.0.ops.get(at)
+    }
+
+    pub(crate) fn step(&self, at: At) -> Option<&Step> {
+        match self.op(at)? {
+            Op::Task { step, .. } => Some(step),
+            _ => None,
+        }
+    }
+
+    pub(crate) fn signals(&self) -> impl Iterator<Item = &str> {
+        self.0.ops.iter().filter_map(|op| match op {
+            Op::Signal { name, .. } => Some(name.as_str()),
+            _ => None,
+        })
+    }
+}
+
+impl PartialEq for Workflow {
+    fn eq(&self, other: &Self) -> bool {
+        self.0.json == other.0.json
+    }
+}
+
+impl Eq for Workflow {}
+
+impl fmt::Debug for Workflow {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Workflow")
+            .field(&self.name())
+            .field(&self.version())
+            .finish()
+    }
+}

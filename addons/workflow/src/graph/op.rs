@@ -1,0 +1,95 @@
+//! A compiled graph: a flat list of operations that point at their successors.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use super::Retry;
+use crate::id::Version;
+use crate::time::Millis;
+
+/// A position in the list. Rows hold these, so the numbering is part of the row format.
+pub(crate) type At = usize;
+
+#[derive(Debug)]
+pub(crate) enum Op {
+    /// `otherwise` follows a false predicate. A step or an effect has none.
+    Task {
+        step: Step,
+        next: At,
+        otherwise: Option<At>,
+    },
+    Fork {
+        branches: Vec<At>,
+        next: At,
+    },
+    ForEach {
+        list: String,
+        item: String,
+        body: At,
+        next: At,
+    },
+    Child {
+        workflow: String,
+        version: Option<Version>,
+        next: At,
+    },
+    Sleep {
+        duration: Millis,
+        next: At,
+    },
+    Signal {
+        name: String,
+        timeout: Option<Millis>,
+        escalation: Option<At>,
+        next: At,
+    },
+    /// Ends a branch. The fork goes on at `next` when all have ended.
+    Join {
+        next: At,
+    },
+    Gated(String),
+    End,
+}
+
+/// A part of a graph that needs a handler.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Step {
+    /// Its name, as the graph spells it.
+    pub name: String,
+    /// What its handler must be.
+    pub kind: StepKind,
+    /// The queue on which it is offered.
+    pub queue: String,
+    /// What happens when its handler fails.
+    pub retry: Retry,
+}
+
+/// What a handler gives back.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum StepKind {
+    /// Changes to the context.
+    Step,
+    /// Nothing.
+    Effect,
+    /// True or false: a gate, the guard of a case, or the condition of a loop.
+    Predicate,
+}
+
+impl fmt::Display for StepKind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Step => "step",
+            Self::Effect => "effect",
+            Self::Predicate => "predicate",
+        })
+    }
+}
+
+impl fmt::Display for Step {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} `{}`", self.kind, self.name)
+    }
+}

@@ -1,0 +1,199 @@
+//! Moves every thread on until it has to wait.
+
+use std::mem;
+
+use serde_json::Value;
+
+use super::scope::Scope;
+use super::state::{Branches, Duty, Ended, Hold, Job, Signal, State, Thread, Wait};
+use crate::context::Changes;
+use crate::graph::{At, Op, Workflow};
+use crate::limits::MAX_BRANCHES;
+use crate::status::Status;
+use crate::time::Millis;
+
+/// `Err` ends the whole instance with that status.
+pub(super) type Flow<T = ()> = Result<T, Status>;
+
+pub(super) fn damaged() -> Status {
+    Status::failed("the stored state does not fit the graph")
+}
+
+pub(super) fn advance(workflow: &Workflow, state: &mut State, now: Millis) -> Flow {
+    let branches = state.threads().count().saturating_sub(1);
+    let State {
+        root: Some(root),
+        context,
+        serial,
+        signals,
+        duties,
+        ..
+    } = state
+    else {
+        return Ok(());
+    };
+    let mut run = Run {
+        workflow,
+        now,
+        serial,
+        signals,
+        duties,
+        branches,
+    };
+    let progress = run.thread(root, &Scope::Root(context));
+    mem::take(&mut root.changes).apply_to(context);
+    match progress? {
+        Progress::Waiting => Ok(()),
+        Progress::Ended => Err(Status::Completed),
+    }
+}
+
+#[derive(PartialEq)]
+enum Progress {
+    Waiting,
+    Ended,
+}
+
+struct Run<'a> {
+    workflow: &'a Workflow,
+    now: Millis,
+    serial: &'a mut u64,
+    signals: &'a mut Vec<Signal>,
+    duties: &'a mut Vec<Duty>,
+    /// How many branches are open in the whole instance.
+    branches: usize,
+}
+
+impl Run<'_> {
+    /// This ends, because the only way back in a graph is through a predicate, which waits.
+    fn thread(&mut self, thread: &mut Thread, outer: &Scope<'_>) -> Flow<Progress> {
+        loop {
+            let op = self.workflow.op(thread.at).ok_or_else(damaged)?;
+            match (op, &mut thread.wait) {
+                (Op::End | Op::Join { .. }, _) => return Ok(Progress::Ended),
+                (_, Wait::Nothing) => thread.wait = self.enter(op)?,
+                (Op::Signal { name, next, .. }, _) => {
+                    let Some(kept) = self.signals.iter().position(|signal| signal.name == *name)
+                    else {
+                        return Ok(Progress::Waiting);
+                    };
+                    thread.changes.absorb(Changes {
+                        set: self.signals.remove(kept).payload,
+                        ..Changes::new()
+                    });
+                    thread.go_to(*next);
+                }
+                (Op::Fork { next, .. } | Op::ForEach { next, .. }, Wait::Branches(branches)) => {
+                    let scope = Scope::Changed(outer, &thread.changes);
+                    if self.branches(op, branches, &scope)? == Progress::Waiting {
+                        return Ok(Progress::Waiting);
+                    }
+                    let joined = join(op, mem::take(&mut branches.ended), &scope);
+                    thread.changes.absorb(joined);
+                    thread.go_to(*next);
+                }
+                _ => return Ok(Progress::Waiting),
+            }
+        }
+    }
+
+    fn enter(&mut self, op: &Op) -> Flow<Wait> {
+        Ok(match op {
+            Op::Task { .. } => {
+                let hold = Hold::Ready(self.now);
+                Wait::Task(Job {
+                    serial: self.next_serial(),
+                    attempt: 0,
+                    failures: 0,
+                    hold,
+                })
+            }
+            Op::Child { .. } => {
+                let serial = self.next_serial();
+                self.duties.push(Duty::StartChild(serial));
+                Wait::Child(serial)
+            }
+            Op::Fork { .. } | Op::ForEach { .. } => Wait::Branches(Box::default()),
+            Op::Sleep { duration, .. } => Wait::Sleep(self.now.saturating_add(*duration)),
+            Op::Signal { timeout, .. } => {
+                Wait::Signal(timeout.map(|timeout| self.now.saturating_add(timeout)))
+            }
+            Op::Gated(name) => return Err(Status::Gated(name.clone())),
+            Op::Join { .. } | Op::End => return Err(damaged()),
+        })
+    }
+
+    fn branches(&mut self, op: &Op, branches: &mut Branches, scope: &Scope<'_>) -> Flow<Progress> {
+        let mut position = 0;
+        while position < branches.running.len() || self.start_branch(op, branches, scope)? {
+            let branch = &mut branches.running[position];
+            if self.thread(branch, &scope.branch(op, branch.index))? == Progress::Waiting {
+                position += 1;
+                continue;
+            }
+            let item_key = match op {
+                Op::ForEach { item, .. } => Some(item.as_str()),
+                _ => None,
+            };
+            branches
+                .ended
+                .add(branches.running.remove(position), item_key);
+            self.branches -= 1;
+        }
+        Ok(if branches.running.is_empty() {
+            Progress::Ended
+        } else {
+            Progress::Waiting
+        })
+    }
+
+    /// Opens the next branch, if there is one and there is room for it.
+    fn start_branch(&mut self, op: &Op, branches: &mut Branches, scope: &Scope<'_>) -> Flow<bool> {
+        // Every ForEach may have one branch, or nested ones could wait for room for ever.
+        let has_room = branches.running.is_empty() || self.branches < MAX_BRANCHES;
+        let entry: Option<At> = match op {
+            Op::Fork {
+                branches: entries, ..
+            } => entries.get(branches.started).copied(),
+            Op::ForEach { list, body, .. } => {
+                (branches.started < elements(scope, list)?.len() && has_room).then_some(*body)
+            }
+            _ => None,
+        };
+        if let Some(entry) = entry {
+            branches.running.push(Thread::new(branches.started, entry));
+            branches.started += 1;
+            self.branches += 1;
+        }
+        Ok(entry.is_some())
+    }
+
+    fn next_serial(&mut self) -> u64 {
+        *self.serial += 1;
+        *self.serial
+    }
+}
+
+fn elements<'a>(scope: &Scope<'a>, list: &str) -> Flow<&'a Vec<Value>> {
+    let problem = match scope.get(list) {
+        Some(Value::Array(elements)) => return Ok(elements),
+        Some(_) => "its value in the context is not a list",
+        None => "the context has no such key",
+    };
+    Err(Status::failed(format!("for each of `{list}`: {problem}")))
+}
+
+fn join(op: &Op, ended: Ended, scope: &Scope<'_>) -> Changes {
+    let Ended {
+        mut changes, items, ..
+    } = ended;
+    if let Op::ForEach { list, .. } = op
+        && let Ok(elements) = elements(scope, list)
+        && !items.is_empty()
+    {
+        let elements = elements.iter().enumerate();
+        let replaced = elements.map(|(index, old)| items.get(&index).unwrap_or(old).clone());
+        changes.put(list.clone(), Some(replaced.collect()));
+    }
+    changes
+}

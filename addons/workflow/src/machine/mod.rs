@@ -1,0 +1,69 @@
+//! The interpreter: a pure function from a state, an event and the time to the next state.
+
+mod advance;
+mod event;
+mod scope;
+mod size;
+mod state;
+#[cfg(test)]
+mod tests;
+mod transition;
+
+use whitewater_client::Result;
+
+pub use self::event::Outcome;
+pub(crate) use self::event::{Attempt, Event};
+pub(crate) use self::state::{Duty, Hold, Origin, Signal, State, Thread, Wait};
+pub(crate) use self::transition::Transition;
+use crate::context::{Context, check_context};
+use crate::graph::Workflow;
+use crate::limits::MAX_NESTING;
+use crate::status::Status;
+use crate::text::invalid;
+use crate::time::Millis;
+
+/// The first state of an instance.
+pub(crate) fn start(
+    workflow: &Workflow,
+    origin: Origin,
+    context: Context,
+    now: Millis,
+) -> Result<State> {
+    check_context(&context).map_err(invalid)?;
+    if origin.depth() > MAX_NESTING {
+        return Err(invalid(format!(
+            "SubWorkflows nest more than {MAX_NESTING} levels deep"
+        )));
+    }
+    let blank = State {
+        origin,
+        workflow: workflow.name().to_owned(),
+        version: workflow.version(),
+        started_at: now,
+        updated_at: now,
+        status: Status::Running,
+        context,
+        root: Some(Thread::new(0, workflow.entry())),
+        serial: 0,
+        signals: Vec::new(),
+        signal_ids: Vec::new(),
+        last_error: None,
+        duties: Vec::new(),
+        duties_due: None,
+    };
+    Ok(transition::first(workflow, &blank, now)
+        .map_err(invalid)?
+        .state)
+}
+
+/// What `event` makes of `state`, or `None` if it changes nothing, as when it comes a second time.
+///
+/// An error refuses the event and leaves the instance as it was.
+pub(crate) fn apply(
+    workflow: &Workflow,
+    state: &State,
+    event: Event<'_>,
+    now: Millis,
+) -> Result<Option<Transition>> {
+    transition::next(workflow, state, event, now)
+}

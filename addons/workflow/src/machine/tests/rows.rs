@@ -1,0 +1,187 @@
+use super::state::Job;
+use super::*;
+use crate::context::json_len;
+use crate::id::InstanceId;
+use crate::limits::*;
+
+fn text(bytes: usize) -> String {
+    "x".repeat(bytes)
+}
+
+#[test]
+fn golden_rows() {
+    let fork = Node::fork([
+        vec![Node::step("ended")],
+        vec![Node::for_each(
+            "list",
+            "n",
+            [Node::step("each").retry(Retry::fixed(2, ms(9_000)))],
+        )],
+        vec![Node::step("first"), Node::sleep(ms(8_000))],
+        vec![
+            Node::await_signal("go").timeout(ms(7_000)),
+            Node::await_signal("early"),
+        ],
+        vec![Node::sub_workflow("child")],
+    ]);
+    let mut sim = Sim::new([fork], json!({"list": [1, 2, 3, 4, 5], "old": true}));
+    sim.run("ended", set("a", 1).remove("old"));
+    sim.run("first", set("b", 2));
+    sim.run("each", set("n", 10));
+    let failing = sim.claim("each");
+    sim.fail(failing, "busy");
+    sim.claim("each");
+    sim.pass(LEASE);
+    sim.now = 0;
+    sim.claim("each");
+    sim.signal("early", json!({"c": 3})).unwrap();
+    let mut states = vec![sim.state.clone()];
+    sim.state.origin = Origin::Parent {
+        id: InstanceId(uuid::Uuid::from_u128(7)),
+        serial: 3,
+        depth: 1,
+    };
+    sim.send(Event::Cancel);
+    for status in [
+        Status::Cancelled,
+        Status::Completed,
+        Status::Gated("g".into()),
+        Status::failed("why"),
+    ] {
+        states.push(State {
+            status,
+            ..sim.state.clone()
+        });
+    }
+    let shown = states.iter().map(|state| {
+        let bytes = row(state);
+        format!(
+            "{:02x} {}\n{:?}\n",
+            bytes[0],
+            str::from_utf8(&bytes[1..]).unwrap(),
+            state.named_values()
+        )
+    });
+    insta::assert_snapshot!(shown.collect::<String>());
+}
+
+#[test]
+fn a_context_past_the_limit_fails_its_step_and_is_not_kept() {
+    let room = MAX_CONTEXT_BYTES - r#"{"a":1,"big":""}"#.len();
+    let mut fits = Sim::new(
+        [Node::step("a").retry(Retry::forever(ms(1)))],
+        json!({"a": 1}),
+    );
+    let mut over = fits.clone();
+    fits.run("a", set("big", text(room)));
+    assert_eq!(fits.state.status, Status::Completed);
+    over.run("a", set("big", text(room + 1)));
+    let reason = "failed: step `a`: the context would have 32769 bytes, and the limit is 32768";
+    assert_eq!(over.result(), (reason.into(), json!({"a": 1})));
+}
+
+#[test]
+fn branches_that_fit_alone_but_not_together_fail_the_last_step() {
+    let fork = Node::fork(["a", "b", "c"].map(|name| [Node::step(name)]));
+    let mut unjoined = Sim::new([fork], json!({}));
+    unjoined.run("a", set("a", text(20_000)));
+    let mut joined = unjoined.clone();
+    unjoined.run("b", set("b", text(30_000)));
+    assert!(
+        unjoined
+            .result()
+            .0
+            .starts_with("failed: step `b`: the context and its open branches would have")
+    );
+    joined.run("b", set("b", text(20_000)));
+    joined.run("c", Changes::new());
+    assert!(
+        joined
+            .result()
+            .0
+            .starts_with("failed: step `c`: the context would have 40015 bytes")
+    );
+    assert_eq!(joined.result().1, json!({}));
+}
+
+#[test]
+fn a_signal_that_does_not_fit_is_refused() {
+    let mut sim = Sim::new(
+        [Node::effect("a"), Node::await_signal("go")],
+        json!({"a": text(20_000)}),
+    );
+    let kept = sim
+        .signal("go", json!({"b": text(MAX_KEPT_SIGNAL_BYTES)}))
+        .unwrap_err();
+    assert!(kept.message().contains("not yet waited for"), "{kept}");
+    sim.run("a", ());
+    let merged = sim.signal("go", json!({"b": text(20_000)})).unwrap_err();
+    assert!(
+        merged.message().contains("the context would have"),
+        "{merged}"
+    );
+    sim.signal("go", json!({"b": text(MAX_KEPT_SIGNAL_BYTES)}))
+        .unwrap();
+    assert_eq!(sim.state.status, Status::Completed);
+}
+
+#[test]
+fn the_deepest_value_in_the_deepest_branch_can_be_read_back() {
+    let nested = |levels| (0..levels).fold(json!(0), |inner, _| json!([inner]));
+    let deepest = (0..MAX_NESTING).fold(vec![Node::step("a"), Node::step("b")], |inner, _| {
+        vec![Node::fork([inner, vec![Node::sleep(ms(1))]])]
+    });
+    let mut sim = Sim::new(deepest, json!({}));
+    sim.run("a", set("deep", nested(MAX_CONTEXT_DEPTH)));
+    sim.run("b", set("deep", nested(MAX_CONTEXT_DEPTH + 1)));
+    assert_eq!(
+        sim.result().0,
+        "failed: step `b`: `deep` would nest more than 32 levels deep"
+    );
+}
+
+#[test]
+fn a_thread_never_takes_more_than_it_is_charged() {
+    let job = Job {
+        serial: u64::MAX,
+        attempt: u32::MAX,
+        failures: u32::MAX,
+        hold: Hold::Claimed(Millis::MAX),
+    };
+    let widest = |wait| {
+        let thread = Thread {
+            wait,
+            ..Thread::new(MAX_CONTEXT_BYTES, MAX_GRAPH_BYTES)
+        };
+        json_len(&thread) + r#","changes":,"#.len()
+    };
+    assert!(widest(Wait::Task(job)) <= size::THREAD_BYTES);
+    assert!(
+        widest(Wait::Child(u64::MAX)) + json_len(&[Duty::CancelChild(u64::MAX)])
+            <= size::THREAD_BYTES
+    );
+}
+
+#[test]
+fn the_largest_state_fits_a_row() {
+    let error = || crate::text::clip(&"\0\"".repeat(MAX_ERROR_BYTES));
+    let state = State {
+        origin: Origin::client(Some("\"".repeat(MAX_CORRELATION_ID_BYTES)), &Context::new()),
+        workflow: "\"".repeat(MAX_NAME_BYTES),
+        started_at: Millis::MAX,
+        updated_at: Millis::MAX,
+        status: Status::Failed(error()),
+        serial: u64::MAX,
+        signal_ids: vec![text(16); REMEMBERED_SIGNALS],
+        last_error: Some(error()),
+        duties: vec![Duty::ReportToParent],
+        duties_due: Some(Millis::MAX),
+        ..Sim::new([Node::step("a")], json!({})).state
+    };
+    // The server writes a byte as up to four characters. The rest is for the keys and the framing.
+    let largest = row(&state).len() + MAX_STATE_BYTES + MAX_KEPT_SIGNAL_BYTES;
+    assert!(
+        4 * (largest + 2_000) <= whitewater_client::wire::limits::MAX_STORE_MUTATION_BYTES,
+        "{largest}"
+    );
+}

@@ -1,0 +1,244 @@
+//! A claimed step, and how it fails.
+
+use std::fmt;
+use std::str::FromStr;
+use std::sync::Arc;
+
+use tokio::sync::watch;
+use uuid::Uuid;
+use whitewater_client::{BoxError, Error, Result};
+
+use crate::context::{Context, Data, from_context};
+use crate::engine::Committed;
+use crate::graph::{Step, Workflow};
+use crate::id::InstanceId;
+use crate::machine::{Attempt, Event};
+use crate::text::invalid;
+
+/// One attempt at one step of one instance. Clones are cheap.
+#[derive(Clone, Debug)]
+pub struct Task(Arc<Claimed>);
+
+#[derive(Debug)]
+struct Claimed {
+    token: Token,
+    workflow: Workflow,
+    step: Step,
+    index: Option<usize>,
+    context: Context,
+    obsolete: watch::Sender<bool>,
+}
+
+impl Task {
+    pub(crate) fn claimed_in(committed: &Committed) -> impl Iterator<Item = Self> {
+        let Committed {
+            id,
+            workflow,
+            transition,
+        } = committed;
+        transition.claimed.iter().filter_map(|&attempt| {
+            let view = transition.state.view(workflow, attempt.serial)?;
+            Some(Self(Arc::new(Claimed {
+                token: Token {
+                    instance: *id,
+                    attempt,
+                },
+                workflow: workflow.clone(),
+                step: workflow.step(view.at)?.clone(),
+                index: view.index,
+                context: view.context,
+                obsolete: watch::Sender::new(false),
+            })))
+        })
+    }
+
+    /// What a hand-made worker reports with.
+    pub fn token(&self) -> Token {
+        self.0.token
+    }
+
+    /// The instance.
+    pub fn instance(&self) -> InstanceId {
+        self.0.token.instance
+    }
+
+    /// The workflow, in the instance's version.
+    pub fn workflow(&self) -> &Workflow {
+        &self.0.workflow
+    }
+
+    /// The step.
+    pub fn step(&self) -> &Step {
+        &self.0.step
+    }
+
+    /// Which attempt this is, from 1. Those lost with a worker count too.
+    pub fn attempt(&self) -> u32 {
+        self.0.token.attempt.number
+    }
+
+    /// The same for every attempt, and different for every other task: each round of a loop and
+    /// each element of a list has its own. Give it to whatever must act only once.
+    pub fn idempotency_key(&self) -> Uuid {
+        self.instance().idempotency_key(self.0.token.attempt.serial)
+    }
+
+    /// The element's index in the innermost ForEach.
+    pub fn index(&self) -> Option<usize> {
+        self.0.index
+    }
+
+    /// The context, as your own type or as a `serde_json::Value`.
+    pub fn context<C: Data>(&self) -> Result<C> {
+        from_context(&self.0.context)
+    }
+
+    /// Whether a [`Worker`](crate::Worker)'s heartbeat has found that the result is no longer
+    /// wanted, because the instance has ended or another attempt has begun.
+    pub fn is_obsolete(&self) -> bool {
+        *self.0.obsolete.borrow()
+    }
+
+    /// Waits until [`is_obsolete`](Self::is_obsolete). Cancelling is safe.
+    pub async fn obsolete(&self) {
+        // The channel cannot close while `self` holds its sender.
+        let _ = self
+            .0
+            .obsolete
+            .subscribe()
+            .wait_for(|obsolete| *obsolete)
+            .await;
+    }
+
+    pub(crate) fn mark_obsolete(&self) {
+        self.0.obsolete.send_replace(true);
+    }
+}
+
+/// Stands for one attempt at a task. As text it can be passed to another process.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Token {
+    pub(crate) instance: InstanceId,
+    pub(crate) attempt: Attempt,
+}
+
+impl fmt::Display for Token {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(
+            f,
+            "1.{}.{}.{}",
+            self.instance, self.attempt.serial, self.attempt.number
+        )
+    }
+}
+
+impl FromStr for Token {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let parse = || {
+            let (instance, attempt) = text.strip_prefix("1.")?.split_once('.')?;
+            let (serial, number) = attempt.split_once('.')?;
+            let attempt = Attempt {
+                serial: serial.parse().ok()?,
+                number: number.parse().ok()?,
+            };
+            Some(Self {
+                instance: instance.parse().ok()?,
+                attempt,
+            })
+        };
+        parse().ok_or_else(|| invalid("that is not the token of a task"))
+    }
+}
+
+/// A step's error that no retry can mend. It fails the instance whatever the retry policy.
+#[derive(Debug)]
+pub struct Permanent(Mark);
+
+/// The source of a [`Permanent`]. Wrappers such as `anyhow` hide an error's type, but not its source.
+#[derive(Debug)]
+struct Mark(BoxError);
+
+impl Permanent {
+    /// Marks `error` as permanent.
+    pub fn new(error: impl Into<BoxError>) -> Self {
+        Self(Mark(error.into()))
+    }
+}
+
+impl fmt::Display for Permanent {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("permanent failure")
+    }
+}
+
+impl std::error::Error for Permanent {
+    fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
+        Some(&self.0)
+    }
+}
+
+impl fmt::Display for Mark {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+impl std::error::Error for Mark {
+    fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
+        self.0.source()
+    }
+}
+
+/// A step's error, as it is recorded.
+pub(crate) struct Failure {
+    text: String,
+    permanent: bool,
+}
+
+impl Failure {
+    pub fn event(&self, token: Token) -> Event<'_> {
+        Event::Fail {
+            attempt: token.attempt,
+            error: &self.text,
+            permanent: self.permanent,
+        }
+    }
+}
+
+impl From<BoxError> for Failure {
+    fn from(error: BoxError) -> Self {
+        let error: &(dyn std::error::Error + 'static) = &*error;
+        let chain = || std::iter::successors(Some(error), |error| error.source());
+        Self {
+            text: chain()
+                .map(ToString::to_string)
+                .collect::<Vec<_>>()
+                .join(": "),
+            permanent: chain().any(|error| error.is::<Mark>()),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn golden_token() {
+        let text = "1.00000000-0000-0000-0000-000000000007.3.2";
+        let token = Token {
+            instance: InstanceId(Uuid::from_u128(7)),
+            attempt: Attempt {
+                serial: 3,
+                number: 2,
+            },
+        };
+        assert_eq!(
+            (token.to_string().as_str(), text.parse().ok()),
+            (text, Some(token))
+        );
+        assert!(text.replacen('1', "2", 1).parse::<Token>().is_err());
+    }
+}

@@ -1,0 +1,151 @@
+//! Handlers, by the names of their steps.
+
+use std::fmt;
+use std::sync::Arc;
+
+use futures_util::future::BoxFuture;
+use whitewater_client::BoxError;
+
+use crate::context::{Changes, Data, to_context};
+use crate::graph::StepKind;
+use crate::machine::Outcome;
+use crate::task::Task;
+
+type Run = dyn Fn(Task) -> BoxFuture<'static, Result<Outcome, BoxError>> + Send + Sync;
+
+/// Handlers for some or all of one workflow's steps.
+///
+/// Each takes the context, as any serde type or as a `serde_json::Value`, and the [`Task`]. Names
+/// match whatever their case, `-`, `_` and spaces. An error or a panic fails the attempt. The
+/// [`handlers`](macro@crate::handlers) attribute makes these from the methods of an `impl` block.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Handlers {
+    pub(super) workflow: String,
+    pub(super) list: Vec<Handler>,
+}
+
+#[derive(Clone)]
+pub(super) struct Handler {
+    pub name: String,
+    pub kind: StepKind,
+    pub run: Arc<Run>,
+}
+
+/// A type whose methods are handlers. The [`handlers`](macro@crate::handlers) attribute implements it.
+pub trait Bind {
+    /// Handlers that call the methods of `self`.
+    fn bind(self: Arc<Self>) -> Handlers;
+}
+
+impl<T: Bind> Bind for Arc<T> {
+    fn bind(self: Arc<Self>) -> Handlers {
+        T::bind(Arc::unwrap_or_clone(self))
+    }
+}
+
+impl<T: Bind> From<T> for Handlers {
+    fn from(owner: T) -> Self {
+        Arc::new(owner).bind()
+    }
+}
+
+impl Handlers {
+    /// No handlers yet, for the workflow of this name.
+    pub fn new(workflow: impl Into<String>) -> Self {
+        Self {
+            workflow: workflow.into(),
+            list: Vec::new(),
+        }
+    }
+
+    /// Binds a step, which returns the context. Only the keys that it changed are merged back.
+    pub fn step<C, F>(
+        self,
+        name: &str,
+        handler: impl Fn(C, Task) -> F + Send + Sync + 'static,
+    ) -> Self
+    where
+        C: Data,
+        F: Future<Output = Result<C, BoxError>> + Send + 'static,
+    {
+        self.add(name, StepKind::Step, move |context: C, task| {
+            // Comparing within the type keeps the keys that it lacks, and its defaults, out of it.
+            let before = to_context(&context)?;
+            let after = handler(context, task);
+            Ok(async move { Ok(Changes::diff(&before, to_context(&after.await?)?)) })
+        })
+    }
+
+    /// Binds an effect.
+    pub fn effect<C, F>(
+        self,
+        name: &str,
+        handler: impl Fn(C, Task) -> F + Send + Sync + 'static,
+    ) -> Self
+    where
+        C: Data,
+        F: Future<Output = Result<(), BoxError>> + Send + 'static,
+    {
+        self.add(name, StepKind::Effect, move |context, task| {
+            Ok(handler(context, task))
+        })
+    }
+
+    /// Binds a gate, the guard of a case, or the condition of a loop.
+    pub fn predicate<C, F>(
+        self,
+        name: &str,
+        handler: impl Fn(C, Task) -> F + Send + Sync + 'static,
+    ) -> Self
+    where
+        C: Data,
+        F: Future<Output = Result<bool, BoxError>> + Send + 'static,
+    {
+        self.add(name, StepKind::Predicate, move |context, task| {
+            Ok(handler(context, task))
+        })
+    }
+
+    fn add<C, O, F>(
+        mut self,
+        name: &str,
+        kind: StepKind,
+        begin: impl Fn(C, Task) -> Result<F, BoxError> + Send + Sync + 'static,
+    ) -> Self
+    where
+        C: Data,
+        O: Into<Outcome>,
+        F: Future<Output = Result<O, BoxError>> + Send + 'static,
+    {
+        let run = move |task: Task| -> BoxFuture<'static, _> {
+            let begun = task
+                .context()
+                .map_err(BoxError::from)
+                .and_then(|context| begin(context, task));
+            Box::pin(async move {
+                let running = begun?;
+                running.await.map(Into::into)
+            })
+        };
+        self.list.push(Handler {
+            name: name.to_owned(),
+            kind,
+            run: Arc::new(run),
+        });
+        self
+    }
+}
+
+impl fmt::Debug for Handler {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} {:?}", self.kind, self.name)
+    }
+}
+
+/// Runs a handler that is not `async` where it cannot hold up heartbeats.
+pub async fn blocking<T: Send + 'static>(
+    handler: impl FnOnce() -> Result<T, BoxError> + Send + 'static,
+) -> Result<T, BoxError> {
+    tokio::task::spawn_blocking(handler).await?
+}

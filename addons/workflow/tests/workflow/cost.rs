@@ -1,0 +1,119 @@
+use futures_util::future::join_all;
+use serde_json::{Value, json};
+use whitewater_workflow::{Handlers, Node};
+
+use crate::support::*;
+
+const STEPS: u64 = 10;
+
+async fn world_with_a_chain() -> World {
+    let world = World::new().await;
+    world
+        .register("w", (0..STEPS).map(|_| Node::effect("a")))
+        .await;
+    world
+}
+
+#[tokio::test]
+async fn a_hand_made_workers_step_costs_two_writes() {
+    let world = world_with_a_chain().await;
+    let id = world.start("w", json!({})).await;
+    let before = world.writes();
+    for _ in 0..STEPS {
+        world
+            .flows
+            .complete(world.take("a").await.token(), ())
+            .await
+            .unwrap();
+    }
+    assert!(world.poll("a").await.is_empty());
+    assert_eq!(world.result(id).await.0, "completed");
+    assert_eq!(world.writes() - before, 2 * STEPS);
+}
+
+#[tokio::test]
+async fn a_workers_step_costs_one_write_after_the_first() {
+    let world = world_with_a_chain().await;
+    let id = world.start("w", json!({})).await;
+    let handlers = Handlers::new("w").effect("a", async |_: Value, _| Ok(()));
+    let recording = world.cluster.record();
+    let worker = world.worker(handlers).await;
+    assert_eq!(world.result(id).await.0, "completed");
+    worker.stop().await;
+    let writes = recording
+        .of(WRITE)
+        .into_iter()
+        .map(|write| write.json().unwrap()["store"].clone());
+    assert_eq!(
+        writes.filter(|store| store != "shop.wfcatalog").count() as u64,
+        STEPS + 1
+    );
+}
+
+/// The requests made, and the rows read, to claim one new task.
+async fn cost_of_finding(world: &World) -> (usize, usize) {
+    world.start("wanted", json!({})).await;
+    let recording = world.cluster.record();
+    world.take("wanted").await;
+    let exchanges = recording.exchanges();
+    let rows = exchanges.iter().map(|exchange| {
+        let reply = exchange.answer.as_ref().unwrap().json().unwrap();
+        reply["rows"].as_array().map_or(0, Vec::len) + usize::from(reply["found"] == true)
+    });
+    (exchanges.len(), rows.sum())
+}
+
+async fn start_many(world: &World, workflow: &str, count: usize) {
+    let version = world
+        .flows
+        .workflow(workflow)
+        .await
+        .unwrap()
+        .unwrap()
+        .version();
+    let starts = (0..count).map(|_| {
+        world
+            .flows
+            .start(workflow, &json!({"none": []}))
+            .version(version)
+            .into_future()
+    });
+    assert!(join_all(starts).await.iter().all(Result::is_ok));
+}
+
+#[tokio::test]
+async fn finished_and_sleeping_instances_add_nothing_to_the_search_for_work() {
+    let world = World::new().await;
+    world.register("wanted", [Node::effect("wanted")]).await;
+    world
+        .register(
+            "finished",
+            [Node::for_each("none", "n", [Node::effect("wanted")])],
+        )
+        .await;
+    world
+        .register("sleeping", [Node::sleep(HOUR), Node::effect("wanted")])
+        .await;
+    world
+        .register(
+            "waiting",
+            [Node::await_signal("go"), Node::effect("wanted")],
+        )
+        .await;
+    // Two pages from each of two stores, then one read and one write.
+    assert_eq!(cost_of_finding(&world).await, (6, 2));
+    for workflow in ["finished", "sleeping", "waiting"] {
+        start_many(&world, workflow, 100).await;
+    }
+    assert_eq!(cost_of_finding(&world).await, (6, 2));
+}
+
+#[tokio::test]
+async fn a_backlog_on_another_queue_is_passed_over_in_one_page() {
+    let world = World::new().await;
+    world.register("wanted", [Node::effect("wanted")]).await;
+    world.register("backlog", [Node::effect("unserved")]).await;
+    start_many(&world, "backlog", 300).await;
+    // One more page from each store: 32 rows, and one to show that there are more.
+    assert_eq!(cost_of_finding(&world).await, (6 + 2, 2 + 2 * 33));
+}

@@ -1,0 +1,9 @@
+//! Workflows through the public API, on the embedded cluster.
+
+mod chaos;
+mod children;
+mod client;
+mod cost;
+mod graph;
+mod support;
+mod worker;

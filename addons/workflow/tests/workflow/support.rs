@@ -1,0 +1,134 @@
+use std::sync::Arc;
+use std::sync::atomic::{AtomicI64, Ordering};
+use std::time::Duration;
+
+use futures_util::TryStreamExt;
+use serde_json::Value;
+use whitewater_client::runtime::Base64;
+use whitewater_client::{Client, Timestamp};
+use whitewater_testkit::{Cluster, Fault};
+use whitewater_workflow::{
+    Graph, Handlers, Instance, InstanceId, List, Node, Task, Worker, Workflow, Workflows,
+};
+
+pub const PATIENCE: Duration = Duration::from_secs(120);
+pub const HOUR: Duration = Duration::from_secs(3_600);
+pub const WRITE: &str = "state_store.mutate";
+
+pub fn ms(millis: u64) -> Duration {
+    Duration::from_millis(millis)
+}
+
+pub fn graph(name: &str, nodes: impl IntoIterator<Item = Node>) -> Graph {
+    nodes.into_iter().fold(Graph::new(name), Graph::then)
+}
+
+/// A cluster, and workflows on a clock that moves only when told to.
+pub struct World {
+    pub cluster: Cluster,
+    pub flows: Workflows,
+    nanos: Arc<AtomicI64>,
+}
+
+impl World {
+    pub async fn new() -> Self {
+        let cluster = Cluster::start().await.unwrap();
+        let nanos = Arc::default();
+        let flows = open(&cluster.client(), &nanos).await;
+        Self {
+            cluster,
+            flows,
+            nanos,
+        }
+    }
+
+    /// The same workflows, as another process has them.
+    pub async fn join(&self, client: Client) -> Workflows {
+        open(&client, &self.nanos).await
+    }
+
+    pub fn advance(&self, by: Duration) {
+        self.nanos
+            .fetch_add(by.as_nanos().try_into().unwrap(), Ordering::Relaxed);
+    }
+
+    pub async fn register(&self, name: &str, nodes: impl IntoIterator<Item = Node>) -> Workflow {
+        let workflow = graph(name, nodes).compile().unwrap();
+        self.flows.register(&workflow).await.unwrap();
+        workflow
+    }
+
+    pub async fn start(&self, name: &str, context: Value) -> InstanceId {
+        self.flows.start(name, &context).await.unwrap()
+    }
+
+    pub async fn worker(&self, handlers: impl Into<Handlers>) -> Worker {
+        self.flows
+            .worker(handlers)
+            .poll_interval(ms(10))
+            .start()
+            .await
+            .unwrap()
+    }
+
+    pub async fn poll(&self, queue: &str) -> Vec<Task> {
+        self.flows.poller([queue]).poll(100).await.unwrap()
+    }
+
+    /// The one task on a queue.
+    pub async fn take(&self, queue: &str) -> Task {
+        let [task] = self.poll(queue).await.try_into().unwrap();
+        task
+    }
+
+    pub async fn inspect(&self, id: InstanceId) -> Instance {
+        self.flows.inspect(id).await.unwrap().unwrap()
+    }
+
+    /// The status and the context that an instance ends with.
+    pub async fn result(&self, id: InstanceId) -> (String, Value) {
+        let instance = self.flows.await_completion(id, PATIENCE).await.unwrap();
+        (instance.status.to_string(), instance.context().unwrap())
+    }
+
+    pub fn writes(&self) -> u64 {
+        self.cluster.request_count(WRITE).unwrap()
+    }
+}
+
+async fn open(client: &Client, nanos: &Arc<AtomicI64>) -> Workflows {
+    let nanos = Arc::clone(nanos);
+    let clock = move || Timestamp::from_nanos(nanos.load(Ordering::Relaxed));
+    Workflows::builder(client, "shop")
+        .stores(2)
+        .clock(clock)
+        .open()
+        .await
+        .unwrap()
+}
+
+pub async fn all(list: List) -> Vec<Instance> {
+    list.stream().try_collect().await.unwrap()
+}
+
+pub async fn until(mut condition: impl AsyncFnMut() -> bool) {
+    let wait = async {
+        while !condition().await {
+            tokio::time::sleep(ms(10)).await;
+        }
+    };
+    tokio::time::timeout(PATIENCE, wait)
+        .await
+        .expect("the condition never held");
+}
+
+/// Narrows a fault to the writes of one instance's row.
+pub fn on_writes_of(id: InstanceId, fault: Fault) -> Fault {
+    let key = serde_json::to_string(&Base64::from(id.to_string().into_bytes())).unwrap();
+    fault.on(WRITE).containing(key)
+}
+
+/// An answer that the client does not retry.
+pub fn refusal() -> Fault {
+    Fault::status(400, r#"{"error":"scripted"}"#)
+}

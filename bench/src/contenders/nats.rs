@@ -1,0 +1,78 @@
+//! async-nats, on `nats-server` with a JetStream stream in memory.
+
+use std::io::{BufRead, BufReader};
+use std::process::{Command, Stdio};
+
+use anyhow::{Context, Result, anyhow};
+use async_nats::jetstream::consumer::{AckPolicy, pull};
+use async_nats::jetstream::stream::{Config, StorageType};
+use async_nats::{Subject, jetstream};
+use futures_util::StreamExt;
+
+use crate::process::cpu_per_record;
+use crate::workload::{OUTSTANDING, Outstanding, Size, Tally, Workload};
+
+const STREAM: &str = "bench";
+/// How many records are pulled at a time, and covered by one ack.
+const BATCH: usize = 1000;
+/// The server cuts off a client that has much more than this pending.
+const MOST_PENDING_BYTES: usize = 8 << 20;
+
+/// Runs `nats-server` on a free loopback port while `run` does.
+pub fn serve(run: fn(&str) -> Result<()>) -> Result<()> {
+    let store = tempfile::tempdir()?;
+    let mut server = Command::new("nats-server")
+        .args(["--addr", "127.0.0.1", "--port", "-1", "--jetstream", "--store_dir"])
+        .arg(store.path())
+        .stderr(Stdio::piped())
+        .spawn()
+        .context("nats-server must be on the PATH")?;
+    let mut log = BufReader::new(server.stderr.take().context("no log")?).lines().map_while(Result::ok);
+    let address = log.find_map(|line| Some(line.split_once("client connections on ")?.1.to_owned()));
+    std::thread::spawn(move || log.for_each(drop));
+    let outcome = address.context("nats-server did not start").and_then(|address| run(&address));
+    server.kill()?;
+    server.wait()?;
+    outcome
+}
+
+pub(super) async fn write(address: &str, workload: &Workload) -> Result<f64> {
+    let context = jetstream::new(async_nats::connect(address).await?);
+    let config = Config {
+        name: STREAM.into(),
+        subjects: vec![STREAM.into()],
+        storage: StorageType::Memory,
+        ..Config::default()
+    };
+    context.create_stream(config).await?;
+    cpu_per_record(workload.size.records, async {
+        let mut receipts = Outstanding::new(OUTSTANDING.min(MOST_PENDING_BYTES / workload.size.payload_bytes));
+        // One subject and no deduplication id: the cheapest publish that has a receipt.
+        for (_, payload) in workload.records() {
+            receipts.push(context.publish(Subject::from_static(STREAM), payload.clone()).await?).await?;
+        }
+        receipts.finish().await
+    })
+    .await
+}
+
+pub(super) async fn read(address: &str, size: Size) -> Result<f64> {
+    let stream = jetstream::new(async_nats::connect(address).await?).get_stream(STREAM).await?;
+    let config = pull::Config { ack_policy: AckPolicy::All, max_ack_pending: -1, ..pull::Config::default() };
+    let consumer = stream.create_consumer(config).await?;
+    let batch = BATCH.min(MOST_PENDING_BYTES / size.payload_bytes);
+    cpu_per_record(size.records, async {
+        let mut messages = consumer.stream().max_messages_per_batch(batch).messages().await?.enumerate();
+        let mut tally = Tally::new(size);
+        while !tally.is_complete() {
+            let (index, message) = messages.next().await.context("the stream ended")?;
+            let message = message?;
+            tally.touch(&message.payload);
+            if (index + 1).is_multiple_of(batch) || tally.is_complete() {
+                message.ack().await.map_err(|error| anyhow!(error))?;
+            }
+        }
+        tally.check()
+    })
+    .await
+}

@@ -1,0 +1,93 @@
+//! The servers, each in a process of its own and on loopback.
+
+use std::io::{BufRead, BufReader, Write};
+use std::process::{Child, ChildStdout, Stdio};
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use serde::{Deserialize, Serialize};
+use whitewater_testkit::{Cluster, Fault};
+
+use crate::process::{cpu_time, own_command};
+
+const CLUSTER_MEMORY_BYTES: usize = 8 << 30;
+
+/// Which server to run.
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+pub enum Kind {
+    /// The embedded cluster, which holds each reply to an append back for this long.
+    Whitewater(Duration),
+    /// librdkafka's built-in cluster.
+    #[cfg(feature = "peers")]
+    Kafka,
+    /// `nats-server`, with JetStream.
+    #[cfg(feature = "peers")]
+    Nats,
+}
+
+/// A running server. Dropping it ends the process.
+#[derive(Debug)]
+pub struct Server {
+    /// Where clients connect.
+    pub address: String,
+    process: Child,
+    answers: BufReader<ChildStdout>,
+}
+
+impl Server {
+    /// The embedded cluster, with no delay.
+    pub fn whitewater() -> Result<Self> {
+        Self::start(Kind::Whitewater(Duration::ZERO))
+    }
+
+    /// Starts a server, and waits until it listens.
+    pub fn start(kind: Kind) -> Result<Self> {
+        let mut process = own_command("serve", &kind)?.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?;
+        let answers = BufReader::new(process.stdout.take().context("no pipe from the server")?);
+        let mut server = Self { address: String::new(), process, answers };
+        server.address = server.next_answer().with_context(|| format!("starting {kind:?}"))?;
+        Ok(server)
+    }
+
+    /// The CPU nanoseconds that the server has used.
+    pub fn cpu_nanoseconds(&mut self) -> Result<f64> {
+        writeln!(self.process.stdin.as_mut().context("no pipe to the server")?)?;
+        Ok(self.next_answer()?.parse()?)
+    }
+
+    fn next_answer(&mut self) -> Result<String> {
+        Ok((&mut self.answers).lines().next().context("the server has ended")??)
+    }
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        // Waiting closes its input, which is its signal to end.
+        let _ = self.process.wait();
+    }
+}
+
+/// Runs a server in this process, until standard input closes.
+pub async fn serve(kind: Kind) -> Result<()> {
+    match kind {
+        Kind::Whitewater(delay) => {
+            let cluster = Cluster::builder().memory_limit(CLUSTER_MEMORY_BYTES).start().await?;
+            if !delay.is_zero() {
+                cluster.inject(Fault::delay_reply(delay).on("writer.append_batch"))?;
+            }
+            answer_parent(&cluster.endpoints().join(","))
+        }
+        #[cfg(feature = "peers")]
+        Kind::Kafka => crate::contenders::kafka::serve(answer_parent),
+        #[cfg(feature = "peers")]
+        Kind::Nats => crate::contenders::nats::serve(answer_parent),
+    }
+}
+
+fn answer_parent(address: &str) -> Result<()> {
+    println!("{address}");
+    for _question in std::io::stdin().lines() {
+        println!("{}", cpu_time()?.as_nanos());
+    }
+    Ok(())
+}

@@ -1,0 +1,102 @@
+//! Client CPU per record. Each round runs every contender once, so that drift hits all alike.
+
+use std::collections::HashMap;
+
+use anyhow::Result;
+
+use super::Options;
+use crate::contenders::Contender::{self, *};
+use crate::contenders::{Form, Job};
+use crate::process::in_fresh_process;
+use crate::report::{Report, Row, median};
+use crate::servers::Server;
+use crate::workload::Size;
+
+const UNIT: &str = "ns CPU/record";
+const BYTES_PER_RUN: usize = 300 << 20;
+const MOST_RECORDS_PER_RUN: usize = 500_000;
+
+pub fn run(options: &Options, report: &Report) -> Result<()> {
+    for &payload_bytes in &options.sizes {
+        let payload_bytes = payload_bytes as usize;
+        let size = Size { records: (BYTES_PER_RUN / payload_bytes).min(MOST_RECORDS_PER_RUN), payload_bytes };
+        let mut runs = Runs { size, multi_thread: options.multi_thread, figures: HashMap::new() };
+        for round in 1..=options.rounds {
+            eprintln!("{payload_bytes} B: round {round} of {}", options.rounds);
+            runs.round()?;
+        }
+        runs.rows().iter().try_for_each(|row| report.add(row))?;
+    }
+    Ok(())
+}
+
+struct Runs {
+    size: Size,
+    multi_thread: bool,
+    figures: HashMap<Contender, Vec<f64>>,
+}
+
+impl Runs {
+    fn round(&mut self) -> Result<()> {
+        for form in [Form::Binary, Form::Json] {
+            let contenders = [Write, Read, StandInRead, ReceiveOnly, StandInWrite, SendOnly];
+            self.measure(&Server::whitewater()?, &contenders.map(|contender| contender(form)))?;
+        }
+        #[cfg(feature = "peers")]
+        {
+            use crate::servers::Kind;
+            self.measure(&Server::start(Kind::Kafka)?, &[KafkaWrite, KafkaWriteCallbacks, KafkaRead])?;
+            self.measure(&Server::start(Kind::Nats)?, &[NatsWrite, NatsRead])?;
+        }
+        Ok(())
+    }
+
+    fn measure(&mut self, server: &Server, contenders: &[Contender]) -> Result<()> {
+        for &contender in contenders {
+            let address = server.address.clone();
+            let job = Job { contender, address, size: self.size, multi_thread: self.multi_thread };
+            self.figures.entry(contender).or_default().push(in_fresh_process("contend", &job)?);
+        }
+        Ok(())
+    }
+
+    fn rows(&self) -> Vec<Row> {
+        let mut rows = Vec::new();
+        #[cfg(feature = "peers")]
+        for (verb, ours, kafka, nats) in [
+            ("write", Write(Form::Binary), KafkaWrite, NatsWrite),
+            ("read", Read(Form::Binary), KafkaRead, NatsRead),
+        ] {
+            let mut peers = [("rdkafka", kafka), ("async-nats", nats)];
+            peers.sort_by(|a, b| self.figure(a.1).total_cmp(&self.figure(b.1)));
+            for (name, (peer, theirs)) in ["peer", "other_peer"].into_iter().zip(peers) {
+                rows.push(self.row(&format!("{verb}_vs_{name}"), ours, peer, theirs));
+            }
+        }
+        #[cfg(feature = "peers")]
+        rows.push(self.row("write_vs_callbacks", Write(Form::Binary), "rdkafka, no futures", KafkaWriteCallbacks));
+        for (name, form) in [("binary", Form::Binary), ("json", Form::Json)] {
+            rows.push(self.row(&format!("write_{name}"), Write(form), "stand-in", StandInWrite(form)));
+            rows.push(self.row(&format!("read_{name}"), Read(form), "stand-in", StandInRead(form)));
+        }
+        rows
+    }
+
+    fn row(&self, name: &str, ours: Contender, against: &str, theirs: Contender) -> Row {
+        let name = match self.size.payload_bytes {
+            1024 => name.to_owned(),
+            bytes if bytes.is_multiple_of(1024) => format!("{name}_{}kib", bytes / 1024),
+            bytes => format!("{name}_{bytes}b"),
+        };
+        let row = Row::new(name, UNIT, self.figure(ours), against, self.figure(theirs));
+        match ours {
+            Write(form) => row.with_floor(self.figure(SendOnly(form))),
+            Read(form) => row.with_floor(self.figure(ReceiveOnly(form))),
+            _ => row,
+        }
+    }
+
+    fn figure(&self, contender: Contender) -> f64 {
+        median(self.figures.get(&contender).cloned().unwrap_or_default())
+    }
+}

@@ -38,14 +38,23 @@ fn main() -> Result<()> {
     let arguments = Arguments::parse();
     let one_thread = Builder::new_current_thread().enable_all().build()?;
     match arguments.child {
-        Some(Child::Serve { kind }) => one_thread.block_on(servers::serve(serde_json::from_str(&kind)?))?,
+        Some(Child::Serve { kind }) => {
+            one_thread.block_on(servers::serve(serde_json::from_str(&kind)?))?
+        }
         Some(Child::Contend { job }) => {
             let job: contenders::Job = serde_json::from_str(&job)?;
-            let runtime = if job.multi_thread { Runtime::new()? } else { one_thread };
+            let runtime = if job.multi_thread {
+                Runtime::new()?
+            } else {
+                one_thread
+            };
             println!("{}", runtime.block_on(job.run())?);
         }
         Some(Child::Hold { job }) => {
-            println!("{}", one_thread.block_on(serde_json::from_str::<memory::Job>(&job)?.run())?);
+            println!(
+                "{}",
+                one_thread.block_on(serde_json::from_str::<memory::Job>(&job)?.run())?
+            );
         }
         None => {
             let report = Report::begin(arguments.json);

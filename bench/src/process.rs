@@ -21,7 +21,11 @@ pub fn children_cpu_time() -> Result<Duration> {
 
 fn cpu_time_of(who: UsageWho) -> Result<Duration> {
     let usage = getrusage(who)?;
-    Ok(Duration::from_micros((usage.user_time() + usage.system_time()).num_microseconds().try_into()?))
+    Ok(Duration::from_micros(
+        (usage.user_time() + usage.system_time())
+            .num_microseconds()
+            .try_into()?,
+    ))
 }
 
 /// The most memory that this process has had resident, in the system's unit: KiB on Linux.
@@ -46,13 +50,19 @@ pub fn own_command(subcommand: &str, argument: &impl Serialize) -> Result<Comman
 /// Runs a command to its end, and gives its output.
 pub fn output_of(command: &mut Command) -> Result<Vec<u8>> {
     let output = command.stderr(Stdio::inherit()).output()?;
-    ensure!(output.status.success(), "{command:?} ended with {}", output.status);
+    ensure!(
+        output.status.success(),
+        "{command:?} ended with {}",
+        output.status
+    );
     Ok(output.stdout)
 }
 
 /// Runs a job where no earlier one has warmed the allocator or raised the peak of memory.
 pub fn in_fresh_process<T: DeserializeOwned>(subcommand: &str, job: &impl Serialize) -> Result<T> {
-    Ok(serde_json::from_slice(&output_of(&mut own_command(subcommand, job)?)?)?)
+    Ok(serde_json::from_slice(&output_of(&mut own_command(
+        subcommand, job,
+    )?)?)?)
 }
 
 /// Cargo, in the workspace's root.

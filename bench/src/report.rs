@@ -18,16 +18,33 @@ pub struct Row {
 
 impl Row {
     /// Compares `ours` with `theirs`, the figure of what `against` names.
-    pub fn new(name: impl Into<String>, unit: &'static str, ours: f64, against: &str, theirs: f64) -> Self {
+    pub fn new(
+        name: impl Into<String>,
+        unit: &'static str,
+        ours: f64,
+        against: &str,
+        theirs: f64,
+    ) -> Self {
         let round = |value: f64| (value * 1000.0).round() / 1000.0;
         let (name, against, ratio) = (name.into(), against.to_owned(), round(theirs / ours));
-        Self { name, ours: round(ours), theirs: round(theirs), ratio, unit, against, floor: None }
+        Self {
+            name,
+            ours: round(ours),
+            theirs: round(theirs),
+            ratio,
+            unit,
+            against,
+            floor: None,
+        }
     }
 
     /// Adds what only sending or only receiving the same bytes takes.
     #[must_use]
     pub fn with_floor(self, floor: f64) -> Self {
-        Self { floor: Some(floor.round()), ..self }
+        Self {
+            floor: Some(floor.round()),
+            ..self
+        }
     }
 }
 
@@ -41,7 +58,9 @@ impl Report {
     /// Begins the output.
     pub fn begin(as_json: bool) -> Self {
         if !as_json {
-            print_columns(["name", "ours", "theirs", "ratio", "floor", "unit", "against"]);
+            print_columns([
+                "name", "ours", "theirs", "ratio", "floor", "unit", "against",
+            ]);
         }
         Self { as_json }
     }
@@ -55,7 +74,15 @@ impl Report {
         let number = |value: f64| format!("{value:.*}", if value < 100.0 { 2 } else { 0 });
         let [ours, theirs, ratio] = [row.ours, row.theirs, row.ratio].map(number);
         let floor = row.floor.map(number).unwrap_or_default();
-        print_columns([&row.name, &ours, &theirs, &ratio, &floor, row.unit, &row.against]);
+        print_columns([
+            &row.name,
+            &ours,
+            &theirs,
+            &ratio,
+            &floor,
+            row.unit,
+            &row.against,
+        ]);
         Ok(())
     }
 }

@@ -42,21 +42,38 @@ impl Server {
 
     /// Starts a server, and waits until it listens.
     pub fn start(kind: Kind) -> Result<Self> {
-        let mut process = own_command("serve", &kind)?.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?;
+        let mut process = own_command("serve", &kind)?
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .spawn()?;
         let answers = BufReader::new(process.stdout.take().context("no pipe from the server")?);
-        let mut server = Self { address: String::new(), process, answers };
-        server.address = server.next_answer().with_context(|| format!("starting {kind:?}"))?;
+        let mut server = Self {
+            address: String::new(),
+            process,
+            answers,
+        };
+        server.address = server
+            .next_answer()
+            .with_context(|| format!("starting {kind:?}"))?;
         Ok(server)
     }
 
     /// The CPU nanoseconds that the server has used.
     pub fn cpu_nanoseconds(&mut self) -> Result<f64> {
-        writeln!(self.process.stdin.as_mut().context("no pipe to the server")?)?;
+        writeln!(
+            self.process
+                .stdin
+                .as_mut()
+                .context("no pipe to the server")?
+        )?;
         Ok(self.next_answer()?.parse()?)
     }
 
     fn next_answer(&mut self) -> Result<String> {
-        Ok((&mut self.answers).lines().next().context("the server has ended")??)
+        Ok((&mut self.answers)
+            .lines()
+            .next()
+            .context("the server has ended")??)
     }
 }
 
@@ -71,7 +88,10 @@ impl Drop for Server {
 pub async fn serve(kind: Kind) -> Result<()> {
     match kind {
         Kind::Whitewater(delay) => {
-            let cluster = Cluster::builder().memory_limit(CLUSTER_MEMORY_BYTES).start().await?;
+            let cluster = Cluster::builder()
+                .memory_limit(CLUSTER_MEMORY_BYTES)
+                .start()
+                .await?;
             if !delay.is_zero() {
                 cluster.inject(Fault::delay_reply(delay).on("writer.append_batch"))?;
             }

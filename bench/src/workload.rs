@@ -35,7 +35,13 @@ pub struct Workload {
 impl Workload {
     /// Random payloads. Half of the records share 64 keys, and the others have one each.
     pub fn new(size: Size) -> Self {
-        let key = |n: usize| if n.is_multiple_of(2) { n / 2 % REPEATED_KEYS } else { REPEATED_KEYS + n };
+        let key = |n: usize| {
+            if n.is_multiple_of(2) {
+                n / 2 % REPEATED_KEYS
+            } else {
+                REPEATED_KEYS + n
+            }
+        };
         Self::with_keys(size, (0..size.records).map(key))
     }
 
@@ -43,13 +49,23 @@ impl Workload {
     pub fn with_keys(size: Size, keys: impl Iterator<Item = usize>) -> Self {
         let mut random = fastrand::Rng::with_seed(7);
         let payload = |_| Bytes::from_iter((0..size.payload_bytes).map(|_| random.u8(..)));
-        let payloads = (0..PAYLOAD_POOL_BYTES / size.payload_bytes).map(payload).collect();
-        Self { size, keys: keys.map(|key| format!("key-{key:08}").into()).collect(), payloads }
+        let payloads = (0..PAYLOAD_POOL_BYTES / size.payload_bytes)
+            .map(payload)
+            .collect();
+        Self {
+            size,
+            keys: keys.map(|key| format!("key-{key:08}").into()).collect(),
+            payloads,
+        }
     }
 
     /// Every record's key and payload.
     pub fn records(&self) -> impl Iterator<Item = (&Bytes, &Bytes)> {
-        self.keys.iter().cycle().zip(self.payloads.iter().cycle()).take(self.size.records)
+        self.keys
+            .iter()
+            .cycle()
+            .zip(self.payloads.iter().cycle())
+            .take(self.size.records)
     }
 }
 
@@ -64,7 +80,11 @@ pub struct Tally {
 impl Tally {
     /// Expects this many records.
     pub fn new(size: Size) -> Self {
-        Self { size, records: 0, bytes: 0 }
+        Self {
+            size,
+            records: 0,
+            bytes: 0,
+        }
     }
 
     /// Counts a payload, reading both of its ends.
@@ -81,7 +101,10 @@ impl Tally {
 
     /// Fails unless exactly the expected bytes were read.
     pub fn check(&self) -> Result<()> {
-        ensure!(self.bytes == self.size.records * self.size.payload_bytes, "wrong total: {self:?}");
+        ensure!(
+            self.bytes == self.size.records * self.size.payload_bytes,
+            "wrong total: {self:?}"
+        );
         Ok(())
     }
 }
@@ -115,7 +138,9 @@ where
         while self.0.len() > length
             && let Some(oldest) = self.0.pop_front()
         {
-            oldest.await.map_err(|error| anyhow::anyhow!("an append failed: {error:?}"))?;
+            oldest
+                .await
+                .map_err(|error| anyhow::anyhow!("an append failed: {error:?}"))?;
         }
         Ok(())
     }

@@ -12,7 +12,10 @@ use whitewater_bench::workload::{OUTSTANDING, Size, Workload};
 #[global_allocator]
 static ALLOCATOR: &StatsAlloc<System> = &INSTRUMENTED_SYSTEM;
 
-const SIZE: Size = Size { records: 300_000, payload_bytes: 1024 };
+const SIZE: Size = Size {
+    records: 300_000,
+    payload_bytes: 1024,
+};
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> Result<()> {
@@ -26,8 +29,20 @@ async fn main() -> Result<()> {
     let read = per_record(ours::consume_all(&feed, SIZE, async || ())).await?;
 
     let report = Report::begin(std::env::args().any(|argument| argument == "--json"));
-    report.add(&Row::new("allocations_write", "per record", written, "the target", 1.0))?;
-    report.add(&Row::new("allocations_read", "per record", read, "the target", 0.1))
+    report.add(&Row::new(
+        "allocations_write",
+        "per record",
+        written,
+        "the target",
+        1.0,
+    ))?;
+    report.add(&Row::new(
+        "allocations_read",
+        "per record",
+        read,
+        "the target",
+        0.1,
+    ))
 }
 
 async fn per_record(work: impl Future<Output = Result<()>>) -> Result<f64> {

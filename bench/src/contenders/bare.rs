@@ -21,9 +21,18 @@ pub struct Route {
 impl Route {
     /// The route of `O` on the first node, in `form` where it has a binary one.
     pub fn of<O: Operation>(address: &str, form: Form) -> Result<Self> {
-        let OperationInfo { path, request_frames, response_frames, .. } = O::INFO;
+        let OperationInfo {
+            path,
+            request_frames,
+            response_frames,
+            ..
+        } = O::INFO;
         let node = address.split(',').next().context("no endpoint")?;
-        let media_type = |frames: Option<_>| frames.filter(|_| form == Form::Binary).unwrap_or("application/json");
+        let media_type = |frames: Option<_>| {
+            frames
+                .filter(|_| form == Form::Binary)
+                .unwrap_or("application/json")
+        };
         Ok(Self {
             http: reqwest::Client::builder().no_proxy().build()?,
             url: format!("{node}{path}").parse()?,
@@ -34,8 +43,13 @@ impl Route {
 
     /// Posts a body, and gives the successful reply before its body is read.
     pub async fn post(&self, body: impl Into<Bytes>) -> Result<Response> {
-        let request = self.http.post(self.url.clone()).bearer_auth(DEVELOPMENT_API_KEY);
-        let request = request.header(CONTENT_TYPE, self.content_type).header(ACCEPT, self.accept);
+        let request = self
+            .http
+            .post(self.url.clone())
+            .bearer_auth(DEVELOPMENT_API_KEY);
+        let request = request
+            .header(CONTENT_TYPE, self.content_type)
+            .header(ACCEPT, self.accept);
         Ok(request.body(body.into()).send().await?.error_for_status()?)
     }
 

@@ -7,7 +7,8 @@ use anyhow::{Context, Result, ensure};
 use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer};
 use rdkafka::mocking::MockCluster;
 use rdkafka::producer::{
-    BaseProducer, BaseRecord, DeliveryResult, FutureProducer, FutureRecord, Producer, ProducerContext,
+    BaseProducer, BaseRecord, DeliveryResult, FutureProducer, FutureRecord, Producer,
+    ProducerContext,
 };
 use rdkafka::{ClientConfig, ClientContext, Message, Offset, TopicPartitionList};
 
@@ -38,19 +39,27 @@ fn config(address: &str) -> ClientConfig {
 
 fn producer_config(address: &str) -> ClientConfig {
     let mut config = config(address);
-    config.set("enable.idempotence", "true").set("linger.ms", "5");
+    config
+        .set("enable.idempotence", "true")
+        .set("linger.ms", "5");
     config
 }
 
 pub(super) async fn write(address: &str, workload: &Workload) -> Result<f64> {
     let producer: FutureProducer = producer_config(address).create()?;
-    producer.client().fetch_metadata(Some(WRITE_TOPIC), PATIENCE)?;
+    producer
+        .client()
+        .fetch_metadata(Some(WRITE_TOPIC), PATIENCE)?;
     cpu_per_record(workload.size.records, async {
         let mut receipts = Outstanding::new(OUTSTANDING);
         for (key, payload) in workload.records() {
-            let record = FutureRecord::to(WRITE_TOPIC).key(&key[..]).payload(&payload[..]);
+            let record = FutureRecord::to(WRITE_TOPIC)
+                .key(&key[..])
+                .payload(&payload[..]);
             let delivery = producer.send_result(record).map_err(|(error, _)| error)?;
-            receipts.push(async { anyhow::Ok(delivery.await?.map_err(|(error, _)| error)?) }).await?;
+            receipts
+                .push(async { anyhow::Ok(delivery.await?.map_err(|(error, _)| error)?) })
+                .await?;
         }
         receipts.finish().await
     })
@@ -72,7 +81,10 @@ impl ProducerContext for CountDelivered {
 
 pub(super) async fn write_with_callbacks(address: &str, workload: &Workload) -> Result<f64> {
     let producer = producer_config(address).create_with_context(CountDelivered::default())?;
-    cpu_per_record(workload.size.records, async { produce(&producer, WRITE_TOPIC, workload, |_| 0) }).await
+    cpu_per_record(workload.size.records, async {
+        produce(&producer, WRITE_TOPIC, workload, |_| 0)
+    })
+    .await
 }
 
 fn produce(
@@ -83,7 +95,10 @@ fn produce(
 ) -> Result<()> {
     let delivered = || producer.context().0.load(Relaxed);
     for (sent, (key, payload)) in workload.records().enumerate() {
-        let record = BaseRecord::to(topic).key(&key[..]).payload(&payload[..]).partition(partition_of(sent));
+        let record = BaseRecord::to(topic)
+            .key(&key[..])
+            .payload(&payload[..])
+            .partition(partition_of(sent));
         producer.send(record).map_err(|(error, _)| error)?;
         while sent - delivered().min(sent) >= OUTSTANDING {
             // A poll with a timeout spins through its last millisecond.
@@ -95,7 +110,11 @@ fn produce(
         std::thread::sleep(Duration::from_micros(200));
         producer.poll(Duration::ZERO);
     }
-    ensure!(delivered() == workload.size.records, "only {} records were delivered", delivered());
+    ensure!(
+        delivered() == workload.size.records,
+        "only {} records were delivered",
+        delivered()
+    );
     Ok(())
 }
 

@@ -22,15 +22,27 @@ const MOST_PENDING_BYTES: usize = 8 << 20;
 pub fn serve(run: fn(&str) -> Result<()>) -> Result<()> {
     let store = tempfile::tempdir()?;
     let mut server = Command::new("nats-server")
-        .args(["--addr", "127.0.0.1", "--port", "-1", "--jetstream", "--store_dir"])
+        .args([
+            "--addr",
+            "127.0.0.1",
+            "--port",
+            "-1",
+            "--jetstream",
+            "--store_dir",
+        ])
         .arg(store.path())
         .stderr(Stdio::piped())
         .spawn()
         .context("nats-server must be on the PATH")?;
-    let mut log = BufReader::new(server.stderr.take().context("no log")?).lines().map_while(Result::ok);
-    let address = log.find_map(|line| Some(line.split_once("client connections on ")?.1.to_owned()));
+    let mut log = BufReader::new(server.stderr.take().context("no log")?)
+        .lines()
+        .map_while(Result::ok);
+    let address =
+        log.find_map(|line| Some(line.split_once("client connections on ")?.1.to_owned()));
     std::thread::spawn(move || log.for_each(drop));
-    let outcome = address.context("nats-server did not start").and_then(|address| run(&address));
+    let outcome = address
+        .context("nats-server did not start")
+        .and_then(|address| run(&address));
     server.kill()?;
     server.wait()?;
     outcome
@@ -46,10 +58,17 @@ pub(super) async fn write(address: &str, workload: &Workload) -> Result<f64> {
     };
     context.create_stream(config).await?;
     cpu_per_record(workload.size.records, async {
-        let mut receipts = Outstanding::new(OUTSTANDING.min(MOST_PENDING_BYTES / workload.size.payload_bytes));
+        let mut receipts =
+            Outstanding::new(OUTSTANDING.min(MOST_PENDING_BYTES / workload.size.payload_bytes));
         // One subject and no deduplication id: the cheapest publish that has a receipt.
         for (_, payload) in workload.records() {
-            receipts.push(context.publish(Subject::from_static(STREAM), payload.clone()).await?).await?;
+            receipts
+                .push(
+                    context
+                        .publish(Subject::from_static(STREAM), payload.clone())
+                        .await?,
+                )
+                .await?;
         }
         receipts.finish().await
     })
@@ -57,12 +76,23 @@ pub(super) async fn write(address: &str, workload: &Workload) -> Result<f64> {
 }
 
 pub(super) async fn read(address: &str, size: Size) -> Result<f64> {
-    let stream = jetstream::new(async_nats::connect(address).await?).get_stream(STREAM).await?;
-    let config = pull::Config { ack_policy: AckPolicy::All, max_ack_pending: -1, ..pull::Config::default() };
+    let stream = jetstream::new(async_nats::connect(address).await?)
+        .get_stream(STREAM)
+        .await?;
+    let config = pull::Config {
+        ack_policy: AckPolicy::All,
+        max_ack_pending: -1,
+        ..pull::Config::default()
+    };
     let consumer = stream.create_consumer(config).await?;
     let batch = BATCH.min(MOST_PENDING_BYTES / size.payload_bytes);
     cpu_per_record(size.records, async {
-        let mut messages = consumer.stream().max_messages_per_batch(batch).messages().await?.enumerate();
+        let mut messages = consumer
+            .stream()
+            .max_messages_per_batch(batch)
+            .messages()
+            .await?
+            .enumerate();
         let mut tally = Tally::new(size);
         while !tally.is_complete() {
             let (index, message) = messages.next().await.context("the stream ended")?;

@@ -44,11 +44,19 @@ pub fn fresh_name() -> String {
 
 pub(super) async fn write(address: &str, form: Form, workload: &Workload) -> Result<f64> {
     let writer = feed(address, form).await?.writer("ours").await?;
-    cpu_per_record(workload.size.records, append_all(&writer, workload, OUTSTANDING)).await
+    cpu_per_record(
+        workload.size.records,
+        append_all(&writer, workload, OUTSTANDING),
+    )
+    .await
 }
 
 /// Appends every record, and awaits every receipt.
-pub async fn append_all(writer: &Writer<Bytes, Bytes>, workload: &Workload, outstanding: usize) -> Result<()> {
+pub async fn append_all(
+    writer: &Writer<Bytes, Bytes>,
+    workload: &Workload,
+    outstanding: usize,
+) -> Result<()> {
     let mut receipts = Outstanding::new(outstanding);
     for record in workload.records() {
         receipts.push(writer.enqueue(record).await?).await?;
@@ -62,7 +70,11 @@ pub(super) async fn read(address: &str, form: Form, size: Size) -> Result<f64> {
 }
 
 /// Consumes and commits `size.records` records, running `for_each` after touching each.
-pub async fn consume_all(feed: &Feed<Bytes, Bytes>, size: Size, mut for_each: impl AsyncFnMut()) -> Result<()> {
+pub async fn consume_all(
+    feed: &Feed<Bytes, Bytes>,
+    size: Size,
+    mut for_each: impl AsyncFnMut(),
+) -> Result<()> {
     let (consumer, mut tally) = (feed.consumer(fresh_name()), Tally::new(size));
     let handle = consumer.handle();
     let handler = async |record: Record<Bytes, Bytes>| {

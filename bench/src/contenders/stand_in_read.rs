@@ -27,7 +27,10 @@ type Record = (String, Vec<u8>, Vec<u8>, BTreeMap<String, Vec<u8>>);
 pub async fn read(address: &str, form: Form, size: Size) -> Result<f64> {
     let feed = ours::feed(address, form).await?;
     let reader = feed.reader(ours::fresh_name()).await?.name().clone();
-    let open = ReaderOpen::new(reader.clone(), ours::records_in(ours::PAGE_BYTES, size) as u64);
+    let open = ReaderOpen::new(
+        reader.clone(),
+        ours::records_in(ours::PAGE_BYTES, size) as u64,
+    );
     let epoch = feed.client().call(&open).await?.session_epoch;
     let route = Route::of::<ReaderFetch>(address, form)?;
 
@@ -61,17 +64,30 @@ pub async fn read(address: &str, form: Form, size: Size) -> Result<f64> {
 
 fn from_json(page: &Value) -> Result<(Vec<Record>, String)> {
     let text = |value: &Value| value.as_str().map(str::to_owned).context("not a string");
-    let bytes = |value: &Value| anyhow::Ok(BASE64_STANDARD.decode(value.as_str().context("not base64")?)?);
-    let records = page["records"].as_array().context("no records")?.iter().map(|record| {
-        let metadata = record["metadata_base64"].as_object().context("no metadata")?;
-        Ok((
-            text(&record["cursor"])?,
-            bytes(&record["key_base64"])?,
-            bytes(&record["payload_base64"])?,
-            metadata.iter().map(|(name, value)| Ok((name.clone(), bytes(value)?))).collect::<Result<_>>()?,
-        ))
-    });
-    Ok((records.collect::<Result<_>>()?, text(&page["delivered_cursor"])?))
+    let bytes =
+        |value: &Value| anyhow::Ok(BASE64_STANDARD.decode(value.as_str().context("not base64")?)?);
+    let records = page["records"]
+        .as_array()
+        .context("no records")?
+        .iter()
+        .map(|record| {
+            let metadata = record["metadata_base64"]
+                .as_object()
+                .context("no metadata")?;
+            Ok((
+                text(&record["cursor"])?,
+                bytes(&record["key_base64"])?,
+                bytes(&record["payload_base64"])?,
+                metadata
+                    .iter()
+                    .map(|(name, value)| Ok((name.clone(), bytes(value)?)))
+                    .collect::<Result<_>>()?,
+            ))
+        });
+    Ok((
+        records.collect::<Result<_>>()?,
+        text(&page["delivered_cursor"])?,
+    ))
 }
 
 fn from_frames(mut page: &[u8]) -> Result<(Vec<Record>, String)> {
@@ -83,11 +99,21 @@ fn from_frames(mut page: &[u8]) -> Result<(Vec<Record>, String)> {
         let mut frame = prefixed(&mut page)?;
         let body_length = frame.try_get_u32()?;
         let mut body = take(&mut frame, body_length)?;
-        ensure!(crc32fast::hash(body) == frame.try_get_u32()?, "a checksum is wrong");
+        ensure!(
+            crc32fast::hash(body) == frame.try_get_u32()?,
+            "a checksum is wrong"
+        );
 
         body = body.get(FIXED_FIELDS_BYTES..).context("a frame is short")?;
-        let (key_length, payload_length, entries) = (body.try_get_u32()?, body.try_get_u32()?, body.try_get_u16()?);
-        let (key, payload) = (take(&mut body, key_length)?.to_vec(), take(&mut body, payload_length)?.to_vec());
+        let (key_length, payload_length, entries) = (
+            body.try_get_u32()?,
+            body.try_get_u32()?,
+            body.try_get_u16()?,
+        );
+        let (key, payload) = (
+            take(&mut body, key_length)?.to_vec(),
+            take(&mut body, payload_length)?.to_vec(),
+        );
         let mut metadata = BTreeMap::new();
         for _ in 0..entries {
             let (name_length, value_length) = (body.try_get_u16()?, body.try_get_u32()?);
@@ -105,5 +131,7 @@ fn prefixed<'a>(input: &mut &'a [u8]) -> Result<&'a [u8]> {
 }
 
 fn take<'a>(input: &mut &'a [u8], length: u32) -> Result<&'a [u8]> {
-    input.split_off(..length as usize).context("the page is short")
+    input
+        .split_off(..length as usize)
+        .context("the page is short")
 }

@@ -34,7 +34,8 @@ pub async fn write(address: &str, form: Form, workload: &Workload) -> Result<f64
             if batch.is_empty() {
                 return receipts.finish().await;
             }
-            let (senders, receivers): (Vec<_>, Vec<_>) = batch.iter().map(|_| oneshot::channel()).unzip();
+            let (senders, receivers): (Vec<_>, Vec<_>) =
+                batch.iter().map(|_| oneshot::channel()).unzip();
             let body = encoder.batch(batch.into_iter())?;
             let (route, slot) = (route.clone(), Arc::clone(&in_flight).acquire_owned().await?);
             tokio::spawn(async move {
@@ -52,7 +53,12 @@ pub async fn write(address: &str, form: Form, workload: &Workload) -> Result<f64
 
 async fn send(route: &Route, body: Vec<u8>, senders: Vec<oneshot::Sender<String>>) -> Result<()> {
     let reply: Value = serde_json::from_slice(&route.post(body).await?.bytes().await?)?;
-    for (result, sender) in reply["results"].as_array().context("no results")?.iter().zip(senders) {
+    for (result, sender) in reply["results"]
+        .as_array()
+        .context("no results")?
+        .iter()
+        .zip(senders)
+    {
         let _ = sender.send(result["cursor"].as_str().context("no cursor")?.to_owned());
     }
     Ok(())
@@ -68,16 +74,31 @@ pub struct Encoder {
 impl Encoder {
     pub async fn open(address: &str, form: Form) -> Result<Self> {
         let writer = ours::feed(address, form).await?.writer("them").await?;
-        Ok(Self { writer: writer.name().to_string(), epoch: writer.epoch(), form })
+        Ok(Self {
+            writer: writer.name().to_string(),
+            epoch: writer.epoch(),
+            form,
+        })
     }
 
-    pub fn batch<'a>(&self, records: impl Iterator<Item = (&'a Bytes, &'a Bytes)>) -> Result<Vec<u8>> {
+    pub fn batch<'a>(
+        &self,
+        records: impl Iterator<Item = (&'a Bytes, &'a Bytes)>,
+    ) -> Result<Vec<u8>> {
         if self.form == Form::Json {
-            let records = records.map(|(key, payload)| self.json(key, payload)).collect();
-            return Ok(serde_json::to_vec(&Value::from_iter([("records", Value::Array(records))]))?);
+            let records = records
+                .map(|(key, payload)| self.json(key, payload))
+                .collect();
+            return Ok(serde_json::to_vec(&Value::from_iter([(
+                "records",
+                Value::Array(records),
+            )]))?);
         }
-        let queued: Vec<_> = records.map(|(key, payload)| (key.to_vec(), payload.to_vec())).collect();
-        let mut body = Vec::with_capacity(queued.iter().map(|(_, payload)| payload.len() + 128).sum());
+        let queued: Vec<_> = records
+            .map(|(key, payload)| (key.to_vec(), payload.to_vec()))
+            .collect();
+        let mut body =
+            Vec::with_capacity(queued.iter().map(|(_, payload)| payload.len() + 128).sum());
         body.put_u32(queued.len().try_into()?);
         for (key, payload) in queued {
             let frame = self.frame(&key, &payload)?;
@@ -89,7 +110,8 @@ impl Encoder {
     }
 
     fn json(&self, key: &[u8], payload: &[u8]) -> Value {
-        let mut record = json!({"writer": self.writer, "session_epoch": self.epoch, "metadata_base64": {}});
+        let mut record =
+            json!({"writer": self.writer, "session_epoch": self.epoch, "metadata_base64": {}});
         record["request_id"] = Uuid::new_v4().to_string().into();
         record["event_time_ns"] = Timestamp::now().as_nanos().to_string().into();
         record["key_base64"] = BASE64_STANDARD.encode(key).into();

@@ -19,8 +19,15 @@ const MOST_RECORDS_PER_RUN: usize = 500_000;
 pub fn run(options: &Options, report: &Report) -> Result<()> {
     for &payload_bytes in &options.sizes {
         let payload_bytes = payload_bytes as usize;
-        let size = Size { records: (BYTES_PER_RUN / payload_bytes).min(MOST_RECORDS_PER_RUN), payload_bytes };
-        let mut runs = Runs { size, multi_thread: options.multi_thread, figures: HashMap::new() };
+        let size = Size {
+            records: (BYTES_PER_RUN / payload_bytes).min(MOST_RECORDS_PER_RUN),
+            payload_bytes,
+        };
+        let mut runs = Runs {
+            size,
+            multi_thread: options.multi_thread,
+            figures: HashMap::new(),
+        };
         for round in 1..=options.rounds {
             eprintln!("{payload_bytes} B: round {round} of {}", options.rounds);
             runs.round()?;
@@ -39,13 +46,26 @@ struct Runs {
 impl Runs {
     fn round(&mut self) -> Result<()> {
         for form in [Form::Binary, Form::Json] {
-            let contenders = [Write, Read, StandInRead, ReceiveOnly, StandInWrite, SendOnly];
-            self.measure(&Server::whitewater()?, &contenders.map(|contender| contender(form)))?;
+            let contenders = [
+                Write,
+                Read,
+                StandInRead,
+                ReceiveOnly,
+                StandInWrite,
+                SendOnly,
+            ];
+            self.measure(
+                &Server::whitewater()?,
+                &contenders.map(|contender| contender(form)),
+            )?;
         }
         #[cfg(feature = "peers")]
         {
             use crate::servers::Kind;
-            self.measure(&Server::start(Kind::Kafka)?, &[KafkaWrite, KafkaWriteCallbacks, KafkaRead])?;
+            self.measure(
+                &Server::start(Kind::Kafka)?,
+                &[KafkaWrite, KafkaWriteCallbacks, KafkaRead],
+            )?;
             self.measure(&Server::start(Kind::Nats)?, &[NatsWrite, NatsRead])?;
         }
         Ok(())
@@ -54,8 +74,16 @@ impl Runs {
     fn measure(&mut self, server: &Server, contenders: &[Contender]) -> Result<()> {
         for &contender in contenders {
             let address = server.address.clone();
-            let job = Job { contender, address, size: self.size, multi_thread: self.multi_thread };
-            self.figures.entry(contender).or_default().push(in_fresh_process("contend", &job)?);
+            let job = Job {
+                contender,
+                address,
+                size: self.size,
+                multi_thread: self.multi_thread,
+            };
+            self.figures
+                .entry(contender)
+                .or_default()
+                .push(in_fresh_process("contend", &job)?);
         }
         Ok(())
     }
@@ -74,10 +102,25 @@ impl Runs {
             }
         }
         #[cfg(feature = "peers")]
-        rows.push(self.row("write_vs_callbacks", Write(Form::Binary), "rdkafka, no futures", KafkaWriteCallbacks));
+        rows.push(self.row(
+            "write_vs_callbacks",
+            Write(Form::Binary),
+            "rdkafka, no futures",
+            KafkaWriteCallbacks,
+        ));
         for (name, form) in [("binary", Form::Binary), ("json", Form::Json)] {
-            rows.push(self.row(&format!("write_{name}"), Write(form), "stand-in", StandInWrite(form)));
-            rows.push(self.row(&format!("read_{name}"), Read(form), "stand-in", StandInRead(form)));
+            rows.push(self.row(
+                &format!("write_{name}"),
+                Write(form),
+                "stand-in",
+                StandInWrite(form),
+            ));
+            rows.push(self.row(
+                &format!("read_{name}"),
+                Read(form),
+                "stand-in",
+                StandInRead(form),
+            ));
         }
         rows
     }

@@ -27,7 +27,10 @@ impl Job {
     /// The peak of this process's memory, once the job is done.
     pub async fn run(self) -> Result<f64> {
         let feed = ours::feed(&self.address, Form::Binary).await?;
-        let size = Size { records: self.records, payload_bytes: 100 };
+        let size = Size {
+            records: self.records,
+            payload_bytes: 100,
+        };
         if self.writes {
             // No receipt is awaited, so only the Writer's buffer holds the producer back.
             let writer = feed.writer("ours").await?;
@@ -52,9 +55,24 @@ impl Job {
 pub(super) fn run(report: &Report) -> Result<()> {
     let server = Server::start(Kind::Whitewater(SERVER_DELAY))?;
     for (name, writes) in [("memory_slow_server", true), ("memory_slow_handler", false)] {
-        let peak = |records| in_fresh_process("hold", &Job { address: server.address.clone(), writes, records });
+        let peak = |records| {
+            in_fresh_process(
+                "hold",
+                &Job {
+                    address: server.address.clone(),
+                    writes,
+                    records,
+                },
+            )
+        };
         let (after_one_million, after_ten) = (peak(1_000_000)?, peak(10_000_000)?);
-        report.add(&Row::new(name, "KiB at 10M", after_ten, "ours at 1M", after_one_million))?;
+        report.add(&Row::new(
+            name,
+            "KiB at 10M",
+            after_ten,
+            "ours at 1M",
+            after_one_million,
+        ))?;
     }
     Ok(())
 }

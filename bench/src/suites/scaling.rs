@@ -16,7 +16,10 @@ use crate::report::{Report, Row, median};
 use crate::servers::{Kind, Server};
 use crate::workload::{OUTSTANDING, Size, Workload};
 
-const SIZE: Size = Size { records: 256_000, payload_bytes: 1024 };
+const SIZE: Size = Size {
+    records: 256_000,
+    payload_bytes: 1024,
+};
 const UNIT: &str = "ns/record";
 const TASKS: usize = 64;
 
@@ -25,12 +28,21 @@ pub async fn run(options: &Options, report: &Report) -> Result<()> {
     for _ in 0..options.rounds {
         times[0].push(time_per_record(Workload::new(SIZE), 1, OUTSTANDING).await?);
         times[1].push(time_per_record(Workload::with_keys(SIZE, 0..1), 1, OUTSTANDING).await?);
-        let share = || Workload::new(Size { records: SIZE.records / TASKS, ..SIZE });
+        let share = || {
+            Workload::new(Size {
+                records: SIZE.records / TASKS,
+                ..SIZE
+            })
+        };
         times[2].push(time_per_record(share(), TASKS, OUTSTANDING / TASKS).await?);
         times[3].push(time_per_record(share(), TASKS, 0).await?);
     }
     let [usual, one_key, tasks, waiting_tasks] = times.map(median);
-    for (name, time) in [("single_key", one_key), ("64_tasks", tasks), ("64_tasks_one_append_each", waiting_tasks)] {
+    for (name, time) in [
+        ("single_key", one_key),
+        ("64_tasks", tasks),
+        ("64_tasks_one_append_each", waiting_tasks),
+    ] {
         report.add(&Row::new(name, UNIT, time, "one task, many keys", usual))?;
     }
     report.add(&slow_network().await?)?;
@@ -40,19 +52,30 @@ pub async fn run(options: &Options, report: &Report) -> Result<()> {
 /// Wall time, with each of `tasks` appending the whole workload through one Writer.
 async fn time_per_record(workload: Workload, tasks: usize, outstanding: usize) -> Result<f64> {
     let (server, workload) = (Server::whitewater()?, Arc::new(workload));
-    let writer = ours::feed(&server.address, Form::Binary).await?.writer("ours").await?;
+    let writer = ours::feed(&server.address, Form::Binary)
+        .await?
+        .writer("ours")
+        .await?;
     let task = |_| {
         let (writer, workload) = (writer.clone(), Arc::clone(&workload));
         tokio::spawn(async move { ours::append_all(&writer, &workload, outstanding).await })
     };
-    let all = async { try_join_all((0..tasks).map(task)).await?.into_iter().collect() };
+    let all = async {
+        try_join_all((0..tasks).map(task))
+            .await?
+            .into_iter()
+            .collect()
+    };
     Ok(microseconds(all).await? * 1000.0 / (tasks * workload.size.records) as f64)
 }
 
 /// Each reply is held for 5 ms. What that allows is taken from the round trip of one full batch.
 async fn slow_network() -> Result<Row> {
     let server = Server::start(Kind::Whitewater(Duration::from_millis(5)))?;
-    let workload = Workload::new(Size { records: 1_000_000, payload_bytes: 100 });
+    let workload = Workload::new(Size {
+        records: 1_000_000,
+        payload_bytes: 100,
+    });
     let encoder = Encoder::open(&server.address, Form::Binary).await?;
     let route = Route::of::<WriterAppendBatch>(&server.address, Form::Binary)?;
     let mut round_trips = Vec::new();
@@ -62,9 +85,18 @@ async fn slow_network() -> Result<Row> {
     }
     let allowed = median(round_trips) * 1000.0 / (ours::MOST_RECORDS * ours::IN_FLIGHT) as f64;
 
-    let writer = ours::feed(&server.address, Form::Binary).await?.writer("ours").await?;
+    let writer = ours::feed(&server.address, Form::Binary)
+        .await?
+        .writer("ours")
+        .await?;
     let took = microseconds(ours::append_all(&writer, &workload, 4 * OUTSTANDING)).await?;
-    Ok(Row::new("round_trip_5ms", UNIT, took * 1000.0 / workload.size.records as f64, "full batches in flight", allowed))
+    Ok(Row::new(
+        "round_trip_5ms",
+        UNIT,
+        took * 1000.0 / workload.size.records as f64,
+        "full batches in flight",
+        allowed,
+    ))
 }
 
 async fn cluster_growth(report: &Report) -> Result<()> {
@@ -82,12 +114,21 @@ async fn cluster_growth(report: &Report) -> Result<()> {
         {
             reader.ack(&page).await?;
         }
-        costs.push([written - start, server.cpu_nanoseconds()? - written].map(|cpu| cpu / SIZE.records as f64));
+        costs.push(
+            [written - start, server.cpu_nanoseconds()? - written]
+                .map(|cpu| cpu / SIZE.records as f64),
+        );
     }
     for (side, name) in ["cluster_append", "cluster_read"].into_iter().enumerate() {
         let cost = |steps: &[[f64; 2]]| median(steps.iter().map(|costs| costs[side]).collect());
         let (early, late) = (cost(&costs[..3]), cost(&costs[STEPS - 3..]));
-        report.add(&Row::new(name, "ns CPU/record", late, "its first records", early))?;
+        report.add(&Row::new(
+            name,
+            "ns CPU/record",
+            late,
+            "its first records",
+            early,
+        ))?;
     }
     Ok(())
 }

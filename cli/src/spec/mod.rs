@@ -2,9 +2,9 @@
 
 mod check;
 mod diff;
+mod export;
 mod generate;
 mod sync;
-mod export;
 
 use std::path::Path;
 

@@ -1,6 +1,3 @@
-//! Runs the real `ww` binary.
-
-mod spec_files;
 //! Runs the real `ww`, and looks at its status and both of its streams.
 
 mod conformance;
@@ -9,6 +6,7 @@ mod dev;
 mod diff;
 mod lossy;
 mod produce;
+mod spec_files;
 mod support;
 mod usage;
 mod wcl;

@@ -2,29 +2,20 @@
 
 mod admin;
 mod codec;
-<<<<<<< HEAD
-mod index;
-mod runtime;
-#[cfg(feature = "schemars")]
-mod schema;
-mod store;
 mod consumer;
+mod demand;
 mod failover;
 mod fixture;
+mod index;
+mod pipe;
 mod reader;
 mod runtime;
 #[cfg(feature = "schemars")]
 mod schema;
+mod shop;
+mod store;
+mod subscription;
 #[cfg(feature = "opentelemetry")]
 mod trace_context;
 mod transport;
 mod writer;
-=======
-mod demand;
-mod pipe;
-mod runtime;
-#[cfg(feature = "schemars")]
-mod schema;
-mod shop;
-mod subscription;
->>>>>>> 8f7ed7d (Test and document administration, Subscriptions, Pipes and demand)

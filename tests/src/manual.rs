@@ -7,6 +7,10 @@ macro_rules! page {
     };
 }
 
+page!(readme, "README.md");
+page!(client, "docs/client.md");
+page!(writing, "docs/writing.md");
+page!(reading, "docs/reading.md");
 page!(codecs, "docs/codecs.md");
 page!(contract, "docs/contract.md");
 page!(derive, "docs/derive.md");

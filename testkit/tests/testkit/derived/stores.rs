@@ -192,11 +192,11 @@ async fn a_lone_node_reads_and_does_not_write() {
 #[tokio::test]
 async fn malformed_named_values_commit_and_then_fail_to_apply() {
     let rig = start(Cluster::builder().store_apply_failures()).await;
-    let null = json!({"kind": "null"});
+    let part = json!({"kind": "null"});
     let cases = [
         json!([{"name": "n", "values": []}]),
-        json!([{"name": "n", "values": vec![&null; 17]}]),
-        json!([{"name": "n", "values": [null]}, {"name": "n", "values": [null]}]),
+        json!([{"name": "n", "values": vec![&part; 17]}]),
+        json!([{"name": "n", "values": [part]}, {"name": "n", "values": [part]}]),
         json!([{"name": "n", "values": [{"kind": "text", "value": "x".repeat(61_440)}]}]),
     ];
     for named in cases {

@@ -1,6 +1,6 @@
 //! Where reading begins.
 
-use super::scan::Scan;
+use super::scan::{Scan, second_opinions};
 use crate::feed::FeedRef;
 use crate::wire::{self, ErrorCode};
 use crate::{Cursor, Error, RawRecord, Result, Timestamp};
@@ -15,7 +15,8 @@ pub enum Start {
     Now,
     /// After the record with this cursor.
     After(Cursor),
-    /// At the first record of this time or later, which must not lie in the future.
+    /// At the first record of this time or later. A future time that no record has reached is
+    /// refused.
     ///
     /// History and Readers go by event time, and read the Feed from its beginning to find the
     /// place. Subscriptions go by ingest time.
@@ -33,7 +34,7 @@ impl Start {
             Self::Now => match end_cursor(feed).await {
                 // The server will not look for the end of a large Feed that has split.
                 Err(error) if error.is(ErrorCode::PageTooLarge) => {
-                    last_before(feed, |_| false).await
+                    Ok(last_before(feed, |_| false).await?.cursor)
                 }
                 other => other,
             },
@@ -43,10 +44,15 @@ impl Start {
                     .await?;
                 Ok(Some(cursor.clone()))
             }
-            Self::At(time) if *time > Timestamp::now() => Err(Error::invalid(
-                "a start time in the future has no position in the Feed yet",
-            )),
-            Self::At(time) => last_before(feed, |record| record.event_time() >= *time).await,
+            Self::At(time) => {
+                let place = last_before(feed, |record| record.event_time() >= *time).await?;
+                if place.is_end && *time > Timestamp::now() {
+                    return Err(Error::invalid(
+                        "a start time in the future has no position in the Feed yet",
+                    ));
+                }
+                Ok(place.cursor)
+            }
         }
     }
 
@@ -59,25 +65,37 @@ impl Start {
     }
 }
 
+/// The cursor of the newest record that any node has.
 async fn end_cursor(feed: &FeedRef) -> Result<Option<Cursor>> {
-    let request = wire::ReaderTemporaryFetch::new(feed.name.clone()).with_new_only(true);
-    Ok(feed.client.call(&request).await?.next_cursor)
+    let request = wire::ReaderTemporaryFetch::new(feed.name.clone())
+        .with_tail(true)
+        .with_limit(1u64);
+    let first = feed.client.request(&request).send_page().await?;
+    let others = second_opinions(&feed.client, &request, Some(first.node)).await;
+    let tails = others.into_iter().chain([first]);
+    let newest = tails
+        .flat_map(|answer| answer.value.records.iter())
+        .max_by_key(RawRecord::ingest_time);
+    Ok(newest.map(|record| record.cursor()))
 }
 
-/// The cursor in front of the first record that `is_first`, or else the Feed's last.
-async fn last_before(
-    feed: &FeedRef,
-    is_first: impl Fn(&RawRecord) -> bool,
-) -> Result<Option<Cursor>> {
+struct Place {
+    cursor: Option<Cursor>,
+    is_end: bool,
+}
+
+/// The place in front of the first record that `is_first`, or else the Feed's end.
+async fn last_before(feed: &FeedRef, is_first: impl Fn(&RawRecord) -> bool) -> Result<Place> {
     let mut scan = Scan::new(feed.clone(), None, super::DEFAULT_PAGE_SIZE);
     loop {
         let page_start = scan.position().cloned();
         let page = scan.next_page(false).await?;
-        match page.iter().position(|record| is_first(&record)) {
-            Some(0) => return Ok(page_start),
-            Some(index) => return Ok(Some(page.record(index - 1).cursor())),
-            None if page.is_empty() => return Ok(page_start),
-            None => {}
-        }
+        let cursor = match page.iter().position(|record| is_first(&record)) {
+            None if !page.is_empty() => continue,
+            None | Some(0) => page_start,
+            Some(index) => Some(page.record(index - 1).cursor()),
+        };
+        let is_end = page.is_empty();
+        return Ok(Place { cursor, is_end });
     }
 }

@@ -6,6 +6,7 @@ mod consumer;
 mod demand;
 mod failover;
 mod fixture;
+mod history;
 mod index;
 mod pipe;
 mod reader;

@@ -135,7 +135,7 @@ impl StoreRef {
                 "has the named keys [{has}], not [{wanted}], and they cannot be changed"
             )));
         }
-        drop(self.shared.unique_keys.set(unique_names(&store)));
+        *self.shared.unique_keys.lock() = Some((store.store_id, Some(unique_names(&store))));
         Ok(store)
     }
 

@@ -77,7 +77,7 @@ struct Shared {
     last_write: Mutex<read::Position>,
     /// Reads stay with the node that last answered well, so that they seldom go back in time.
     node: AtomicUsize,
-    unique_keys: tokio::sync::OnceCell<Vec<String>>,
+    unique_keys: Mutex<Option<unique::UniqueKeys>>,
 }
 
 #[derive(Default)]

@@ -112,6 +112,11 @@ impl Floor {
         Self::default().raised_to(sequence)
     }
 
+    /// A floor that holds only as long as the name means the same store.
+    pub fn of(own: Position) -> Self {
+        Self { own, sequence: 0 }
+    }
+
     pub fn raised_to(self, sequence: u64) -> Self {
         Self {
             sequence: self.sequence.max(sequence),

@@ -1,6 +1,7 @@
 //! Finds out whether a put won its unique keys. The server answers 200 either way.
 
 use bytes::Bytes;
+use uuid::Uuid;
 
 use super::bounds::Named;
 use super::query::Selection;
@@ -8,41 +9,33 @@ use super::read::Floor;
 use super::{ShownKey, StoreRef};
 use crate::{Error, ErrorKind, NamedKeyDef, Result, Value};
 
-/// The unique values that a put needs.
+/// The named values of a put that a unique key could take.
 pub(super) struct Claims {
     key: Bytes,
     named: Vec<Named>,
+    declared: Vec<NamedKeyDef>,
 }
+
+/// The names of one store's unique keys, or `None` if this client's key may not describe it.
+pub(super) type UniqueKeys = (Uuid, Option<Vec<String>>);
 
 pub(super) fn can_claim(tuple: &[Value]) -> bool {
     !tuple.contains(&Value::Null)
 }
 
-impl StoreRef {
-    pub(super) async fn unique_claims(
-        &self,
-        key: Bytes,
-        mut named: Vec<Named>,
-        declared: &[NamedKeyDef],
-    ) -> Result<Option<Claims>> {
+impl Claims {
+    pub fn of(key: Bytes, mut named: Vec<Named>, declared: Vec<NamedKeyDef>) -> Option<Self> {
         named.retain(|(_, tuple)| can_claim(tuple));
-        if named.is_empty() {
-            return Ok(None);
-        }
-        // The store's definition decides what is unique, whatever this handle believes.
-        let describe = async || match self.describe().await {
-            Ok(store) => Ok(super::define::unique_names(&store)),
-            // A key that may only write cannot look.
-            Err(error) if error.is_unauthorized() => Ok(Vec::new()),
-            Err(error) => Err(error.with_ambiguity(false)),
-        };
-        let unique = self.shared.unique_keys.get_or_try_init(describe).await?;
-        named.retain(|(name, _)| {
-            unique.contains(name) || declared.iter().any(|key| key.unique && key.name == name)
-        });
-        Ok(Some(Claims { key, named }).filter(|claims| !claims.named.is_empty()))
+        (!named.is_empty()).then_some(Self {
+            key,
+            named,
+            declared,
+        })
     }
+}
 
+impl StoreRef {
+    /// Checks the put that this client has just completed.
     pub(super) async fn check_claims(&self, claims: &Claims, sequence: u64) -> Result<()> {
         let (key, store) = (ShownKey(&claims.key), &self.name);
         let unknown = |why| {
@@ -61,17 +54,51 @@ impl StoreRef {
             Ok(Verdict::Overwritten) => Err(unknown(
                 "the row was written again before it could be checked",
             )),
-            Err(cause) => Err(unknown("the row could not be read").with_source(cause)),
+            Err(cause) => Err(unknown("the store could not be read").with_source(cause)),
         }
     }
 
+    /// The unique keys of the store that took the last write. Its name may once have been another's.
+    async fn unique_keys(&self) -> Result<Option<Vec<String>>> {
+        let store_id = self.shared.last_write.lock().store_id;
+        let known = self.shared.unique_keys.lock().clone();
+        if let Some((_, names)) = known.filter(|(id, _)| *id == store_id) {
+            return Ok(names);
+        }
+        let names = match self.describe().await {
+            Ok(store) => Some(super::define::unique_names(&store)),
+            Err(error) if error.is_unauthorized() => None,
+            Err(error) => return Err(error),
+        };
+        *self.shared.unique_keys.lock() = Some((store_id, names.clone()));
+        Ok(names)
+    }
+
     async fn verdict(&self, claims: &Claims, sequence: u64) -> Result<Verdict> {
+        // The store's definition decides what is unique. Without it the handle's word is taken, and
+        // a key that the handle does not declare may be either.
+        let unique_keys = self.unique_keys().await?;
+        let is_unique = |(name, _): &Named| match &unique_keys {
+            Some(names) => Some(names.contains(name)),
+            None => Some(claims.declared.iter().find(|key| key.name == name)?.unique),
+        };
+        if claims
+            .named
+            .iter()
+            .all(|named| is_unique(named) == Some(false))
+        {
+            return Ok(Verdict::Won);
+        }
         let floor = Floor::at(sequence);
         let row = self.lookup(claims.key.clone(), floor).await?;
         if row.sequence == Some(sequence) {
             return Ok(Verdict::Won);
         }
-        for (name, tuple) in &claims.named {
+        for (name, tuple) in claims
+            .named
+            .iter()
+            .filter(|named| is_unique(named) == Some(true))
+        {
             let holders = self
                 .get_by(name, &Selection::Equal(tuple.clone()), 1, floor)
                 .await?;

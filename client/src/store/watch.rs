@@ -11,7 +11,7 @@ use bytes::Bytes;
 use futures_util::stream::BoxStream;
 use futures_util::{Stream, StreamExt};
 
-use super::read::Floor;
+use super::read::{Floor, Position, Positioned as _};
 use super::replay::{self, Effect, Replay};
 use super::{Row, Store, StoreRef, pages};
 use crate::codec::KeyFilter;
@@ -61,14 +61,18 @@ impl<K: 'static, V: 'static> Store<K, V> {
         let mut journal = Journal::open(&self.target, 0).await?;
         let (mut replay, mut rows) = (Replay::default(), BTreeMap::new());
         journal
-            .replay_to(journal.head, &mut replay, |effect, sequence| match effect {
-                Effect::Put(key, value) if filter.matches(&key) => {
-                    drop(rows.insert(key, (value, sequence)))
-                }
-                Effect::Put(..) => {}
-                Effect::Delete(key) => drop(rows.remove(&key)),
-                Effect::Clear => rows.clear(),
-            })
+            .replay_to(
+                journal.head.sequence,
+                &mut replay,
+                |effect, sequence| match effect {
+                    Effect::Put(key, value) if filter.matches(&key) => {
+                        drop(rows.insert(key, (value, sequence)))
+                    }
+                    Effect::Put(..) => {}
+                    Effect::Delete(key) => drop(rows.remove(&key)),
+                    Effect::Clear => rows.clear(),
+                },
+            )
             .await?;
         let current = rows.into_iter().map(|(key, (value, sequence))| {
             (
@@ -171,7 +175,7 @@ impl Follower {
     async fn next_entry(&mut self) -> Result<Vec<Positioned>> {
         let wire::JournalEntry { sequence, op, .. } = self.journal.next().await?;
         if self.replay.is_none() && replay::needs_history(&op) {
-            let mut past = Journal::open(&self.journal.store, 0).await?;
+            let mut past = self.journal.rewound();
             past.replay_to(
                 sequence - 1,
                 self.replay.insert(Replay::default()),
@@ -211,34 +215,42 @@ struct Journal {
     /// The last entry handed out.
     after: u64,
     /// The last entry known to exist.
-    head: u64,
+    head: Position,
     fetched: VecDeque<wire::JournalEntry>,
 }
 
 impl Journal {
     async fn open(store: &StoreRef, after: u64) -> Result<Self> {
-        let node = store.shared.node.load(Ordering::Relaxed).into();
-        let mut journal = Self {
-            store: store.clone(),
-            node,
-            after,
-            head: after,
-            fetched: VecDeque::new(),
-        };
-        match async { journal.fetch(store.floor().await?).await }.await {
+        let mut journal = Self::at(store, after, Position::default());
+        match async { journal.fetch(store.floor().await?.raised_to(after)).await }.await {
             Ok(()) => Ok(journal),
             Err(error) => Err(explain(store, error).await),
         }
     }
 
+    fn at(store: &StoreRef, after: u64, head: Position) -> Self {
+        Self {
+            store: store.clone(),
+            node: store.shared.node.load(Ordering::Relaxed).into(),
+            after,
+            head,
+            fetched: VecDeque::new(),
+        }
+    }
+
+    fn rewound(&self) -> Self {
+        Self::at(&self.store, 0, self.head)
+    }
+
     async fn fetch(&mut self, floor: Floor) -> Result<()> {
-        let request =
-            wire::StateStoreJournalEntries::new(self.store.name.clone()).with_after_seq(self.after);
-        let page = self
-            .store
-            .read_from(&self.node, &request, floor.raised_to(self.head))
-            .await?;
-        self.head = page.committed_seq;
+        let name = &self.store.name;
+        let request = wire::StateStoreJournalEntries::new(name.clone()).with_after_seq(self.after);
+        let page = self.store.read_from(&self.node, &request, floor).await?;
+        if !self.head.store_id.is_nil() && self.head.store_id != page.store_id {
+            let message = format!("the name {name} now means another StateStore; watch it anew");
+            return Err(Error::new(ErrorKind::Conflict, message));
+        }
+        self.head = page.position();
         self.fetched = page.entries.into();
         Ok(())
     }
@@ -259,7 +271,7 @@ impl Journal {
                 self.after = entry.sequence;
                 return Ok(entry);
             }
-            self.fetch(Floor::default()).await?;
+            self.fetch(Floor::of(self.head)).await?;
             if self.fetched.is_empty() {
                 // A replica that has fallen behind looks just like a store that is idle.
                 self.node.fetch_add(1, Ordering::Relaxed);

@@ -7,6 +7,7 @@ use uuid::Uuid;
 
 use super::bounds::{self, Named};
 use super::queue::{Job, Request};
+use super::unique::Claims;
 use super::{Arg, RESERVED_KEY_PREFIX, ShownKey, Store, StoreRef, values};
 use crate::codec::Keyed;
 use crate::wire::{self, ErrorCode};
@@ -144,9 +145,7 @@ impl<K: 'static, V: 'static> Write<'_, K, V> {
         let op =
             wire::StoreOpPutRow::new(key.clone(), payload).with_named(named.collect::<Vec<_>>());
         let mut job = Job::new(target.mutate(op), self.id, bytes);
-        job.claims = target
-            .unique_claims(key, self.named, &self.store.named_keys())
-            .await?;
+        job.claims = Claims::of(key, self.named, self.store.named_keys());
         target.submit(job).await
     }
 

@@ -132,3 +132,18 @@ async fn an_older_server_says_what_to_watch_instead() {
         ErrorKind::Unsupported
     );
 }
+
+#[tokio::test]
+async fn a_watch_ends_when_its_name_passes_to_another_store() {
+    let (_cluster, store) = start::<u32>(awkward()).await;
+    store.put("old", &1).await.unwrap();
+    let mut watch = store.watch(">").await.unwrap();
+    assert_next(&mut watch, &["has old", "caught up"]).await;
+
+    let script = "RENAME STATESTORE shop.rows TO shop.old; DEFINE STATESTORE shop.rows";
+    store.client().admin().wcl(script).await.unwrap();
+    store.put("first", &1).await.unwrap();
+    store.put("second", &2).await.unwrap();
+    assert!(fails(watch.next().await.unwrap(), "another StateStore").is_conflict());
+    assert!(watch.next().await.is_none());
+}

@@ -33,7 +33,14 @@ impl Counters {
     /// or else the greater.
     pub(super) fn add(&mut self, other: &Self) {
         let recency = other.last_active().cmp(&self.last_active());
-        for (name, theirs) in &other.0 {
+        // A note that only the earlier node has, such as its last error, is outdated too.
+        let is_note = |name: &str| name.starts_with("last_");
+        self.0.retain(|name, _| !(recency.is_gt() && is_note(name)));
+        for (name, theirs) in other
+            .0
+            .iter()
+            .filter(|(name, _)| !(recency.is_lt() && is_note(name)))
+        {
             let ours = self.0.entry(name.clone()).or_insert(Value::Null);
             match (ours.as_u64(), theirs.as_u64()) {
                 (Some(a), Some(b)) if !is_gauge(name) => *ours = a.saturating_add(b).into(),
@@ -42,6 +49,19 @@ impl Counters {
                 }
                 _ => {}
             }
+        }
+    }
+
+    /// Works out a Domain's gauges from those of its resources, which run on different nodes.
+    pub(super) fn sum_gauges_of<'a>(&mut self, resources: impl Iterator<Item = &'a Self> + Clone) {
+        for (name, sum) in self
+            .0
+            .iter_mut()
+            .filter(|(name, _)| name.starts_with("pane_"))
+        {
+            let gauge = format!("{name}_last");
+            let parts = resources.clone().map(|resource| resource.count(&gauge));
+            *sum = parts.fold(0, u64::saturating_add).into();
         }
     }
 
@@ -93,6 +113,19 @@ mod tests {
         for (mut first, second) in [(old.clone(), &new), (new.clone(), &old)] {
             first.add(second);
             assert_eq!(first, sum);
+        }
+    }
+
+    #[test]
+    fn an_error_of_a_pipes_earlier_node_is_forgotten() {
+        let failed = counters(json!({"failed": 1, "last_error": "x", "last_drive_at_ns": 10}));
+        let healthy = counters(json!({"failed": 0, "last_drive_at_ns": 20}));
+        for (mut first, second) in [(failed.clone(), &healthy), (healthy.clone(), &failed)] {
+            first.add(second);
+            assert_eq!(
+                first,
+                counters(json!({"failed": 1, "last_drive_at_ns": 20}))
+            );
         }
     }
 

@@ -116,7 +116,13 @@ impl Additive for Usage {
             ours.counters.add(&theirs.counters);
         }
         for (name, theirs) in &other.domains {
-            self.domains.entry(name.clone()).or_default().add(theirs);
+            let ours = self.domains.entry(name.clone()).or_default();
+            ours.add(theirs);
+            let inside = self
+                .resources
+                .values()
+                .filter(|each| each.domain.as_ref() == Some(name));
+            ours.sum_gauges_of(inside.map(|each| &each.counters));
         }
     }
 }

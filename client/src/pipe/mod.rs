@@ -103,7 +103,13 @@ impl Pipe {
     ///
     /// Cancelling has no effect on the cluster.
     pub async fn lag(&self) -> Result<Option<u64>> {
-        let id = self.describe().await?.subscription_id;
+        let pipe = self.describe().await?;
+        let quarantine = match &pipe.operation {
+            wire::PipeOperation::Enrich(enrich) => enrich.quarantine_feed_id,
+            _ => None,
+        };
+        // A Pipe on a Domain does not read the Feeds that it writes.
+        let written: Vec<_> = pipe.output_feed_id.into_iter().chain(quarantine).collect();
         let subscriptions = self
             .client
             .admin()
@@ -111,7 +117,7 @@ impl Pipe {
             .await?;
         let Some(source) = subscriptions
             .into_iter()
-            .find(|each| each.subscription_id == id)
+            .find(|each| each.subscription_id == pipe.subscription_id)
         else {
             return Ok(None);
         };
@@ -119,7 +125,7 @@ impl Pipe {
             client: self.client.clone(),
             name: source.name,
         }
-        .progress()
+        .progress(&written)
         .await?
         .lag)
     }

@@ -64,7 +64,7 @@ impl NewSubscription {
         Ok(match (&self.start, &self.source) {
             (Start::Beginning, _) => wire::Start::Beginning,
             (Start::Now, _) => wire::Start::Now,
-            (Start::At(time), _) => wire::StartTimestamp::new(past(*time)?).into(),
+            (Start::At(time), _) => wire::StartTimestamp::new(past(client, *time).await?).into(),
             // The server takes any cursor, and a bad one would spoil the name for good.
             (Start::After(_), Source::Feed(feed)) => {
                 self.start

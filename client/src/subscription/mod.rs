@@ -11,6 +11,8 @@ mod state;
 
 use std::fmt;
 
+use uuid::Uuid;
+
 pub use self::definition::NewSubscription;
 use self::definition::Source;
 pub use self::delivery::Delivery;
@@ -116,7 +118,8 @@ impl<K, V> Subscription<K, V> {
         self.seek_in(None, to).await
     }
 
-    /// As [`seek`](Self::seek), in one Feed of a Domain source, given by name or id.
+    /// As [`seek`](Self::seek), in one Feed of a Domain source, given by name or id. One that
+    /// joined the Domain later has a position only after its first fetch.
     ///
     /// If cancelled, the position may still move.
     pub async fn seek_feed(&self, feed: impl fmt::Display, to: Start) -> Result<()> {
@@ -129,7 +132,8 @@ impl<K, V> Subscription<K, V> {
             Start::Beginning => at(SeekPosition::Beginning),
             Start::Now => at(SeekPosition::Now),
             Start::After(cursor) => at(SeekPosition::Cursor).with_cursor(cursor),
-            Start::At(time) => at(SeekPosition::Timestamp).with_timestamp_ns(past(time)?),
+            Start::At(time) => at(SeekPosition::Timestamp)
+                .with_timestamp_ns(past(&self.target.client, time).await?),
         };
         seek.feed = feed;
         // The server refuses a seek before the first join, and while even an expired lease is left.
@@ -153,7 +157,7 @@ impl<K, V> Subscription<K, V> {
     ///
     /// Cancelling has no effect on the cluster.
     pub async fn progress(&self) -> Result<Progress> {
-        self.target.progress().await
+        self.target.progress(&[]).await
     }
 
     /// Its [`Progress::lag`]. Cancelling has no effect on the cluster.
@@ -193,9 +197,26 @@ impl SubscriptionRef {
         Ok(Membership::new(&self.join(MemberId::anchor()).await?))
     }
 
-    pub async fn progress(&self) -> Result<Progress> {
+    /// The lag of a Domain source leaves out the Feeds in `unread`.
+    pub async fn progress(&self, unread: &[Uuid]) -> Result<Progress> {
         let request = wire::AdminSubscriptionsProgress::new(self.name.clone());
-        Ok(Progress::new(self.client.call(&request).await?))
+        let reply = self.client.call(&request).await?;
+        if reply
+            .source
+            .as_ref()
+            .is_none_or(|source| source.domain_id.is_none())
+        {
+            return Ok(Progress::new(reply, None));
+        }
+        let described: wire::SubscriptionResource =
+            self.client.admin().describe(&self.name).await?;
+        let feeds = described
+            .member_feeds
+            .into_iter()
+            .flatten()
+            .map(|feed| feed.feed_id);
+        let feeds: Vec<_> = feeds.filter(|feed| !unread.contains(feed)).collect();
+        Ok(Progress::new(reply, Some(&feeds)))
     }
 
     async fn join(&self, member: MemberId) -> Result<wire::SubscriptionMemberResponse> {
@@ -231,11 +252,17 @@ impl SubscriptionRef {
 }
 
 /// The server takes a future time for the present end, and would deliver what comes before it.
-fn past(time: Timestamp) -> Result<Timestamp> {
-    if time > Timestamp::now() {
-        return Err(Error::invalid(
-            "a time in the future has no position in the Subscription yet",
-        ));
+async fn past(client: &Client, time: Timestamp) -> Result<Timestamp> {
+    if time <= Timestamp::now() {
+        return Ok(time);
     }
-    Ok(time)
+    // Ingest times are by the cluster's clock, which may be ahead of this one.
+    let time_ms = (time.as_nanos() / 1_000_000).unsigned_abs();
+    let members = client.demand().members().await?;
+    if members.iter().any(|member| member.last_seen_ms >= time_ms) {
+        return Ok(time);
+    }
+    Err(Error::invalid(
+        "a time in the future has no position in the Subscription yet",
+    ))
 }

@@ -2,6 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use uuid::Uuid;
+
 use super::{MemberId, Work};
 use crate::{Cursor, wire};
 
@@ -89,8 +91,12 @@ pub struct Progress {
 }
 
 impl Progress {
-    pub(super) fn new(reply: wire::AdminSubscriptionsProgressResponse) -> Self {
-        let lag = reply.lag.and_then(whole_lag);
+    /// `feeds` are those that count, if the source is a Domain.
+    pub(super) fn new(
+        reply: wire::AdminSubscriptionsProgressResponse,
+        feeds: Option<&[Uuid]>,
+    ) -> Self {
+        let lag = reply.lag.and_then(|lag| whole_lag(&lag, feeds));
         let Some(committed) = reply.committed else {
             return Self {
                 lag,
@@ -106,16 +112,19 @@ impl Progress {
     }
 }
 
-/// The server counts an unreadable part as zero, which would pass for having caught up.
-fn whole_lag(lag: wire::SubscriptionLag) -> Option<u64> {
-    let mut parts = lag
-        .feeds
-        .values()
-        .flat_map(|feed| feed.ranges.values())
-        .chain(lag.ranges.values());
-    let is_whole = parts.all(|part| part.behind.is_some())
-        && lag.feeds.values().all(|feed| feed.records_behind.is_some());
-    lag.records_behind.filter(|_| is_whole)
+/// The server counts as zero a part that it cannot read, and a Feed of a Domain that has yet to be
+/// fetched from. Either would pass for having caught up.
+fn whole_lag(lag: &wire::SubscriptionLag, feeds: Option<&[Uuid]>) -> Option<u64> {
+    let whole = |behind: Option<u64>, parts: &BTreeMap<String, wire::RangeLag>| {
+        behind.filter(|_| parts.values().all(|part| part.behind.is_some()))
+    };
+    let Some(feeds) = feeds else {
+        return whole(lag.records_behind, &lag.ranges);
+    };
+    feeds.iter().try_fold(0, |sum: u64, id| {
+        let feed = lag.feeds.get(id)?;
+        sum.checked_add(whole(feed.records_behind, &feed.ranges)?)
+    })
 }
 
 pub(super) fn cursors(by_range: BTreeMap<String, Vec<Cursor>>) -> Vec<Cursor> {
@@ -130,15 +139,16 @@ mod tests {
 
     #[test]
     fn a_lag_with_an_unreadable_part_is_unknown() {
-        let lag = |value| whole_lag(serde_json::from_value(value).unwrap());
+        let lag = |value, feeds| whole_lag(&serde_json::from_value(value).unwrap(), feeds);
+        let one = Some(&[Uuid::nil()][..]);
         let whole = json!({"records_behind": 3, "ranges": {"a": {"behind": 3}}});
         let partial =
             json!({"records_behind": 3, "ranges": {"a": {"behind": 3}, "b": {"behind": null}}});
         let in_domain =
-            |feed| json!({"records_behind": 3, "feeds": {uuid::Uuid::nil().to_string(): feed}});
-        assert_eq!(lag(whole.clone()), Some(3));
-        assert_eq!(lag(in_domain(whole)), Some(3));
-        assert_eq!(lag(partial.clone()), None);
-        assert_eq!(lag(in_domain(partial)), None);
+            |feed| json!({"records_behind": 3, "feeds": {Uuid::nil().to_string(): feed}});
+        assert_eq!(lag(whole.clone(), None), Some(3));
+        assert_eq!(lag(in_domain(whole), one), Some(3));
+        assert_eq!(lag(partial.clone(), None), None);
+        assert_eq!(lag(in_domain(partial), one), None);
     }
 }

@@ -401,3 +401,42 @@ async fn a_failing_pipe_shows_in_its_activity() {
     assert!(failing.await.text("last_error").is_some());
     assert_eq!(pipe.lag().await.unwrap(), Some(1));
 }
+
+#[tokio::test]
+async fn the_lag_of_a_pipe_on_a_domain_leaves_out_its_own_output() {
+    let (shop, pipe) = open().await;
+    let everything = shop
+        .client
+        .subscription::<Bytes, Bytes>("shop.all")
+        .unwrap();
+    everything.on_domain("shop").declare().await.unwrap();
+    pipe.consume_subscription("shop.all")
+        .forward(OUT)
+        .declare()
+        .await
+        .unwrap();
+    shop.put_each(&["a"]).await;
+    assert_eq!(copies(&shop, OUT, 1).await, ["a"]);
+    assert_eq!(pipe.lag().await.unwrap(), Some(0));
+}
+
+#[tokio::test]
+async fn a_domains_open_spans_are_those_of_its_pipes_on_every_node() {
+    let (shop, _) = open().await;
+    sell(&shop, "north", 1, 0).await;
+    for number in 0..12 {
+        let pipe = shop.client.pipe(format!("shop.job{number}")).unwrap();
+        let window = pipe
+            .consume(ORDERS)
+            .window(MINUTE, Field::key())
+            .max_groups(9);
+        window
+            .store(format!("shop.spans{number}"))
+            .declare()
+            .await
+            .unwrap();
+    }
+    shop.cluster.clock().advance(SECOND);
+    let total = shop.client.demand().pipes().await.unwrap().total().unwrap();
+    assert_eq!(total.domains["shop"].count("pane_rows"), 12);
+}

@@ -491,3 +491,42 @@ async fn a_domain_source_keeps_a_position_in_each_feed() {
         .unwrap();
     assert_eq!(subscription.lag().await.unwrap(), Some(2));
 }
+
+#[tokio::test]
+async fn the_lag_of_a_domain_is_unknown_while_the_server_leaves_a_feed_out() {
+    let shop = Shop::open().await;
+    let subscription = handle(&shop, "shop.all");
+    subscription.on_domain("shop").declare().await.unwrap();
+    let refunds = shop.client.feed::<String, String>("shop.refunds").unwrap();
+    refunds.declare().await.unwrap();
+    let text = "r".to_owned();
+    refunds
+        .writer("till")
+        .await
+        .unwrap()
+        .append((&text, &text))
+        .await
+        .unwrap();
+    assert_eq!(subscription.lag().await.unwrap(), None);
+
+    holder(&subscription, "one")
+        .await
+        .fetch_feed("shop.refunds")
+        .await
+        .unwrap();
+    assert_eq!(subscription.lag().await.unwrap(), Some(1));
+}
+
+#[tokio::test]
+async fn an_ingest_time_is_past_by_the_clusters_clock() {
+    let shop = Shop::open().await;
+    shop.cluster.clock().advance(Duration::from_secs(3600));
+    shop.put_each(&["a", "b"]).await;
+    let time_of_b = Timestamp::from_nanos(shop.cluster.records(ORDERS).unwrap()[1].ingest_time_ns);
+    let subscription = handle(&shop, "shop.pack");
+    let on_feed = subscription.on_feed(ORDERS).start(Start::At(time_of_b));
+    on_feed.declare().await.unwrap();
+    assert_eq!(next_page(&subscription).await, ["b"]);
+    subscription.seek(Start::At(time_of_b)).await.unwrap();
+    assert_eq!(next_page(&subscription).await, ["b"]);
+}

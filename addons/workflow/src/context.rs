@@ -14,6 +14,10 @@ use crate::text::invalid;
 
 pub(crate) type Context = BTreeMap<String, Value>;
 
+/// With some of its features on, serde_json reads an object with such a key as something else, or
+/// fails. A row that could not be read would stop the search for work in its whole store.
+const RESERVED_PREFIX: &str = "$serde_json::private::";
+
 /// A type that can stand for a context or a part of one: a serde type that is a JSON object.
 pub trait Data: Serialize + DeserializeOwned + Send + 'static {}
 
@@ -25,7 +29,8 @@ pub(crate) fn to_context<C: Data>(data: &C) -> Result<Context> {
     let mut json = Vec::new();
     Json.encode(data, &mut json)?;
     // It lets through an integer of over 64 bits, which parsing would round.
-    serde_json::to_value(data).map_err(CodecError::new)?;
+    let exact = serde_json::to_value(data).map_err(CodecError::new)?;
+    check_keys_within(&exact).map_err(invalid)?;
     let parsed = serde_json::from_slice::<Option<Context>>(&json);
     let context =
         parsed.map_err(|error| invalid("a context must be a JSON object").with_source(error))?;
@@ -43,6 +48,7 @@ pub(crate) fn from_context<C: Data>(context: &Context) -> Result<C> {
 
 pub(crate) fn check_context(context: &Context) -> Result<(), String> {
     check_depth(context)?;
+    context.iter().try_for_each(check_key)?;
     match json_len(context) {
         ..=MAX_CONTEXT_BYTES => Ok(()),
         size => Err(format!(
@@ -60,6 +66,21 @@ pub(crate) fn check_depth(context: &Context) -> Result<(), String> {
             "`{key}` would nest more than {MAX_CONTEXT_DEPTH} levels deep"
         )),
         None => Ok(()),
+    }
+}
+
+fn check_key((key, value): (&String, &Value)) -> Result<(), String> {
+    if key.starts_with(RESERVED_PREFIX) {
+        return Err(format!("no key may begin with `{RESERVED_PREFIX}`"));
+    }
+    check_keys_within(value)
+}
+
+fn check_keys_within(value: &Value) -> Result<(), String> {
+    match value {
+        Value::Array(items) => items.iter().try_for_each(check_keys_within),
+        Value::Object(fields) => fields.iter().try_for_each(check_key),
+        _ => Ok(()),
     }
 }
 

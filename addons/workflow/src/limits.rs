@@ -12,8 +12,10 @@ pub const MAX_SOURCE_BYTES: usize = 1 << 20;
 pub const MAX_GRAPH_BYTES: usize = 48_000;
 /// How deep nodes may nest in a graph, and SubWorkflows in one another.
 pub const MAX_NESTING: usize = 16;
-/// The most branches of a Fork. A ForEach holds elements back while an instance has this many.
+/// The most branches of a Fork. A ForEach holds back elements that could open more than this.
 pub const MAX_BRANCHES: usize = 64;
+/// The most branches that nested Forks may open at once, with one element for each ForEach.
+pub const MAX_NESTED_BRANCHES: usize = 128;
 /// The largest context, as compact JSON.
 pub const MAX_CONTEXT_BYTES: usize = 32 << 10;
 /// How deep a value in the context may nest.

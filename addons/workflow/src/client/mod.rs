@@ -24,6 +24,9 @@ use crate::instance::Instance;
 use crate::machine::{Event, State};
 use crate::text::invalid;
 
+/// How long a wait that has timed out spends on making sure that it did not read a stale replica.
+const LAST_LOOK: Duration = Duration::from_secs(1);
+
 /// The workflows of one Domain. Clones are cheap.
 #[derive(Clone, Debug)]
 pub struct Workflows(pub(crate) Arc<Engine>);
@@ -86,28 +89,16 @@ impl Workflows {
 
     /// Waits for an instance to end, however it ends. Cancelling is safe.
     ///
-    /// After `timeout` it fails with [`ErrorKind::TimedOut`], and the instance runs on.
+    /// Within a second after `timeout` it fails with [`ErrorKind::TimedOut`], and the instance runs on.
     pub async fn await_completion(&self, id: InstanceId, timeout: Duration) -> Result<Instance> {
-        let mut backoff = self.0.backoff(Some(timeout), Duration::from_millis(250));
-        loop {
-            let polled = self
-                .0
-                .shard(id)
-                .polled(self.0.now())
-                .get(&id.0)
-                .await?
-                .value;
-            let instance = match polled {
-                Some(state) if state.status.has_ended() => return self.describe(id, state).await,
-                Some(_) if backoff.wait().await => continue,
-                _ => self.inspect(id).await?.ok_or_else(|| no_instance(id))?,
-            };
-            if instance.status.has_ended() {
-                return Ok(instance);
-            }
-            if !backoff.wait().await {
-                let message = format!("the instance {id} was still running after {timeout:?}");
-                return Err(Error::new(ErrorKind::TimedOut, message));
+        if let Ok(ended) = tokio::time::timeout(timeout, self.poll_until_ended(id)).await {
+            return ended;
+        }
+        match tokio::time::timeout(LAST_LOOK, self.inspect(id)).await {
+            Ok(Ok(Some(instance))) if instance.status.has_ended() => Ok(instance),
+            _ => {
+                let message = format!("the instance {id} was not seen to end within {timeout:?}");
+                Err(Error::new(ErrorKind::TimedOut, message))
             }
         }
     }
@@ -127,6 +118,34 @@ impl Workflows {
             timer_delay: Duration::from_millis(timer_delay),
             tasks_waiting,
         })
+    }
+
+    /// Waits for the writes that cancelled calls have left queued. Call it before the process ends,
+    /// since a write left half done can block its store. Cancelling is safe.
+    pub async fn flush(&self) -> Result<()> {
+        self.0.flush().await
+    }
+
+    async fn poll_until_ended(&self, id: InstanceId) -> Result<Instance> {
+        let shard = self.0.shard(id);
+        let mut backoff = self
+            .0
+            .backoff(Some(Duration::MAX), Duration::from_millis(250));
+        loop {
+            let state = match shard.polled(self.0.now()).get(&id.0).await?.value {
+                Some(state) => state,
+                None => shard
+                    .latest
+                    .get(&id.0)
+                    .await?
+                    .value
+                    .ok_or_else(|| no_instance(id))?,
+            };
+            if state.status.has_ended() {
+                return self.describe(id, state).await;
+            }
+            backoff.wait().await;
+        }
     }
 
     /// Whether the event changed the instance.

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::future::join_all;
 use whitewater_client::{BoxError, Result};
 
 use super::Workflows;
@@ -132,10 +133,10 @@ impl Poller {
             None => Finder::new(engine, self.interest()?),
         };
         let finder = self.finder.insert(finder);
-        let timers = engine.fire_timers().await;
+        let timers = join_all(engine.shards.iter().map(|shard| engine.fire_timers(shard))).await;
         let claimed = finder.claim(engine, max).await?;
         if claimed.is_empty() {
-            timers?;
+            timers.into_iter().try_for_each(|fired| fired.map(drop))?;
         }
         Ok(claimed.iter().flat_map(Task::claimed_in).collect())
     }

@@ -51,20 +51,73 @@ impl fmt::Debug for Interest {
     }
 }
 
-/// Goes round the lanes of every store, so that a busy lane cannot starve another.
+/// An instance that had tasks of interest on offer.
+#[derive(Debug)]
+pub(crate) struct Offer {
+    pub id: InstanceId,
+    pub tasks: usize,
+}
+
+/// Goes round the lanes of one store, so that a busy lane cannot starve another.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Scan {
+    /// Where the next page begins.
+    position: String,
+}
+
+impl Scan {
+    /// The next page's worth of offers. It finds none only after a full round.
+    pub async fn next(
+        &mut self,
+        engine: &Engine,
+        shard: &Shard,
+        interest: &Interest,
+    ) -> Result<Vec<Offer>> {
+        let mut from_start = self.position.is_empty();
+        loop {
+            let query = shard.polled(engine.now()).query(READY);
+            let page = query
+                .range(self.position.clone()..)
+                .limit(PAGE)
+                .fetch()
+                .await?;
+            let mut found = Vec::new();
+            for entry in &page.entries {
+                if let tasks @ 1.. = engine.count_offers(&entry.value, interest).await? {
+                    found.push(Offer {
+                        id: InstanceId(entry.key),
+                        tasks,
+                    });
+                }
+            }
+            self.position = match page.next.and(page.entries.last()).map(|last| &last.value) {
+                Some(last) if interest.covers(&last.workflow) => Prefix::lane(last).end(),
+                Some(last) => Prefix::workflow(&last.workflow).end(),
+                None => String::new(),
+            };
+            if !found.is_empty() || (self.position.is_empty() && from_start) {
+                // Every worker sees the same pages, and would race for them in the same order.
+                fastrand::shuffle(&mut found);
+                return Ok(found);
+            }
+            from_start |= self.position.is_empty();
+        }
+    }
+}
+
+/// Claims tasks in batches, from all the stores.
 #[derive(Debug)]
 pub(crate) struct Finder {
     interest: Interest,
-    /// For each store, where its next page begins.
-    positions: Vec<String>,
-    candidates: Vec<InstanceId>,
+    scans: Vec<Scan>,
+    candidates: Vec<Offer>,
 }
 
 impl Finder {
     pub fn new(engine: &Engine, interest: Interest) -> Self {
         Self {
             interest,
-            positions: vec![String::new(); engine.shards.len()],
+            scans: vec![Scan::default(); engine.shards.len()],
             candidates: Vec::new(),
         }
     }
@@ -83,7 +136,9 @@ impl Finder {
             }
             let chosen = self.candidates.split_off(self.candidates.len() - count);
             let claim = self.interest.claim(max / count);
-            let claims = chosen.into_iter().map(|id| engine.apply(id, claim, None));
+            let claims = chosen
+                .into_iter()
+                .map(|offer| engine.apply(offer.id, claim, None));
             let claims = join_all(claims)
                 .await
                 .into_iter()
@@ -96,11 +151,9 @@ impl Finder {
     }
 
     async fn refill(&mut self, engine: &Engine) -> Result<()> {
-        let shards = engine.shards.iter().zip(&mut self.positions);
-        let scans = shards.map(|(shard, position)| engine.scan(shard, &self.interest, position));
-        self.candidates = successes(join_all(scans).await)?;
-        // Every worker sees the same pages, and would race for them in the same order.
-        fastrand::shuffle(&mut self.candidates);
+        let shards = engine.shards.iter().zip(&mut self.scans);
+        let pages = shards.map(|(shard, scan)| scan.next(engine, shard, &self.interest));
+        self.candidates = successes(join_all(pages).await)?;
         Ok(())
     }
 }
@@ -125,13 +178,10 @@ fn successes<T, I: IntoIterator<Item = T>>(
 }
 
 impl Engine {
-    /// Fires a page of each store's due timers, and says whether there were any.
-    pub async fn fire_timers(&self) -> Result<bool> {
-        let now = self.now();
-        let pages = join_all(self.shards.iter().map(|shard| shard.overdue(now, PAGE))).await;
-        let ticks = successes(pages)?
-            .into_iter()
-            .map(|(id, _)| self.apply(id, Event::Tick, None));
+    /// Fires a page of a store's due timers, and says whether there were any.
+    pub async fn fire_timers(&self, shard: &Shard) -> Result<bool> {
+        let due = shard.overdue(self.now(), PAGE).await?.into_iter();
+        let ticks = due.map(|(id, _)| self.apply(id, Event::Tick, None));
         let ticks = join_all(ticks).await.into_iter();
         Ok(!successes(ticks.map(|applied| applied.map(Applied::committed)))?.is_empty())
     }
@@ -158,45 +208,15 @@ impl Engine {
         Ok(probes.fold((0, false), |all, one| (all.0.max(one.0), all.1 || one.1)))
     }
 
-    /// The next page's worth of instances with tasks of interest. It finds none only after a full round.
-    async fn scan(
-        &self,
-        shard: &Shard,
-        interest: &Interest,
-        position: &mut String,
-    ) -> Result<Vec<InstanceId>> {
-        let mut from_start = position.is_empty();
-        loop {
-            let query = shard
-                .polled(self.now())
-                .query(READY)
-                .range(position.clone()..);
-            let page = query.limit(PAGE).fetch().await?;
-            let mut found = Vec::new();
-            for entry in &page.entries {
-                if self.offers_any(&entry.value, interest).await? {
-                    found.push(InstanceId(entry.key));
-                }
-            }
-            *position = match page.next.and(page.entries.last()).map(|last| &last.value) {
-                Some(last) if interest.covers(&last.workflow) => Prefix::lane(last).end(),
-                Some(last) => Prefix::workflow(&last.workflow).end(),
-                None => String::new(),
-            };
-            if !found.is_empty() || (position.is_empty() && from_start) {
-                return Ok(found);
-            }
-            from_start |= position.is_empty();
-        }
-    }
-
-    async fn offers_any(&self, state: &State, interest: &Interest) -> Result<bool> {
+    async fn count_offers(&self, state: &State, interest: &Interest) -> Result<usize> {
         if !interest.covers(&state.workflow) {
-            return Ok(false);
+            return Ok(0);
         }
         let workflow = self.catalog.get(state.version).await?;
-        let mut steps = state.offers().filter_map(|(at, _)| workflow.step(at));
-        Ok(steps.any(|step| (interest.serves)(&state.workflow, step)))
+        let steps = state.offers().filter_map(|(at, _)| workflow.step(at));
+        Ok(steps
+            .filter(|step| (interest.serves)(&state.workflow, step))
+            .count())
     }
 }
 

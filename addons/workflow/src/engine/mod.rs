@@ -10,14 +10,14 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
-use futures_util::future::try_join_all;
+use futures_util::future::{join_all, try_join_all};
 use tokio::sync::Mutex;
 use uuid::Uuid;
-use whitewater_client::{Backoff, Client, Error, ErrorKind, Result, Timestamp};
+use whitewater_client::{Backoff, Bytes, Client, Error, ErrorKind, Result, Timestamp};
 use whitewater_kv::{Cas, Registers};
 
 pub(crate) use self::catalog::{Catalog, not_registered};
-pub(crate) use self::finder::{Finder, Interest};
+pub(crate) use self::finder::{Finder, Interest, Offer, Scan};
 pub(crate) use self::row::{LISTED, Prefix};
 use crate::graph::Workflow;
 use crate::id::InstanceId;
@@ -39,8 +39,6 @@ pub(crate) struct Engine {
     pub shards: Vec<Shard>,
     client: Client,
     clock: Clock,
-    /// Lets the branches of one instance take turns within a process, where they would race.
-    turns: Vec<Mutex<()>>,
 }
 
 /// One of the stores that hold instances.
@@ -48,6 +46,8 @@ pub(crate) struct Shard {
     pub latest: Registers<Uuid, State>,
     stale: Registers<Uuid, State>,
     last_barrier: AtomicU64,
+    /// Lets the branches of one instance take turns within a process, where they would race.
+    turns: Vec<Mutex<()>>,
 }
 
 /// What became of an event.
@@ -91,7 +91,7 @@ impl Engine {
         stores: Option<usize>,
         clock: Clock,
     ) -> Result<Self> {
-        let catalog = Catalog::open(&client, &format!("{domain}.wfcatalog")).await?;
+        let catalog = Catalog::open(&client, &catalog_store(&domain)).await?;
         let recorded = catalog
             .record_stores(stores.unwrap_or(DEFAULT_STORES))
             .await?;
@@ -102,25 +102,24 @@ impl Engine {
         }
         let now = time::from_timestamp(clock());
         let shards = (0..recorded).map(|number| {
-            let store = client.store(format!("{domain}.wfinstances{number}").as_str());
+            let store = client.store(instance_store(&domain, number));
             async move {
                 let latest = Registers::open(store?).await?;
                 Ok::<_, Error>(Shard {
                     stale: latest.possibly_stale(),
                     latest,
                     last_barrier: now.into(),
+                    turns: std::iter::repeat_with(Mutex::default).take(TURNS).collect(),
                 })
             }
         });
         let shards = try_join_all(shards).await?;
-        let turns = std::iter::repeat_with(Mutex::default).take(TURNS).collect();
         Ok(Self {
             domain,
             catalog,
             shards,
             client,
             clock,
-            turns,
         })
     }
 
@@ -139,6 +138,15 @@ impl Engine {
         policy
             .with_backoff(Duration::from_millis(1), longest)
             .start()
+    }
+
+    /// Waits for the writes that are still queued, to any of the stores.
+    pub async fn flush(&self) -> Result<()> {
+        let stores = (0..self.shards.len()).map(|number| instance_store(&self.domain, number));
+        let flush =
+            |name: String| async move { self.client.store::<Bytes, Bytes>(name)?.flush().await };
+        let flushes = stores.chain([catalog_store(&self.domain)]).map(flush);
+        join_all(flushes).await.into_iter().collect()
     }
 
     /// Stores a new instance, unless its id was ever used. A loss gives what is there.
@@ -175,15 +183,15 @@ impl Engine {
         Ok(applied)
     }
 
-    /// Stores what `event` makes of an instance. If that is a change, `then` shares its write.
+    /// Stores what `event` makes of an instance. If that is a change, `then` may share its write.
     async fn commit(
         &self,
         id: InstanceId,
         event: Event<'_>,
         then: Option<Event<'_>>,
     ) -> Result<Applied> {
-        let _turn = self.turns[id.place(TURNS)].lock().await;
         let shard = self.shard(id);
+        let _turn = shard.turns[id.place(TURNS)].lock().await;
         let mut backoff = self.backoff(None, Duration::from_millis(50));
         // A write based on a stale state loses, but nothing checks a decision not to write. So
         // that is made again on the latest state, unless polling will bring the event back anyway.
@@ -233,13 +241,11 @@ impl Engine {
         let Some(mut transition) = machine::apply(&workflow, state, event, now)? else {
             return Ok(Applied::Unchanged);
         };
-        if let Some(then) = then
+        // Duties may take long, and nothing would keep a claim alive meanwhile.
+        if let Some(then) = then.filter(|_| !transition.takes_duties)
             && let Some(second) = machine::apply(&workflow, &transition.state, then, now)?
         {
-            transition = Transition {
-                takes_duties: transition.takes_duties || second.takes_duties,
-                ..second
-            };
+            transition = second;
         }
         Ok(Applied::Changed(Box::new(Committed {
             id,
@@ -247,6 +253,14 @@ impl Engine {
             transition,
         })))
     }
+}
+
+fn catalog_store(domain: &str) -> String {
+    format!("{domain}.wfcatalog")
+}
+
+fn instance_store(domain: &str, number: usize) -> String {
+    format!("{domain}.wfinstances{number}")
 }
 
 impl fmt::Debug for Engine {

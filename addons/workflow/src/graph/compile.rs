@@ -1,9 +1,10 @@
 //! Checks a graph and lowers it to operations, from its end backwards.
 
 use std::collections::HashMap;
+use std::mem;
 
 use super::{At, Case, Graph, Node, Op, Retry, Step, StepKind};
-use crate::limits::{MAX_BRANCHES, MAX_NAME_BYTES, MAX_NESTING};
+use crate::limits::{MAX_BRANCHES, MAX_NAME_BYTES, MAX_NESTED_BRANCHES, MAX_NESTING};
 use crate::text::{check_name, fold, quoted_list};
 
 /// The key that makes a node of each kind, and the other keys that it may have.
@@ -27,6 +28,7 @@ pub(super) fn compile(graph: &Graph) -> Result<(Vec<Op>, At), Vec<String>> {
         graph,
         ops: Vec::new(),
         names: HashMap::new(),
+        widest: 0,
         mistakes: Vec::new(),
     };
     let end = compiler.push(Op::End);
@@ -57,6 +59,8 @@ struct Compiler<'a> {
     ops: Vec<Op>,
     /// Each step so far, by its folded name.
     names: HashMap<String, Step>,
+    /// The most branches that any node so far in the current branch needs at once.
+    widest: usize,
     mistakes: Vec<String>,
 }
 
@@ -200,16 +204,35 @@ impl Compiler<'_> {
         }
         let join = self.push(Op::Join { next });
         let backwards = branches.iter().enumerate().rev();
-        let mut branches: Vec<_> = backwards
-            .map(|(index, nodes)| self.filled(Some(nodes), &place.index(index), join))
-            .collect();
+        let (mut branches, widths): (Vec<_>, Vec<_>) = backwards
+            .map(|(index, nodes)| self.branch(Some(nodes), &place.index(index), join))
+            .unzip();
         branches.reverse();
+        self.opens(widths.iter().sum(), place);
         Op::Fork { branches, next }
+    }
+
+    /// A branch's entry, and how many branches it needs at once, itself included.
+    fn branch(&mut self, nodes: Option<&Vec<Node>>, place: &Place, join: At) -> (At, usize) {
+        let outer = mem::take(&mut self.widest);
+        let entry = self.filled(nodes, place, join);
+        (entry, 1 + mem::replace(&mut self.widest, outer))
+    }
+
+    fn opens(&mut self, width: usize, place: &Place) {
+        self.widest = self.widest.max(width);
+        if width > MAX_NESTED_BRANCHES {
+            let problem = format!(
+                "{width} branches could be open at once, and the limit is {MAX_NESTED_BRANCHES}"
+            );
+            self.mistake(place, problem);
+        }
     }
 
     fn for_each(&mut self, list: &str, node: &Node, place: &Place, next: At) -> Op {
         let join = self.push(Op::Join { next });
-        let body = self.filled(node.body.as_ref(), &place.field("do"), join);
+        let (body, width) = self.branch(node.body.as_ref(), &place.field("do"), join);
+        self.opens(width, place);
         let item = self.name(
             "element's key (`as`)",
             node.item.as_deref().unwrap_or(""),
@@ -222,6 +245,7 @@ impl Compiler<'_> {
             list: self.name("list's key", list, place),
             item,
             body,
+            width,
             next,
         }
     }

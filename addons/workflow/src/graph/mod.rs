@@ -80,7 +80,7 @@ impl Graph {
     }
 
     /// Checks the graph. The error lists the mistakes, each with its place.
-    pub fn compile(self) -> Result<Workflow> {
+    pub fn compile(mut self) -> Result<Workflow> {
         if self.format != FORMAT {
             let found = self.format;
             return Err(invalid(format!(
@@ -88,6 +88,7 @@ impl Graph {
             )));
         }
         let (ops, entry) = compile::compile(&self).map_err(|mut mistakes| {
+            node::discard(std::mem::take(&mut self.nodes));
             let hidden = mistakes.len().saturating_sub(MISTAKES_SHOWN);
             mistakes.truncate(MISTAKES_SHOWN);
             mistakes.extend((hidden > 0).then(|| format!("and {hidden} more")));

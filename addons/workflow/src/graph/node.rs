@@ -69,6 +69,21 @@ fn sequence(nodes: impl IntoIterator<Item = Node>) -> Vec<Node> {
     nodes.into_iter().collect()
 }
 
+/// Drops nodes of any depth. Their own `Drop` recurses.
+pub(super) fn discard(mut nodes: Vec<Node>) {
+    while let Some(node) = nodes.pop() {
+        let cases = node.choose.into_iter().flatten();
+        let bodies = cases.flat_map(|case| [case.body, case.otherwise]);
+        nodes.extend(
+            bodies
+                .chain([node.body, node.escalation])
+                .flatten()
+                .flatten(),
+        );
+        nodes.extend(node.fork.into_iter().flatten().flatten());
+    }
+}
+
 impl Node {
     /// A task on a worker. The context keys that it changed are merged back.
     pub fn step(name: impl Into<String>) -> Self {

@@ -27,6 +27,8 @@ pub(crate) enum Op {
         list: String,
         item: String,
         body: At,
+        /// The most branches that one element needs at once, its own included.
+        width: usize,
         next: At,
     },
     Child {

@@ -20,7 +20,15 @@ pub(super) fn damaged() -> Status {
 }
 
 pub(super) fn advance(workflow: &Workflow, state: &mut State, now: Millis) -> Flow {
-    let branches = state.threads().count().saturating_sub(1);
+    let reserved = state
+        .threads()
+        .map(|thread| match (workflow.op(thread.at), &thread.wait) {
+            (Some(Op::ForEach { width, .. }), Wait::Branches(branches)) => {
+                branches.running.len().saturating_sub(1) * width
+            }
+            _ => 0,
+        })
+        .sum();
     let State {
         root: Some(root),
         context,
@@ -38,7 +46,7 @@ pub(super) fn advance(workflow: &Workflow, state: &mut State, now: Millis) -> Fl
         serial,
         signals,
         duties,
-        branches,
+        reserved,
     };
     let progress = run.thread(root, &Scope::Root(context));
     mem::take(&mut root.changes).apply_to(context);
@@ -60,8 +68,9 @@ struct Run<'a> {
     serial: &'a mut u64,
     signals: &'a mut Vec<Signal>,
     duties: &'a mut Vec<Duty>,
-    /// How many branches are open in the whole instance.
-    branches: usize,
+    /// How many branches the open elements could come to need, in the whole instance. One element
+    /// of each ForEach is left out, as the width of whatever encloses it counts that.
+    reserved: usize,
 }
 
 impl Run<'_> {
@@ -131,14 +140,15 @@ impl Run<'_> {
                 position += 1;
                 continue;
             }
-            let item_key = match op {
-                Op::ForEach { item, .. } => Some(item.as_str()),
-                _ => None,
+            let branch = branches.running.remove(position);
+            let Op::ForEach { item, width, .. } = op else {
+                branches.ended.add(branch, None);
+                continue;
             };
-            branches
-                .ended
-                .add(branches.running.remove(position), item_key);
-            self.branches -= 1;
+            branches.ended.add(branch, Some(item));
+            if !branches.running.is_empty() {
+                self.reserved -= width;
+            }
         }
         Ok(if branches.running.is_empty() {
             Progress::Ended
@@ -149,23 +159,33 @@ impl Run<'_> {
 
     /// Opens the next branch, if there is one and there is room for it.
     fn start_branch(&mut self, op: &Op, branches: &mut Branches, scope: &Scope<'_>) -> Flow<bool> {
-        // Every ForEach may have one branch, or nested ones could wait for room for ever.
-        let has_room = branches.running.is_empty() || self.branches < MAX_BRANCHES;
         let entry: Option<At> = match op {
             Op::Fork {
                 branches: entries, ..
             } => entries.get(branches.started).copied(),
-            Op::ForEach { list, body, .. } => {
-                (branches.started < elements(scope, list)?.len() && has_room).then_some(*body)
+            Op::ForEach {
+                list, body, width, ..
+            } => {
+                let is_left = branches.started < elements(scope, list)?.len();
+                // Every ForEach may have one element, or nested ones could wait for room for ever.
+                (is_left && (branches.running.is_empty() || self.reserve(*width))).then_some(*body)
             }
             _ => None,
         };
         if let Some(entry) = entry {
             branches.running.push(Thread::new(branches.started, entry));
             branches.started += 1;
-            self.branches += 1;
         }
         Ok(entry.is_some())
+    }
+
+    /// Takes room for a further element, if that leaves room for the first one too.
+    fn reserve(&mut self, width: usize) -> bool {
+        let fits = self.reserved + 2 * width <= MAX_BRANCHES;
+        if fits {
+            self.reserved += width;
+        }
+        fits
     }
 
     fn next_serial(&mut self) -> u64 {

@@ -90,24 +90,27 @@ impl<'a> Draft<'a> {
         }
     }
 
+    /// Takes the oldest offers first, so that a branch that loops cannot starve its siblings.
     fn claim(&mut self, serves: &dyn Fn(&str, &Step) -> bool, max: usize, lease: Millis) -> bool {
         let Transition { state, claimed, .. } = &mut self.next;
+        let mut offers = Vec::new();
         for thread in state.leaves_mut() {
             if let Wait::Task(job) = &mut thread.wait
-                && claimed.len() < max
-                && is_claimable(job, self.now)
-                && self
-                    .workflow
-                    .step(thread.at)
-                    .is_some_and(|step| serves(self.workflow.name(), step))
+                && let Some(since) = claimable_since(job, self.now)
+                && let Some(step) = self.workflow.step(thread.at)
+                && serves(self.workflow.name(), step)
             {
-                job.attempt = job.attempt.wrapping_add(1);
-                job.hold = Hold::Claimed(self.now.saturating_add(lease));
-                claimed.push(Attempt {
-                    serial: job.serial,
-                    number: job.attempt,
-                });
+                offers.push((since, job));
             }
+        }
+        offers.sort_unstable_by_key(|(since, job)| (*since, job.serial));
+        for (_, job) in offers.into_iter().take(max) {
+            job.attempt = job.attempt.wrapping_add(1);
+            job.hold = Hold::Claimed(self.now.saturating_add(lease));
+            claimed.push(Attempt {
+                serial: job.serial,
+                number: job.attempt,
+            });
         }
         !claimed.is_empty()
     }
@@ -336,11 +339,11 @@ impl<'a> Draft<'a> {
 
 /// A claim is taken over only if it has run out by the taker's own clock as well. Otherwise one
 /// fast clock could set all the other workers to voiding each other's claims.
-fn is_claimable(job: &Job, now: Millis) -> bool {
+fn claimable_since(job: &Job, now: Millis) -> Option<Millis> {
     match job.hold {
-        Hold::Ready(_) => true,
-        Hold::Lapsed(until) => until <= now,
-        Hold::Claimed(_) | Hold::Delayed(_) => false,
+        Hold::Ready(since) => Some(since),
+        Hold::Lapsed(until) => (until <= now).then_some(until),
+        Hold::Claimed(_) | Hold::Delayed(_) => None,
     }
 }
 

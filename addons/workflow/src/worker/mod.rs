@@ -8,7 +8,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::sync::{Notify, watch};
+use tokio::sync::{Semaphore, watch};
 use tokio::task::JoinSet;
 use whitewater_client::{Error, Result};
 
@@ -133,11 +133,11 @@ impl WorkerBuilder {
             workflows: self.workflows,
             bindings,
             interest,
-            concurrency: self.concurrency,
+            slots: Arc::new(Semaphore::new(self.concurrency.min(Semaphore::MAX_PERMITS))),
             lease: self.lease,
             poll_interval: self.poll_interval,
             stopping: watch::Sender::new(false),
-            offered: Notify::new(),
+            offered: watch::Sender::new(()),
             last_error: None.into(),
         });
         let mut running = JoinSet::new();
@@ -157,7 +157,8 @@ impl Worker {
         self.shared.last_error.lock().clone()
     }
 
-    /// Claims no more tasks, and waits until those in hand are finished and recorded.
+    /// Claims no more tasks, and waits until those in hand are finished and recorded, and
+    /// no write is left [half done](Workflows::flush).
     ///
     /// Cancelling drops the worker, so a timeout around this call bounds the wait.
     pub async fn stop(mut self) {

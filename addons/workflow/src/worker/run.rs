@@ -7,15 +7,16 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::FutureExt;
+use futures_util::future::join_all;
 use parking_lot::Mutex;
-use tokio::sync::{Notify, watch};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, watch};
 use tokio::task::JoinSet;
 use tokio::time::sleep;
 use whitewater_client::{BoxError, Error};
 
 use super::bindings::Bindings;
 use crate::client::{Report, Workflows};
-use crate::engine::{Committed, Finder, Interest};
+use crate::engine::{Committed, Interest, Offer, Scan, Shard};
 use crate::machine::{Event, Outcome};
 use crate::task::{Failure, Task};
 
@@ -27,64 +28,96 @@ pub(super) struct Shared {
     pub workflows: Workflows,
     pub bindings: Arc<Bindings>,
     pub interest: Interest,
-    pub concurrency: usize,
+    /// One for each handler that may run.
+    pub slots: Arc<Semaphore>,
     pub lease: Duration,
     pub poll_interval: Duration,
     pub stopping: watch::Sender<bool>,
     /// Cuts a pause between polls short, when this worker has itself put tasks on offer.
-    pub offered: Notify,
+    pub offered: watch::Sender<()>,
     pub last_error: Mutex<Option<Error>>,
 }
 
 impl Shared {
     /// Runs until it has been stopped and its tasks are done. Dropping it drops them.
+    ///
+    /// Each store has loops of its own, so that one that takes no writes does not hold up the rest.
     pub async fn run(self: Arc<Self>) {
-        tokio::select! {
-            () = self.run_tasks() => {}
-            never = self.fire_timers() => match never {},
-        }
+        let engine = &self.workflows.0;
+        tokio::join!(
+            join_all(engine.shards.iter().map(|shard| self.run_tasks(shard))),
+            join_all(engine.shards.iter().map(|shard| self.fire_timers(shard))),
+        );
+        self.noted(engine.flush().await);
     }
 
-    async fn run_tasks(self: &Arc<Self>) {
+    /// Makes one claim at a time, as the store takes one write at a time.
+    async fn run_tasks(self: &Arc<Self>, shard: &Shard) {
         let engine = &self.workflows.0;
-        let mut finder = Finder::new(engine, self.interest.clone());
-        let mut running = JoinSet::new();
-        let mut stopping = self.stopping.subscribe();
-        while !*stopping.borrow_and_update() {
+        let (mut scan, mut running) = (Scan::default(), JoinSet::new());
+        let (mut missed, mut failing) = (false, false);
+        while !*self.stopping.borrow() {
             while running.try_join_next().is_some() {}
-            let room = self.concurrency - running.len();
-            if room == 0 {
-                running.join_next().await;
-                continue;
-            }
-            let claimed = self
-                .noted(finder.claim(engine, room).await)
-                .unwrap_or_default();
-            for task in claimed.iter().flat_map(Task::claimed_in) {
-                running.spawn(Arc::clone(self).run_from(task));
-            }
-            if claimed.is_empty() {
-                tokio::select! {
-                    () = self.pause() => {}
-                    () = self.offered.notified() => {}
-                    _ = stopping.changed() => {}
+            let mut offered = self.offered.subscribe();
+            let page = scan.next(engine, shard, &self.interest).await;
+            let offers = self.noted(page).unwrap_or_default();
+            let before = running.len();
+            for &Offer { id, tasks } in &offers {
+                // A claim holds its slots until it fails, which may take the client's whole deadline.
+                let Some(mut slots) = self.take_slots(if failing { 1 } else { tasks }).await else {
+                    break;
+                };
+                let claim = self.interest.claim(slots.num_permits());
+                let applied = self.noted(engine.apply(id, claim, None).await);
+                failing = applied.is_none();
+                let committed = applied.and_then(|applied| applied.committed());
+                for task in committed.iter().flat_map(Task::claimed_in) {
+                    let (this, slot) = (Arc::clone(self), slots.split(1));
+                    running.spawn(async move {
+                        let _slot = slot;
+                        this.run_from(task).await;
+                    });
                 }
             }
+            // Rivals may have taken a whole page while this worker was busy, and left more behind it.
+            let claimed = running.len() > before;
+            if offers.is_empty() || (!claimed && missed) {
+                tokio::select! {
+                    () = self.pause() => {}
+                    _ = offered.changed() => {}
+                }
+            }
+            missed = !claimed;
         }
         while running.join_next().await.is_some() {}
     }
 
-    async fn fire_timers(&self) -> Infallible {
-        loop {
-            match self.noted(self.workflows.0.fire_timers().await) {
-                Some(true) => self.offered.notify_one(),
+    /// Waits for one slot, and takes up to `wanted` if they are free. A stop gives none.
+    async fn take_slots(&self, wanted: usize) -> Option<OwnedSemaphorePermit> {
+        let mut slots = tokio::select! {
+            biased;
+            () = self.stopped() => return None,
+            slot = Arc::clone(&self.slots).acquire_owned() => slot.ok()?,
+        };
+        while slots.num_permits() < wanted
+            && let Ok(slot) = Arc::clone(&self.slots).try_acquire_owned()
+        {
+            slots.merge(slot);
+        }
+        Some(slots)
+    }
+
+    async fn fire_timers(&self, shard: &Shard) {
+        while !*self.stopping.borrow() {
+            match self.noted(self.workflows.0.fire_timers(shard).await) {
+                Some(true) => self.offered.send_replace(()),
                 _ => self.pause().await,
             }
         }
     }
 
     /// Runs a task and its successors. The write that records one result also claims the next task.
-    async fn run_from(self: Arc<Self>, mut task: Task) {
+    async fn run_from(&self, mut task: Task) {
         for steps in 1..=LONGEST_RUN {
             let result = tokio::select! {
                 result = self.handle(&task) => result.map_err(Failure::from),
@@ -96,7 +129,7 @@ impl Shared {
             };
             let state = &committed.transition.state;
             if committed.transition.takes_duties || state.offers().next().is_some() {
-                self.offered.notify_one();
+                self.offered.send_replace(());
             }
             let Some(next) = Task::claimed_in(&committed).next() else {
                 return;
@@ -153,10 +186,20 @@ impl Shared {
         None
     }
 
-    /// Jitter keeps workers from polling in step.
+    async fn stopped(&self) {
+        // The channel cannot close while `self` holds its sender.
+        let _ = self
+            .stopping
+            .subscribe()
+            .wait_for(|stopping| *stopping)
+            .await;
+    }
+
+    /// Jitter keeps workers from polling in step. A stop ends the pause.
     async fn pause(&self) {
         let half = self.poll_interval / 2;
-        sleep(half.saturating_add(half.mul_f64(fastrand::f64()))).await;
+        let pause = half.saturating_add(half.mul_f64(fastrand::f64()));
+        let _ = tokio::time::timeout(pause, self.stopped()).await;
     }
 
     fn noted<T>(&self, result: Result<T, Error>) -> Option<T> {

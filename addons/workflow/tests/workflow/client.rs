@@ -364,23 +364,16 @@ async fn a_result_whose_reply_is_lost_counts_once() {
 #[tokio::test]
 async fn a_stale_replica_causes_no_wrong_answer() {
     let world = World::new().await;
-    let mut endpoints = world.cluster.endpoints();
-    endpoints.rotate_left(2);
+    // A client keeps reading from the node that last answered it.
+    for node in [1, 2] {
+        let unreadable = Fault::lose_request().on("state_store.lookup").node(node);
+        world.cluster.inject(unreadable).unwrap();
+    }
     let mut behind = Vec::new();
     for _ in 0..4 {
-        behind.push(
-            world
-                .join(
-                    world
-                        .cluster
-                        .client_builder()
-                        .endpoints(&endpoints)
-                        .build()
-                        .unwrap(),
-                )
-                .await,
-        );
+        behind.push(world.join(world.cluster.client()).await);
     }
+    world.cluster.clear_faults();
     world.cluster.set_lag(3, HOUR).unwrap();
     world.cluster.clock().advance(2 * HOUR);
     world

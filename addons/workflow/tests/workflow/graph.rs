@@ -181,3 +181,21 @@ fn size_and_nesting_are_limited() {
     assert!(long("a").contains("the limit is 48000"));
     assert!(long("").ends_with("and 3980 more"));
 }
+
+#[test]
+fn a_graph_of_any_depth_or_width_is_refused_cleanly() {
+    let deep = (0..100_000).fold(Node::step("a"), |inner, level| match level % 5 {
+        0 => Node::fork([[inner], [Node::step("a")]]),
+        1 => Node::choose([Case::when("p", [inner])]),
+        2 => Node::choose([Case::when("p", []), Case::otherwise([inner])]),
+        3 => Node::do_while([inner], "p"),
+        _ => Node::await_signal("s").timeout(HOUR).escalate([inner]),
+    });
+    let refusal = |node| graph("w", [node]).compile().unwrap_err().to_string();
+    assert!(refusal(deep).contains("nodes nest more than 16 levels deep"));
+
+    let forks = |inner| Node::fork(vec![[Node::fork(vec![[Node::step("a")]; inner])]; 8]);
+    graph("w", [forks(15), forks(15)]).compile().unwrap();
+    let expected = "nodes[0].fork: 136 branches could be open at once, and the limit is 128";
+    assert!(refusal(forks(16)).ends_with(expected));
+}

@@ -5,5 +5,6 @@ mod children;
 mod client;
 mod cost;
 mod graph;
+mod stalls;
 mod support;
 mod worker;

@@ -114,3 +114,16 @@ fn a_duty_falls_due_until_it_is_done_and_an_end_is_final() {
         (None, &Status::Cancelled)
     );
 }
+
+#[test]
+fn a_branch_that_loops_does_not_starve_its_sibling() {
+    let spin = Node::do_while([Node::effect("spin")], "again");
+    let mut sim = Sim::new([Node::fork([[spin], [Node::effect("sibling")]])], json!({}));
+    sim.run("spin", ());
+    assert!(sim.send(Event::Claim {
+        serves: &|_, _| true,
+        max: 1,
+        lease: LEASE
+    }));
+    assert_eq!(sim.offers(), ["again"]);
+}

@@ -83,7 +83,7 @@ fn nested_lists_of_any_width_run_a_bounded_number_of_branches() {
     let table =
         |factor: u64| json!({"table": vec![Vec::from_iter((1..=70).map(|n| n * factor)); 3]});
     let mut sim = Sim::new([Node::for_each("table", "row", [inner])], table(1));
-    assert_eq!(sim.offers().len(), MAX_BRANCHES - 1);
+    assert_eq!(sim.offers().len(), MAX_BRANCHES);
     while !sim.state.status.has_ended() {
         assert!(sim.offers().len() <= MAX_BRANCHES);
         let claimed = sim.claim_all("double", usize::MAX);
@@ -94,6 +94,31 @@ fn nested_lists_of_any_width_run_a_bounded_number_of_branches() {
         }
     }
     sim.assert_completed(table(2));
+}
+
+#[test]
+fn a_for_each_leaves_room_for_the_forks_that_its_elements_will_reach() {
+    let fork = || Node::fork(vec![[Node::effect("leaf")]; 7]);
+    let each = |key, inner| Node::for_each("list", key, [Node::effect("first"), inner]);
+    for (node, length, leaves) in [
+        (each("a", fork()), 70, 70 * 7),
+        (each("a", each("b", fork())), 9, 9 * 9 * 7),
+    ] {
+        let mut sim = Sim::new([node], json!({"list": vec![0; length]}));
+        let (mut done, mut widest) = (0, 0);
+        while !sim.state.status.has_ended() {
+            widest = widest.max(sim.state.threads().count() - 1);
+            // Every open element gets as far as its fork before any ends.
+            if sim.offers().contains(&"first") {
+                sim.run("first", ());
+            } else {
+                sim.run("leaf", ());
+                done += 1;
+            }
+        }
+        assert_eq!((sim.result().0.as_str(), done), ("completed", leaves));
+        assert!(widest.abs_diff(MAX_BRANCHES) <= 2, "{widest}");
+    }
 }
 
 #[test]

@@ -185,3 +185,17 @@ fn the_largest_state_fits_a_row() {
         "{largest}"
     );
 }
+
+#[test]
+fn a_key_that_serde_json_would_not_read_back_is_refused() {
+    let value = json!([{"$serde_json::private::RawValue": 1}]);
+    let problem = "no key may begin with `$serde_json::private::`";
+    let refusal = to_context(&json!({"x": value})).unwrap_err();
+    assert_eq!(refusal.message(), problem);
+    let mut sim = Sim::new([Node::step("a")], json!({}));
+    sim.run("a", set("x", value));
+    assert_eq!(
+        sim.result(),
+        (format!("failed: step `a`: {problem}"), json!({}))
+    );
+}

@@ -182,7 +182,8 @@ impl Source for MemberSource {
                 _ => self.try_to_hold(&state, None).await?,
             };
             if is_held {
-                return Ok(!is_standing_by);
+                // A rival that has come and gone leaves no trace.
+                return Ok(false);
             }
             control.is_standing_by.store(true, Relaxed);
             sleep(interval).await;

@@ -40,7 +40,9 @@ impl<S: Source> Pump<S> {
         control: Arc<Control>,
         pages: mpsc::UnboundedSender<Arc<Work>>,
     ) -> Self {
-        let idle = RetryPolicy::default().with_backoff(FIRST_IDLE_PAUSE, settings.idle_poll);
+        // A process that slept any longer would look dead to its standbys.
+        let idle_poll = settings.idle_poll.min(settings.takeover_after / 4);
+        let idle = RetryPolicy::default().with_backoff(FIRST_IDLE_PAUSE, idle_poll);
         Self {
             size: PageSize::growing(settings.capacity),
             idle_pauses: idle.pauses(),
@@ -94,7 +96,10 @@ impl<S: Source> Pump<S> {
                 self.drain().await;
                 return error;
             }
-            if !self.has_been_active && !is_lost && !error.is_transient() {
+            let has_started = self.has_been_active || self.control.is_standing_by.load(Relaxed);
+            let may_pass =
+                error.is_transient() || error.is_stale_session() || error.is_lease_conflict();
+            if !has_started && !may_pass {
                 return error;
             }
             self.control.report(&error);

@@ -28,7 +28,8 @@ impl ReaderSource {
     }
 
     /// Waits until no other process has the Reader, or until that one leaves records waiting.
-    async fn stand_by(&self, control: &Control, page_time: Duration) -> Result<()> {
+    /// Returns whether the session has ended with nothing delivered, as it does in a split.
+    async fn stand_by(&self, control: &Control, page_time: Duration) -> Result<bool> {
         // The other's handler is likely as slow as ours, and that must not look like a stall.
         let slow_page = page_time
             .saturating_mul(2)
@@ -39,7 +40,9 @@ impl ReaderSource {
             let reader = match self.session.describe().await {
                 Ok(Some(reader)) if reader.session_active => Some(reader),
                 // It was a split or a merge that ended the session, or the other has closed.
-                Ok(_) => return Ok(()),
+                Ok(ended) => {
+                    return Ok(ended.is_some_and(|r| r.delivered_cursor == r.acknowledged_cursor));
+                }
                 Err(error) if error.is_unauthorized() => None,
                 Err(error) => return Err(error),
             };
@@ -50,7 +53,7 @@ impl ReaderSource {
             if stall.observe((holder, acknowledged, has_backlog), Instant::now()) >= patience
                 && has_backlog
             {
-                return Ok(());
+                return Ok(false);
             }
             tokio::time::sleep(standby_interval(self.takeover_after)).await;
         }
@@ -87,11 +90,13 @@ impl Source for ReaderSource {
     }
 
     async fn acquire(&mut self, control: &Control, page_time: Duration) -> Result<bool> {
+        // This open raises the epoch, and so does a split. Any further rise is a rival's session.
+        let mut undisturbed_epoch = self.session.epoch() + 1;
         if self.was_fenced {
-            self.stand_by(control, page_time).await?;
+            undisturbed_epoch += u64::from(self.stand_by(control, page_time).await?);
             self.was_fenced = false;
         }
-        self.session.open().await
+        Ok(self.session.open().await? && self.session.epoch() == undisturbed_epoch)
     }
 
     fn is_lost_by(&mut self, error: &Error) -> bool {

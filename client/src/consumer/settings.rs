@@ -135,7 +135,8 @@ impl<K, V> Consumer<K, V> {
         self
     }
 
-    /// Sets the longest pause between fetches of an idle Feed. The default is 500 ms.
+    /// Sets the longest pause between fetches of an idle Feed. The default is 500 ms, and it is
+    /// never more than a quarter of [`takeover_after`](Self::takeover_after).
     pub fn idle_poll(mut self, pause: Duration) -> Self {
         self.settings.idle_poll = pause;
         self

@@ -18,7 +18,8 @@ pub(super) trait Source: Send + 'static {
     fn declare(&mut self, start: &Start) -> impl Future<Output = Result<()>> + Send;
 
     /// Becomes the active process, standing by while another is. `page_time` is how long this one
-    /// took over its last pages. Returns whether the position is where this process left it.
+    /// took over its last pages. Returns whether the position is where this process left it, and
+    /// no other has been given records since.
     fn acquire(
         &mut self,
         control: &Control,

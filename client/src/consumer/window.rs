@@ -153,7 +153,8 @@ impl Window {
         &mut self.finished_earlier
     }
 
-    /// For when the position has moved, so that a record that comes again is meant to.
+    /// For when a record that comes again has to be handled again: the position has moved, or a
+    /// rival may have handled an earlier record of its key since.
     pub fn forget_finished(&mut self) {
         self.finished_earlier = HashSet::new();
     }

@@ -12,6 +12,9 @@ use crate::{Cursor, Error, Name, Result, Start, declare};
 
 /// A server cannot silence a Reader for longer than this with one reply.
 const LONGEST_ADVISED_PAUSE: Duration = Duration::from_secs(5);
+/// A node that is cut off from its peers answers with empty pages for ever. So after this many in
+/// a row, each fetch asks the next node.
+const EMPTY_PAGES_FROM_ONE_NODE: u32 = 8;
 
 /// Every method can be cancelled: what is unknown stays here, and the next call settles it.
 pub(crate) struct Session {
@@ -32,6 +35,7 @@ pub(crate) struct Session {
     acks_on_fetch: bool,
     /// Pacing is per node, and another node's catalog may lag.
     node: Option<usize>,
+    empty_pages: u32,
 }
 
 /// One fetch's result.
@@ -59,6 +63,7 @@ impl Session {
             open_in_doubt: None,
             acks_on_fetch: true,
             node: None,
+            empty_pages: 0,
         }
     }
 
@@ -184,11 +189,20 @@ impl Session {
                 if !was_in_doubt && !error.is_ambiguous() && error.is_refused() {
                     self.fetch_in_doubt = None;
                 }
+                // A copy that lags does not know the newest cursors, and another may.
+                if error.is_history_lost() {
+                    self.node = self.node.map(|node| node + 1);
+                }
                 return Err(error);
             }
         };
         let (records, reply) = (answer.value.records, answer.value.reply);
-        self.node = Some(answer.node);
+        self.empty_pages = if records.is_empty() {
+            self.empty_pages.saturating_add(1)
+        } else {
+            0
+        };
+        self.node = Some(answer.node + usize::from(self.empty_pages >= EMPTY_PAGES_FROM_ONE_NODE));
 
         if request.ack_cursor.is_some() {
             if reply.acknowledged_cursor == request.ack_cursor {

@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use futures_util::StreamExt;
 use whitewater_client::subscription::{MemberId, Work};
-use whitewater_client::{Bytes, MemberOptions};
-use whitewater_testkit::Cluster;
+use whitewater_client::{BoxError, Bytes, ErrorKind, MemberOptions};
+use whitewater_testkit::{Cluster, Fault};
 
 use crate::consumer::{Kind, Service, consumer};
 use crate::fixture::*;
@@ -170,4 +170,112 @@ async fn key_windows_share_the_records_and_outlive_a_dead_window() {
             .collect::<BTreeSet<_>>()
     };
     eventually("every record is seen", || seen() == written).await;
+}
+
+#[tokio::test]
+async fn a_reader_leaves_an_isolated_node_that_shows_it_no_new_records() {
+    let fixture = Fixture::start().await;
+    let traffic = fixture.cluster.record();
+    let mut reader = fixture.feed.reader("billing").await.unwrap();
+    assert!(reader.fetch().await.unwrap().is_empty());
+    let node = traffic.of(FETCH)[0].node;
+    fixture.cluster.isolate_node(node).await.unwrap();
+    fixture.write(["a1"]).await;
+
+    let mut fetched = 0;
+    for _ in 0..20 {
+        fetched += reader.fetch().await.unwrap().len();
+    }
+    assert_eq!(fetched, 1);
+}
+
+#[tokio::test]
+async fn one_node_that_does_not_know_the_cursor_is_not_lost_history() {
+    let fixture = Fixture::start().await;
+    let traffic = fixture.cluster.record();
+    let service = Service::start(consumer(&fixture, Kind::Reader));
+    fixture.write(["a1"]).await;
+    service.sees("a1").await;
+    let node = traffic.of(FETCH).pop().unwrap().node;
+    let lagging = Fault::status(400, r#"{"error":"Cursor is unknown"}"#);
+    let lagging = fixture.inject(lagging.on(FETCH).node(node));
+    lagging.wait_for_hits(1).await;
+    fixture.write(["a2"]).await;
+    service.sees("a2").await;
+    assert_eq!(service.stop().await, ["a1", "a2"]);
+}
+
+/// The rival applies `a1` after this process has applied `a2`, so `a2` has to come again.
+#[tokio::test]
+async fn what_was_finished_comes_again_once_a_rival_has_had_the_records() {
+    for kind in [Kind::Reader, Kind::Member] {
+        let fixture = Fixture::start().await;
+        fixture.write(["a1", "a2"]).await;
+        let consumer = consumer(&fixture, kind).takeover_after(SOON);
+        let mut stream = consumer.stream().await.unwrap();
+        stream.next().await.unwrap().unwrap().done();
+        let last = stream.next().await.unwrap().unwrap();
+
+        let client = fixture.feed.client();
+        if kind == Kind::Reader {
+            let mut rival = fixture.feed.reader("billing").capacity(1).await.unwrap();
+            assert_eq!(rival.fetch().await.unwrap().len(), 1);
+        } else {
+            let subscription = client.subscription::<Bytes, Bytes>(SUBSCRIPTION).unwrap();
+            let state = subscription.state().await.unwrap();
+            let mut rival = subscription.join("rival").await.unwrap();
+            rival.take_over(&state.leases[0]).await.unwrap();
+            rival.release().await.unwrap();
+        }
+        last.done();
+        fixture.write(["a3"]).await;
+        assert_eq!(
+            stream.next().await.unwrap().unwrap().value,
+            "a1",
+            "{kind:?}"
+        );
+    }
+}
+
+#[tokio::test]
+async fn a_split_repeats_nothing_that_was_finished() {
+    let fixture = Fixture::start().await;
+    fixture.write(["a1"]).await;
+    let mut stream = consumer(&fixture, Kind::Reader).stream().await.unwrap();
+    let first = stream.next().await.unwrap().unwrap();
+    fixture.cluster.split_feed(FEED).unwrap();
+    first.done();
+    fixture.write(["a2"]).await;
+    assert_eq!(stream.next().await.unwrap().unwrap().value, "a2");
+}
+
+#[tokio::test]
+async fn a_member_whose_first_claim_is_refused_returns_the_refusal() {
+    let fixture = Fixture::on(Cluster::builder().without_key_windows()).await;
+    let options = MemberOptions::default().key_window(1);
+    let member = fixture.feed.member_with("billing", options);
+    let outcome = tokio::time::timeout(MINUTE, member.run(async |_| Ok::<_, BoxError>(()))).await;
+    assert_eq!(outcome.unwrap().unwrap_err().kind(), ErrorKind::Unsupported);
+}
+
+#[tokio::test]
+async fn a_standby_outlives_a_refusal() {
+    let fixture = Fixture::start().await;
+    die_holding(&fixture, "other", Work::All).await;
+    let standby = Service::start(consumer(&fixture, Kind::Member).takeover_after(10 * SOON));
+    stands_by(&standby).await;
+    let refusal = Fault::status(401, r#"{"error":"invalid Admin API key"}"#);
+    fixture.inject(refusal.once()).wait_for_hits(1).await;
+    fixture.write(["a1"]).await;
+    standby.sees("a1").await;
+}
+
+#[tokio::test]
+async fn an_idle_member_shows_that_it_lives_however_long_its_idle_poll() {
+    let fixture = Fixture::start().await;
+    let member = consumer(&fixture, Kind::Member).idle_poll(60 * MINUTE);
+    let _service = Service::start(member.takeover_after(SOON / 10));
+    // Pauses that went on doubling would allow some twenty fetches in an hour.
+    let fetches = || fixture.cluster.request_count("subscription.member.fetch");
+    eventually("it keeps polling", || fetches().unwrap() > 40).await;
 }

@@ -35,7 +35,7 @@ impl<K, V> KvBuilder<K, V> {
     /// Sets how many commits the log keeps, from 2 to 512; the default is 256. A store that
     /// exists keeps its own.
     ///
-    /// A snapshot lasts for that many commits at least, and each opened store holds them in memory.
+    /// A snapshot can expire once that many have followed it. Each opened store holds them in memory.
     pub fn log_length(self, log_length: u16) -> Self {
         Self { log_length, ..self }
     }

@@ -33,6 +33,8 @@ pub(super) const BY_KEY: NamedKey<Bytes, Bytes> = NamedKey::new("kv_key", false)
 
 /// The ring can turn under a read of several pages. A gap that lasts this many reads is damage.
 const READS_OF_A_GAP: usize = 4;
+/// A read of several pages gives up once it has fetched the ring this many times over.
+const MOST_LAPS: u64 = 8;
 
 /// The ring as it stood at one commit, oldest first.
 #[derive(Clone, Debug, Default)]
@@ -134,6 +136,7 @@ impl Log {
     pub async fn refresh(&self, mut sequence: u64) -> Result<(Arc<Ring>, Freshness)> {
         for _ in 0..READS_OF_A_GAP {
             let mut ring = Ring::clone(&self.latest());
+            let mut fetched = 0;
             let freshness = loop {
                 // The known head is asked for again, to notice a store that was cleared.
                 let from = i64::try_from(ring.head()).unwrap_or(i64::MAX);
@@ -154,6 +157,7 @@ impl Log {
                         let commit = Commit::decode(&stored)
                             .filter(|commit| i64::try_from(commit.number).is_ok());
                         ring.push(commit.ok_or_else(|| row::foreign(&slot.key))?, self.length);
+                        fetched += 1;
                     }
                 }
                 sequence = page.freshness.applied;
@@ -162,6 +166,13 @@ impl Log {
                 }
                 if ring.head() == from.unsigned_abs() {
                     return Err(row::rows_removed(&self.rows));
+                }
+                if fetched > MOST_LAPS * self.length {
+                    let message = format!(
+                        "others commit to {} faster than this client can read; nothing was changed",
+                        self.rows.name()
+                    );
+                    return Err(Error::new(ErrorKind::TimedOut, message));
                 }
             };
             if ring.0.len() as u64 == ring.head().min(self.length) {

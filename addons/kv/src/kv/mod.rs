@@ -9,6 +9,7 @@ mod op;
 mod scan;
 mod session;
 mod typed;
+mod unattended;
 
 use std::{fmt, time::Duration};
 
@@ -116,7 +117,8 @@ impl<K, V> Kv<K, V> {
     /// Runs `batch`, one round for each level of dependency.
     ///
     /// Outside a transaction each round commits by itself, in several parts if it is too large,
-    /// so failing or cancelling leaves the earlier ones in effect.
+    /// so failing or cancelling leaves the earlier ones in effect. A result that cannot be decoded
+    /// fails the batch after its round has committed.
     pub async fn run<T>(&self, batch: Batch<T>) -> Result<T> {
         Ok(self.run_counting_rounds(batch).await?.0)
     }

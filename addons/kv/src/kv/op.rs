@@ -36,15 +36,14 @@ pub(super) struct Outcome {
 }
 
 impl Op {
-    /// The most of a commit that it can take.
-    pub fn size(&self) -> usize {
+    /// The most of a commit that it can take, where that is known before it runs.
+    fn size(&self) -> usize {
         match self {
-            Self::Read(_) => 0,
+            Self::Read(_) | Self::DeleteRange { .. } => 0,
             Self::Write(key, value) => commit::size([(key, value)]),
             Self::Update {
                 key, value_bytes, ..
             } => key.write_size(*value_bytes),
-            Self::DeleteRange { .. } => MAX_COMMIT_BYTES,
         }
     }
 
@@ -56,18 +55,14 @@ impl Op {
     }
 }
 
-/// Splits a round into runs whose writes fit one commit each.
-pub(super) fn commits(ops: &[Op]) -> impl Iterator<Item = &[Op]> {
-    let mut rest = ops;
-    std::iter::from_fn(move || {
-        let mut size = 0;
-        let fitting = rest.iter().take_while(|op| {
-            size += op.size();
-            size <= MAX_COMMIT_BYTES
-        });
-        let count = fitting.count().max(1);
-        rest.split_off(..count)
-    })
+/// The first of `ops` whose writes fit one commit, unless a delete-range finds too much.
+pub(super) fn likely_to_fit(ops: &[Op]) -> &[Op] {
+    let mut size = 0;
+    let first_too_many = ops.iter().position(|op| {
+        size += op.size();
+        size > MAX_COMMIT_BYTES
+    });
+    &ops[..first_too_many.map_or(ops.len(), |count| count.max(1))]
 }
 
 /// The writes that an unfinished round replaced. Dropping it puts them back, so that a round which
@@ -75,21 +70,28 @@ pub(super) fn commits(ops: &[Op]) -> impl Iterator<Item = &[Op]> {
 struct Undo<'a> {
     attempt: &'a mut Attempt,
     replaced: Vec<(Key, Option<Option<Bytes>>)>,
+    /// The most of a commit that the round's writes take.
+    size: usize,
 }
 
 impl Drop for Undo<'_> {
     fn drop(&mut self) {
-        for (key, earlier) in self.replaced.drain(..).rev() {
+        self.keep_only(0);
+    }
+}
+
+impl Undo<'_> {
+    fn keep_only(&mut self, writes: usize) {
+        for (key, earlier) in self.replaced.drain(writes..).rev() {
             match earlier {
                 Some(earlier) => self.attempt.writes.insert(key, earlier),
                 None => self.attempt.writes.remove(&key),
             };
         }
     }
-}
 
-impl Undo<'_> {
     fn write(&mut self, key: &Key, value: Option<Bytes>) {
+        self.size += commit::size([(key, &value)]);
         let earlier = self.attempt.writes.insert(key.clone(), value);
         self.replaced.push((key.clone(), earlier));
     }
@@ -142,11 +144,13 @@ impl Undo<'_> {
     }
 }
 
-/// Applies `ops` in order, all or none, after fetching what they read at once.
+/// Fetches what `ops` read, all at once, and applies them in order for as long as their writes fit
+/// in `room` bytes. After an error none is applied.
 pub(super) async fn apply(
     attempt: &mut Attempt,
     ops: &[Op],
     vetted: &HashSet<Key>,
+    room: usize,
 ) -> Result<Vec<Outcome>> {
     let keys = ops.iter().filter_map(Op::key);
     attempt
@@ -160,10 +164,17 @@ pub(super) async fn apply(
     let mut round = Undo {
         attempt,
         replaced: Vec::new(),
+        size: 0,
     };
     let mut outcomes = Vec::with_capacity(ops.len());
     for op in ops {
-        outcomes.push(round.apply(op).await?);
+        let writes_before = round.replaced.len();
+        let outcome = round.apply(op).await?;
+        if round.size > room && !outcomes.is_empty() {
+            round.keep_only(writes_before);
+            break;
+        }
+        outcomes.push(outcome);
     }
     round.replaced.clear();
     Ok(outcomes)

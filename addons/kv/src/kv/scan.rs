@@ -13,6 +13,7 @@ use super::{
     attempt::{Attempt, Slice},
     commit::Key,
     session::Session,
+    unattended::unattended,
 };
 
 struct Scan {
@@ -44,14 +45,16 @@ pub(super) fn scan(
 
 impl Scan {
     async fn next_batch(&mut self) -> Result<BTreeMap<Key, Bytes>> {
-        let slice = match &self.session.scope {
+        let slice = match self.session.scope.clone() {
             Some(scope) => {
-                let mut attempt = scope.attempt().await?;
-                let slice = attempt.slice(&self.rest, self.session.scan_batch).await?;
-                attempt
-                    .ranges_read
-                    .push(self.rest.start.clone()..slice.end.clone());
-                slice
+                let (rest, limit) = (self.rest.clone(), self.session.scan_batch);
+                let read = async move {
+                    let mut attempt = scope.attempt().await?;
+                    let slice = attempt.slice(&rest, limit).await?;
+                    attempt.ranges_read.push(rest.start..slice.end.clone());
+                    Ok(slice)
+                };
+                unattended(read).await?
             }
             None => self.slice_own_snapshot().await?,
         };

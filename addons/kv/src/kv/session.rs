@@ -8,17 +8,22 @@ use whitewater_client::{Backoff, Error, ErrorKind, Result};
 use super::{
     attempt::{Attempt, Isolation},
     batch::{Batch, Step},
-    commit::Key,
+    commit::{Key, MAX_COMMIT_BYTES},
     log::Log,
     op::{self, Op, Outcome},
+    unattended::unattended,
 };
-use crate::{arbiter, row};
+use crate::{
+    arbiter::{self, Cas},
+    row,
+};
 
 /// A transaction's attempt, shared by the handles inside it until it ends.
 #[derive(Clone, Debug)]
 pub(super) struct Scope(Arc<Mutex<Option<Attempt>>>);
 
 impl Scope {
+    /// Call it, and use the guard, only inside [`unattended`].
     pub async fn attempt(&self) -> Result<MappedMutexGuard<'_, Attempt>> {
         MutexGuard::try_map(self.0.lock().await, Option::as_mut).map_err(|_| ended())
     }
@@ -61,6 +66,7 @@ impl Session {
             .ok_or_else(|| arbiter::outraced(&self.log.rows))
     }
 
+    /// Call it, and keep the guard, only inside [`unattended`].
     async fn turn(&self, backoff: &Backoff) -> Result<MutexGuard<'_, ()>> {
         let turn = tokio::time::timeout(backoff.remaining(), self.log.turn.lock());
         turn.await.map_err(|_| arbiter::outraced(&self.log.rows))
@@ -83,26 +89,31 @@ impl Session {
                 ..self.clone()
             })
             .await;
-            let unfinished =
-                |_| row::invalid("the transaction returned while an operation of it was running");
-            let mut attempt = scope
-                .0
-                .try_lock()
-                .map_err(unfinished)?
-                .take()
-                .ok_or_else(ended)?;
+            let attempt =
+                unattended(async move { scope.0.lock().await.take().ok_or_else(ended) }).await?;
             if !attempt.expired {
                 let value = result?;
                 if attempt.writes.is_empty() {
                     return Ok(value);
                 }
-                let _turn = self.turn(&backoff).await?;
-                if attempt.commit(self.isolation, &mut backoff).await? {
-                    return Ok(value);
+                match unattended(self.clone().commit(attempt, backoff)).await? {
+                    Cas::Won(()) => return Ok(value),
+                    Cas::Lost(rest) => backoff = rest,
                 }
             }
             self.pause(&mut backoff).await?;
         }
+    }
+
+    /// A conflict gives back what is left of `backoff`.
+    async fn commit(self, mut attempt: Attempt, mut backoff: Backoff) -> Result<Cas<(), Backoff>> {
+        let _turn = self.turn(&backoff).await?;
+        let committed = attempt.commit(self.isolation, &mut backoff).await?;
+        Ok(if committed {
+            Cas::Won(())
+        } else {
+            Cas::Lost(backoff)
+        })
     }
 
     /// Runs `batch` to its end, and counts the rounds.
@@ -113,21 +124,34 @@ impl Session {
                 Step::Ready(result) => return Ok((result?, rounds)),
                 Step::Waiting { ops, resume, .. } => (ops, resume),
             };
-            let mut outcomes = Vec::with_capacity(ops.len());
-            if let Some(scope) = &self.scope {
-                outcomes = op::apply(&mut *scope.attempt().await?, &ops, &HashSet::new()).await?;
-            } else {
-                for ops in op::commits(&ops).collect::<Vec<_>>() {
-                    outcomes.extend(self.atomically(ops, &vetted).await?);
-                }
-                vetted.extend(ops.iter().filter_map(Op::key).cloned());
-            }
+            let outcomes;
+            (outcomes, vetted) = unattended(self.clone().round(ops, vetted)).await?;
             rounds += 1;
             batch = resume(&mut outcomes.into_iter());
         }
     }
 
-    /// Runs `ops` as a transaction of their own.
+    /// Runs all of `ops`, and adds their keys to those that are known not to hold a foreign row.
+    async fn round(
+        self,
+        ops: Vec<Op>,
+        mut vetted: HashSet<Key>,
+    ) -> Result<(Vec<Outcome>, HashSet<Key>)> {
+        if let Some(scope) = &self.scope {
+            let mut attempt = scope.attempt().await?;
+            let outcomes = op::apply(&mut attempt, &ops, &vetted, usize::MAX).await?;
+            return Ok((outcomes, vetted));
+        }
+        let mut outcomes = Vec::with_capacity(ops.len());
+        while outcomes.len() < ops.len() {
+            let part = op::likely_to_fit(&ops[outcomes.len()..]);
+            outcomes.extend(self.atomically(part, &vetted).await?);
+        }
+        vetted.extend(ops.iter().filter_map(Op::key).cloned());
+        Ok((outcomes, vetted))
+    }
+
+    /// Runs as many of `ops` as fit one commit, as a transaction of their own.
     ///
     /// Winning a commit proves that what was read is current, so a barrier is needed only when
     /// nothing comes to be written. No code of the user's sees the snapshot before then.
@@ -143,7 +167,7 @@ impl Session {
         };
         loop {
             let mut attempt = Attempt::begin(&self.log).await?;
-            let result = op::apply(&mut attempt, ops, vetted).await;
+            let result = op::apply(&mut attempt, ops, vetted, MAX_COMMIT_BYTES).await;
             if attempt.expired {
                 self.pause(&mut backoff).await?;
             } else if !attempt.writes.is_empty() {

@@ -95,7 +95,8 @@ impl<K: 'static, V: 'static> Registers<K, V> {
         self.read(&key, self.reads).await
     }
 
-    /// Writes `value` if the register is still at `expected`, in one write.
+    /// Writes `value` if the register is still at `expected`, in one write. A loss carries a
+    /// version later than `expected`, which need not be the latest.
     ///
     /// If cancelled, the write may still be made.
     pub async fn compare_and_set(

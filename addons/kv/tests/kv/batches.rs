@@ -105,3 +105,24 @@ async fn width_is_unlimited_and_depth_is_refused_before_the_stack_ends() {
     assert_eq!(kv.run(nested(256)).await.unwrap(), 256);
     fails(kv.run(nested(100_000)).await, "nested 256 deep");
 }
+
+#[tokio::test]
+async fn a_delete_range_shares_its_rounds_commit_where_that_fits() {
+    let cluster = awkward().start().await.unwrap();
+    let kv = Kv::open(store::<String>(&cluster.client())).await.unwrap();
+    let ops = kv.batch();
+    for (value_bytes, commits) in [(10, 1), (50_000, 2)] {
+        let long_key = |n| format!("old/{n:02000}");
+        let puts: Batch<Vec<()>> = (0..10).map(|n| ops.put(long_key(n), &"".into())).collect();
+        kv.run(puts).await.unwrap();
+
+        let before = cluster.request_count(MUTATE).unwrap();
+        let round = ops
+            .put("a", &"x".repeat(value_bytes))
+            .join(ops.delete_range("o".., 99))
+            .join(ops.put("b", &"y".into()));
+        assert_eq!(kv.run(round).await.unwrap(), (((), 10), ()));
+        assert_eq!(cluster.request_count(MUTATE).unwrap() - before, commits);
+        assert_eq!(all(kv.scan(..)).await.len(), 2);
+    }
+}

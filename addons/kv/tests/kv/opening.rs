@@ -149,21 +149,63 @@ async fn a_log_too_large_for_one_reply_is_read_in_several() {
     for n in 0..10 {
         kv.put(n.to_string(), &n).await.unwrap();
     }
-    let too_large = Fault::status(
-        503,
-        r#"{"error":"failed","code":"state_store.apply_failed"}"#,
-    );
-    let is_large = |body: &[u8]| {
-        serde_json::from_slice::<wire::StateStoreGetBy>(body)
-            .unwrap()
-            .limit
-            > 3
-    };
-    cluster.inject(too_large.on(GET_BY).when(is_large)).unwrap();
+    cluster.inject(at_most_three_rows()).unwrap();
     assert_eq!(
         all(open::<u32>(&cluster.client()).await.scan(..))
             .await
             .len(),
         10
     );
+}
+
+#[tokio::test]
+async fn a_reader_that_can_never_catch_up_with_the_log_gives_up() {
+    let cluster = awkward().start().await.unwrap();
+    let on_node = async |node: usize| {
+        let endpoint = &cluster.endpoints()[node - 1..node];
+        open::<u32>(
+            &cluster
+                .client_builder()
+                .endpoints(endpoint)
+                .build()
+                .unwrap(),
+        )
+        .await
+    };
+    let (writer, reader) = (on_node(1).await, on_node(2).await);
+    cluster.inject(at_most_three_rows().node(2)).unwrap();
+    let hold_a_page = || {
+        let hold = Fault::delay_request(FOR_EVER).on(GET_BY).node(2);
+        cluster
+            .inject(hold.when(|body| rows_asked(body) <= 3).once())
+            .unwrap()
+    };
+    let mut held = hold_a_page();
+    let stay_ahead = async {
+        for _ in 0..100 {
+            held.wait_for_hits(1).await;
+            turn_the_ring(&writer).await;
+            std::mem::replace(&mut held, hold_a_page()).clear();
+        }
+    };
+    tokio::select! {
+        read = reader.get("k") => drop(fails(read, "faster than this client can read")),
+        () = stay_ahead => panic!("the reader is still trying"),
+    }
+}
+
+fn rows_asked(body: &[u8]) -> u64 {
+    serde_json::from_slice::<wire::StateStoreGetBy>(body)
+        .unwrap()
+        .limit
+}
+
+/// As the server answers when the rows are very large.
+fn at_most_three_rows() -> Fault {
+    Fault::status(
+        503,
+        r#"{"error":"failed","code":"state_store.apply_failed"}"#,
+    )
+    .on(GET_BY)
+    .when(|body| rows_asked(body) > 3)
 }

@@ -3,7 +3,7 @@ use std::{
     time::Duration,
 };
 
-use futures_util::TryStreamExt;
+use futures_util::{StreamExt, TryStreamExt, stream};
 use whitewater_client::{Error, ErrorKind, Result};
 use whitewater_kv::Kv;
 
@@ -204,4 +204,63 @@ async fn a_client_that_commits_without_pause_does_not_starve_another() {
         () = without_pause => {}
         () = ten => {}
     }
+}
+
+/// While the body of each loop runs, the calls that its stream has begun are not polled.
+async fn call_inside_loops_over_calls(kv: &Numbers) -> Result<()> {
+    let mut totals = stream::iter(0..4).map(|_| kv.increment("n", 1)).buffered(4);
+    while let Some(total) = totals.try_next().await? {
+        kv.put(format!("a{total}"), &0).await?;
+    }
+    let mut rows = stream::select(kv.scan("a".."b"), kv.scan("a".."b"));
+    while rows.try_next().await?.is_some() {
+        kv.increment("rows", 1).await?;
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_call_that_is_not_being_polled_holds_up_no_other() {
+    let (_cluster, kv) = start::<u32>().await;
+    let both = async {
+        call_inside_loops_over_calls(&kv).await?;
+        kv.transaction(async |tx| {
+            let mut gets = stream::iter(["x", "y"]).map(|key| tx.get(key)).buffered(2);
+            while gets.try_next().await?.is_some() {
+                call_inside_loops_over_calls(&tx).await?;
+            }
+            Ok::<_, Error>(())
+        })
+        .await
+    };
+    let ended = tokio::time::timeout(Duration::from_secs(120), both).await;
+    ended.expect("a deadlock").unwrap();
+    assert_eq!(
+        all(kv.scan_counters(..)).await,
+        [("n".into(), 12), ("rows".into(), 2 * (4 + 8 + 12))]
+    );
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn joined_calls_keep_their_order_and_a_dropped_one_leaves_nothing() {
+    let (cluster, kv) = start::<u32>().await;
+    let transaction = kv.transaction(async |tx| {
+        let increments = (0..20).map(|_| tx.increment("n", 1));
+        let totals = futures_util::future::try_join_all(increments).await?;
+        assert!(totals.into_iter().eq(1..=20));
+
+        let stall = whitewater_testkit::Fault::delay_request(FOR_EVER).on(GET_BY);
+        let held = cluster.inject(stall.once()).unwrap();
+        let round = tx
+            .batch()
+            .put("k", &1)
+            .join(tx.batch().delete_range("x".., 1));
+        tokio::select! {
+            _ = tx.run(round) => panic!("the range was not read"),
+            () = held.wait_for_hits(1) => Ok::<_, Error>(()),
+        }
+    });
+    transaction.await.unwrap();
+    assert_eq!(kv.counter("n").await.unwrap(), Some(20));
+    assert_eq!(kv.get("k").await.unwrap(), None);
 }

@@ -9,9 +9,9 @@ use super::{Codec, CodecError};
 
 /// Compact JSON, through the type's serde implementations.
 ///
-/// A value that would not be read back as it was written is refused: a NaN or
-/// infinite float, a `Some` that holds a null, or more than 127 levels of
-/// nesting. Finite floats come back bit for bit.
+/// What JSON cannot give back is refused: a NaN or infinite float, a `Some`
+/// that holds a null, or more than 127 levels of nesting. Finite floats come
+/// back bit for bit.
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Json;
 
@@ -50,33 +50,19 @@ impl<T: Serialize + DeserializeOwned> Codec<T> for MessagePack {
     }
 
     fn decode(&self, bytes: Bytes) -> Result<T, CodecError> {
+        let unreadable = |error| CodecError::reading::<T>("MessagePack", error);
+        // rmp-serde does not count enum variants as nesting, so a recursive enum could use up the
+        // stack. Skipping over the value first counts every level.
         let mut rest = &*bytes;
-        let mut deserializer = rmp_serde::Deserializer::new(&mut rest).with_human_readable();
-        deserializer.set_max_depth(usize::from(super::lossless::MAX_DEPTH) + 1);
-        let value = T::deserialize(&mut deserializer)
-            .map_err(|error| CodecError::reading::<T>("MessagePack", error))?;
+        let mut skipper = rmp_serde::Deserializer::new(&mut rest);
+        skipper.set_max_depth(usize::from(super::lossless::MAX_DEPTH) + 1);
+        serde::Deserializer::deserialize_any(&mut skipper, serde::de::IgnoredAny)
+            .map_err(unreadable)?;
         if !rest.is_empty() {
             let cause = format!("{} bytes follow the value", rest.len());
             return Err(CodecError::reading::<T>("MessagePack", cause));
         }
-        Ok(value)
-    }
-}
-
-/// Protocol Buffers, for a `prost::Message`, with no length prefix.
-#[cfg(feature = "protobuf")]
-#[derive(Debug, Clone, Copy, Default)]
-pub struct Protobuf;
-
-#[cfg(feature = "protobuf")]
-impl<T: prost::Message + Default> Codec<T> for Protobuf {
-    fn encode(&self, value: &T, out: &mut Vec<u8>) -> Result<(), CodecError> {
-        value
-            .encode(out)
-            .map_err(|error| CodecError::writing::<T>("protobuf", error))
-    }
-
-    fn decode(&self, bytes: Bytes) -> Result<T, CodecError> {
-        T::decode(bytes).map_err(|error| CodecError::reading::<T>("protobuf", error))
+        let mut deserializer = rmp_serde::Deserializer::from_read_ref(&bytes).with_human_readable();
+        T::deserialize(&mut deserializer).map_err(unreadable)
     }
 }

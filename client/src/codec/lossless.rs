@@ -134,9 +134,9 @@ impl<S: Serializer, const JSON: bool> Serializer for Lossless<S, JSON> {
         serialize_f64(value: f64) |_this| check_float(JSON, value);
         serialize_none() |this| this.check_null();
         serialize_unit() |this| this.check_null();
-        // JSON writes bytes as an array, and a unit struct as null.
+        // JSON writes bytes as an array and a unit struct as null. In MessagePack that is an array.
         serialize_bytes(value: &[u8]) |this| this.deeper(JSON.into());
-        serialize_unit_struct(name: Label) |this| if JSON { this.check_null() } else { Ok(()) };
+        serialize_unit_struct(name: Label) |this| if JSON { this.check_null() } else { this.deeper(1).map(drop) };
     }
 
     compounds! {

@@ -25,6 +25,8 @@ mod lossless;
 mod lz4;
 mod ordered;
 mod pair;
+#[cfg(feature = "protobuf")]
+mod protobuf;
 mod scalars;
 mod traits;
 mod transform;
@@ -39,11 +41,11 @@ pub use filter::{KeyFilter, KeyText};
 pub use formats::Json;
 #[cfg(feature = "msgpack")]
 pub use formats::MessagePack;
-#[cfg(feature = "protobuf")]
-pub use formats::Protobuf;
 pub use lz4::Lz4;
 pub use ordered::{Ordered, OrderedKey};
 pub use pair::Codecs;
+#[cfg(feature = "protobuf")]
+pub use protobuf::Protobuf;
 pub use traits::{Codec, Keyed, WwCodec};
 pub use transform::{Base64, Chain, NoOp, Path, Transform};
 pub use whitewater_derive::WwCodec;

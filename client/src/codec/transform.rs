@@ -147,9 +147,18 @@ impl Transform for Base64 {
     fn decode(&self, bytes: Bytes) -> Result<Bytes, CodecError> {
         let mut decoded = Vec::new();
         self.map_tokens(&bytes, &mut decoded, |token, out| {
+            let start = out.len();
             URL_SAFE_NO_PAD
                 .decode_vec(token, out)
-                .map_err(|error| CodecError::new(error).context("not unpadded URL-safe Base64"))
+                .map_err(|error| CodecError::new(error).context("not unpadded URL-safe Base64"))?;
+            // It would be written back as two tokens, and so as another key.
+            if *self == Self::Key && out[start..].contains(&b'.') {
+                let token = token.escape_ascii();
+                return Err(CodecError::new(format!(
+                    "the Base64 token `{token}` holds a dot; `Base64::Value` reads such keys"
+                )));
+            }
+            Ok(())
         })?;
         Ok(decoded.into())
     }

@@ -169,6 +169,26 @@ mod msgpack {
         assert!(write_error(&MessagePack, &Some(None::<u8>)).contains("holds a null"));
         assert!(read_error::<Value>(&MessagePack, [0x91; 5000]).contains("depth limit"));
     }
+
+    #[test]
+    fn endless_variants_do_not_use_up_the_stack() {
+        let endless = b"\x81\xa7Newtype".repeat(200_000);
+        assert!(read_error::<Shape>(&MessagePack, endless).contains("depth limit"));
+    }
+
+    #[test]
+    fn a_unit_struct_counts_as_a_level() {
+        #[derive(Debug, PartialEq, Serialize, Deserialize)]
+        struct End;
+        #[derive(Debug, PartialEq, Serialize, Deserialize)]
+        enum Path {
+            Step(Box<Path>),
+            Stop(End),
+        }
+        let path = |steps| (0..steps).fold(Path::Stop(End), |rest, _| Path::Step(rest.into()));
+        round_trip(&MessagePack, &path(125));
+        assert!(write_error(&MessagePack, &path(126)).contains("127 levels"));
+    }
 }
 
 #[cfg(feature = "protobuf")]
@@ -197,5 +217,37 @@ mod protobuf {
         golden(&Inferred, sample, b"\x0a\x01s\x10\x01");
         round_trips(Protobuf, any::<(String, i64)>().prop_map(reading));
         assert!(read_error::<Reading>(&Inferred, b"\x0a\x05s").contains("from protobuf"));
+    }
+
+    #[derive(Clone, PartialEq, prost::Message)]
+    struct Link {
+        #[prost(bytes = "vec", tag = "1")]
+        load: Vec<u8>,
+        #[prost(message, optional, boxed, tag = "2")]
+        message: Option<Box<Link>>,
+        #[prost(group, optional, boxed, tag = "3")]
+        group: Option<Box<Link>>,
+    }
+
+    #[test]
+    fn only_the_nesting_that_prost_reads_is_written() {
+        let wrappers: [fn(&mut Link) -> &mut Option<Box<Link>>; 2] =
+            [|link| &mut link.message, |link| &mut link.group];
+        for inner_of in wrappers {
+            let chain = |levels| {
+                (0..levels).fold(Link::default(), |inner, _| {
+                    let mut outer = Link::default();
+                    *inner_of(&mut outer) = Some(inner.into());
+                    outer
+                })
+            };
+            round_trip(&Protobuf, &chain(100));
+            assert!(write_error(&Protobuf, &chain(101)).contains("100 levels of nesting"));
+            let only_looks_deep = Link {
+                load: prost::Message::encode_to_vec(&chain(150)),
+                ..Link::default()
+            };
+            round_trip(&Protobuf, &only_looks_deep);
+        }
     }
 }

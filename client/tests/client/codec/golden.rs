@@ -65,6 +65,7 @@ fn base64() {
     golden(&Utf8.then(Base64::Value), "a.b".to_owned(), "YS5i");
     golden(&Raw.then(Base64::Key), vec![0xfb, 0xff], "-_8");
     assert!(read_error(&Utf8.then(Base64::Key), "YQ==").contains("Base64"));
+    assert!(read_error(&Utf8.then(Base64::Key), "YQ.YS5i").contains("`YS5i` holds a dot"));
 }
 
 #[test]

@@ -183,7 +183,7 @@ pub(super) fn numbers(writer: &Shape, reader: &Shape) -> Vec<Finding> {
             }
         };
         if !is_exact {
-            findings.push(Finding::breaks(format!(
+            findings.push(Finding::alters(format!(
                 "the reader's `{format}` would round the value"
             )));
         }

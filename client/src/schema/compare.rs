@@ -2,7 +2,6 @@
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 
-use schemars::Schema;
 use serde_json::Value;
 
 use super::shape::{self, ANYTHING, Kind, MAX_STEPS, Shape};
@@ -11,8 +10,7 @@ use super::{Finding, bounds, object};
 const MAX_DEPTH: usize = 64;
 const MAX_FINDINGS: usize = 1000;
 
-pub(super) fn findings(writer: &Schema, reader: &Schema) -> Vec<Finding> {
-    let (writer, reader) = (writer.as_value(), reader.as_value());
+pub(super) fn findings(writer: &Value, reader: &Value) -> Vec<Finding> {
     let mut comparison = Comparison {
         roots: (writer, reader),
         assumed: HashSet::new(),
@@ -119,7 +117,7 @@ impl<'a> Comparison<'a> {
         findings
     }
 
-    /// One written case passes if any case of the reader takes all of it.
+    /// One written case is judged by the first case of the reader that takes all of it.
     fn case(
         &mut self,
         written: &Shape<'a>,
@@ -136,15 +134,15 @@ impl<'a> Comparison<'a> {
         let mut closest: Option<Vec<Finding>> = None;
         for (shape, _) in candidates {
             let findings = self.shapes(written, shape);
-            let passes = !fails(&findings);
-            if passes
+            let is_taken = !findings.iter().any(Finding::stops_the_reader);
+            if is_taken
                 || closest
                     .as_ref()
                     .is_none_or(|best| findings.len() < best.len())
             {
                 closest = Some(findings);
             }
-            if passes {
+            if is_taken {
                 break;
             }
         }
@@ -187,7 +185,7 @@ impl<'a> Comparison<'a> {
             Vec::from_iter(bounds::lengths(writer, reader, ["minItems", "maxItems"]));
         let is_set = |shape: &Shape| shape.all("uniqueItems").any(|unique| unique == true);
         if is_set(reader) && !is_set(writer) {
-            findings.push(Finding::breaks(
+            findings.push(Finding::alters(
                 "items may repeat, but the reader keeps a set",
             ));
         }

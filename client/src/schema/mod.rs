@@ -20,34 +20,49 @@ use schemars::generate::SchemaSettings;
 
 use crate::{Error, ErrorKind, Result};
 
+const WRITES: &str = "x-writes";
+
 /// The JSON Schema (draft 2020-12) of the records that `T` reads.
+///
+/// If `T` writes anything else, as with `#[serde(skip_deserializing)]`, the schema
+/// of that is under the keyword `x-writes`.
 pub fn of<T: JsonSchema>() -> Schema {
-    generate::<T>(SchemaSettings::draft2020_12().for_deserialize())
+    let mut reads = generate::<T>(SchemaSettings::draft2020_12().for_deserialize());
+    let writes = written_by::<T>();
+    if !compare::findings(writes.as_value(), reads.as_value()).is_empty() {
+        reads.insert(WRITES.to_owned(), writes.to_value());
+    }
+    reads
+}
+
+fn written_by<T: JsonSchema>() -> Schema {
+    generate::<T>(SchemaSettings::draft2020_12().for_serialize())
 }
 
 fn generate<T: JsonSchema>(settings: SchemaSettings) -> Schema {
     settings.into_generator().into_root_schema_for::<T>()
 }
 
+fn reading(writer: &Schema, reader: &Schema) -> Vec<Finding> {
+    let written = writer.get(WRITES).unwrap_or(writer.as_value());
+    compare::findings(written, reader.as_value())
+}
+
 /// Whether each of two schemas reads the records of the other.
 pub fn check(old: &Schema, new: &Schema) -> Compatibility {
     Compatibility {
-        backward: compare::findings(old, new),
-        forward: compare::findings(new, old),
+        backward: reading(old, new),
+        forward: reading(new, old),
     }
 }
 
-/// [`check`] against a type, which also sees where `New` writes something other
-/// than it reads, as with `#[serde(skip_serializing)]`.
+/// [`check`] against a type, which also knows that `New` always writes a field
+/// that has `#[serde(default)]`.
 pub fn check_type<New: JsonSchema>(old: &Schema) -> Compatibility {
-    let mut compatibility = check(old, &of::<New>());
-    let written = generate::<New>(SchemaSettings::draft2020_12().for_serialize());
-    for finding in compare::findings(&written, old) {
-        if !compatibility.forward.contains(&finding) {
-            compatibility.forward.push(finding);
-        }
+    Compatibility {
+        backward: reading(old, &of::<New>()),
+        forward: reading(&written_by::<New>(), old),
     }
-    compatibility
 }
 
 /// The schema of `T` as indented JSON, with its keys in a fixed order.
@@ -62,7 +77,8 @@ pub fn to_text<T: JsonSchema>() -> String {
 /// [`assert_schema_snapshot!`](crate::assert_schema_snapshot) wrote.
 pub fn from_snapshot(snapshot: &str) -> Result<Schema> {
     let invalid = |why| Error::new(ErrorKind::Invalid, format!("not a schema snapshot: {why}"));
-    let lines: Vec<_> = snapshot.trim_start_matches('\u{feff}').lines().collect();
+    let snapshot = snapshot.replace("\r\n", "\n");
+    let lines: Vec<_> = snapshot.split(['\n', '\r']).collect();
     let header_end = lines.iter().rposition(|line| line.trim() == "---");
     let header_end = header_end.ok_or_else(|| invalid("no header ends in `---`".to_owned()))?;
     // The header is blanked, not cut, so that an error gives the line in the file.

@@ -63,6 +63,8 @@ pub struct Finding {
     pub kind: FindingKind,
     /// The difference, in words.
     pub reason: String,
+    /// The record is read, though with another value.
+    alters: bool,
 }
 
 /// What a [`Finding`] means for the reader.
@@ -84,11 +86,24 @@ impl Finding {
             path: String::new(),
             kind,
             reason: reason.into(),
+            alters: false,
         }
     }
 
     pub(super) fn breaks(reason: impl Into<String>) -> Self {
         Self::new(FindingKind::Breaks, reason)
+    }
+
+    pub(super) fn alters(reason: impl Into<String>) -> Self {
+        Self {
+            alters: true,
+            ..Self::breaks(reason)
+        }
+    }
+
+    /// Whether serde may go on to the next case of an untagged enum.
+    pub(super) fn stops_the_reader(&self) -> bool {
+        self.is_failure() && !self.alters
     }
 
     pub(super) fn undecided(reason: impl Into<String>) -> Self {

@@ -76,6 +76,7 @@ fn fields() {
     change::<Base, Defaulted>(&[], &[]);
     change::<Base, Required>(&["$.name"], &[]);
     change::<Required, Base>(&[], &["$.name"]);
+    change::<Required, Defaulted>(&[], &[]);
     change::<Defaulted, Optional>(&[], &["$.name"]);
     change::<Strict, Optional>(&[], &["$.name"]);
     change::<Strict, Base>(&[], &[]);
@@ -97,7 +98,47 @@ fn a_renamed_optional_field_is_noted() {
 #[test]
 fn what_a_type_writes_counts_as_well_as_what_it_reads() {
     types! { struct Unwritten { id: u32, #[serde(skip_serializing)] #[allow(dead_code)] name: String } }
-    change::<Required, Unwritten>(&[], &["$.name"]);
+    let report = schema::check(&schema::of::<Required>(), &schema::of::<Unwritten>());
+    assert_eq!(failures(&report.forward), ["$.name"]);
+    let report = schema::check_type::<Unwritten>(&schema::of::<Required>());
+    assert_eq!(failures(&report.forward), ["$.name"]);
+
+    // Old records hold a `name` that the old type never read.
+    types! { struct Unread { id: u32, #[serde(skip_deserializing)] name: Option<Colour> } }
+    types! { struct Numbered { id: u32, name: Option<u8> } }
+    let report = schema::check_type::<Numbered>(&schema::of::<Unread>());
+    assert_eq!(failures(&report.backward), ["$.name"]);
+    assert!(report.old_reads_new());
+}
+
+#[test]
+fn an_untagged_case_that_takes_a_value_first_and_rounds_it_is_a_break() {
+    types! {
+        #[serde(untagged)] enum FloatFirst { Float(f64), Whole(u64) }
+        #[serde(untagged)] enum FloatLast { Whole(u64), Float(f64) }
+    }
+    let read = serde_json::from_value(json!(u64::MAX)).unwrap();
+    assert!(matches!(read, FloatFirst::Float(_)));
+    assert!(!schema::check_type::<FloatFirst>(&schema::of::<u64>()).new_reads_old());
+    change::<u64, FloatLast>(&[], &["$"]);
+}
+
+#[test]
+fn common_types_suit_themselves() {
+    use std::{net::IpAddr, num::NonZeroI32, ops::Range, time::Duration};
+    types! {
+        struct Many {
+            ids: (uuid::Uuid, NonZeroI32, IpAddr, whitewater_client::Timestamp),
+            spans: (Duration, Range<u8>),
+            outcome: Result<Option<f32>, String>,
+            by_flag: BTreeMap<bool, u128>,
+            by_id: BTreeMap<uuid::Uuid, Value>,
+            #[serde(default, skip_serializing_if = "Vec::is_empty")] tags: Vec<char>,
+            #[serde(flatten)] payment: Internal,
+            #[serde(flatten)] base: Option<Optional>,
+        }
+    }
+    change::<Many, Many>(&[], &[]);
 }
 
 #[test]

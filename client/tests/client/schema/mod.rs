@@ -26,7 +26,7 @@ fn order() {
 #[test]
 fn a_snapshot_reads_back_however_it_was_saved() {
     let from_windows = format!("\u{feff}{}\r\n", SNAPSHOT.replace('\n', " \r\n"));
-    for text in [SNAPSHOT, &from_windows] {
+    for text in [SNAPSHOT, &from_windows, &SNAPSHOT.replace('\n', "\r")] {
         assert_eq!(schema::from_snapshot(text).unwrap(), schema::of::<Order>());
     }
     let error = |text| schema::from_snapshot(text).unwrap_err().to_string();

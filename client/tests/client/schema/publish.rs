@@ -123,3 +123,18 @@ async fn a_domains_schema_is_respected_but_not_copied() {
     assert_eq!(forced.unwrap(), Published::Created);
     assert_eq!(own_schema(&feed).await.key, None);
 }
+
+#[tokio::test]
+async fn a_change_only_to_what_is_written_is_refused() {
+    #[derive(Serialize, Deserialize, JsonSchema, WwCodec)]
+    struct First {
+        #[serde(rename(serialize = "sum"))]
+        total: u32,
+    }
+    let cluster = Cluster::start().await.unwrap();
+    let feed = declared(&cluster).await;
+    feed.publish_schema().await.unwrap();
+    let renamed = feed.rebind::<String, First>();
+    let error = renamed.publish_schema().await.unwrap_err();
+    assert!(error.to_string().contains("$.total"), "{error}");
+}

@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use super::{Change, Comparer, Effect, Pair, Site, names, reordered};
-use crate::model::{Bounds, Dialect, Enforcement, Field, Operation, Struct, TypeRef};
+use crate::model::{Bounds, Dialect, Enforcement, Field, Operation, Struct, Type, TypeRef};
 use crate::{Place, naming};
 
 /// What becomes one Rust struct.
@@ -182,7 +182,11 @@ impl Comparer<'_> {
         } else {
             Effect::Same
         };
-        for change in [presence, null, mint].into_iter().flatten() {
+        // Prose does not say whether a field may be absent or null, and its change is reported.
+        let is_untold = |field: &Field| field.prose.is_some() && field.ty == Type::JSON;
+        let is_told = old.ty == new.ty || !(is_untold(old) || is_untold(new));
+        let told = [presence, null].map(|change| change.filter(|_| is_told));
+        for change in told.into_iter().chain([mint]).flatten() {
             self.found(site, change)
                 .before(describe(old))
                 .after(describe(new))

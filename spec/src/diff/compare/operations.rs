@@ -48,7 +48,10 @@ impl Comparer<'_> {
         self.differ(&request, Change::MethodChanged, old.method, new.method);
         self.differ(&request, Change::PathChanged, &old.path, &new.path);
         let auth = match (old.auth, new.auth) {
-            (Auth::Admin, _) | (_, Auth::None) => Change::AuthLoosened,
+            // A key that may manage may also read and write.
+            (Auth::Admin, _) | (_, Auth::None) | (Auth::Manage, Auth::Read | Auth::Write) => {
+                Change::AuthLoosened
+            }
             _ => Change::AuthTightened,
         };
         self.differ(&request, auth, old.auth, new.auth);

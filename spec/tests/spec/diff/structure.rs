@@ -221,6 +221,37 @@ fn ours_can_be_compared_with_upstreams_form() {
 }
 
 #[test]
+fn a_right_is_tightened_when_a_key_that_served_no_longer_does() {
+    // Each right, and those that a key with it also has.
+    let rights = [
+        ("none", ""),
+        ("read", "none"),
+        ("write", "none"),
+        ("manage", "none read write"),
+        ("admin", "none read write manage"),
+    ];
+    let needing = |right| upstream_style(&format!(r#""auth": "{right}""#));
+    for (old, implied) in rights {
+        for (new, _) in rights.into_iter().filter(|(new, _)| *new != old) {
+            let breaks = diff(&needing(old), &needing(new)).breaks();
+            assert_eq!(breaks, !implied.contains(new), "{old} to {new}");
+        }
+    }
+}
+
+#[test]
+fn prose_is_not_taken_to_say_that_a_field_is_optional() {
+    let [typed, told] = ["u64", "how many there are"]
+        .map(|text| upstream_style(&format!(r#""response": {{"a": "{text}"}}"#)));
+    for changes in [diff(&typed, &told), diff(&told, &typed)] {
+        assert_eq!(
+            listing(&changes),
+            ["prose-changed put response.a: response review no"]
+        );
+    }
+}
+
+#[test]
 fn the_lists_of_operations_are_bounded() {
     let with = |ty: &str| {
         let operations: Vec<_> = (0..3 * MAX_OPERATIONS)

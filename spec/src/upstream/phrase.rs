@@ -75,6 +75,11 @@ impl<'a> Phrase<'a> {
         phrase
     }
 
+    /// Whether the server may write the value as null.
+    pub(super) fn admits_null(&self) -> bool {
+        self.nullable || (self.optional && self.default.is_none())
+    }
+
     fn apply(&mut self, clause: &[&str]) {
         use Enforcement::{Clamps, Refuses};
         let Some((first, rest)) = clause.split_first() else {

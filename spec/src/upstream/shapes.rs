@@ -108,6 +108,10 @@ impl Importer<'_> {
     pub(super) fn type_ref(&mut self, node: &Node, name: &str) -> TypeRef {
         let mut field = Field::new("", Type::JSON, node.place.clone());
         self.describe(&mut field, node, name, Writer::Server);
+        // Only a field can be nullable.
+        if field.nullable {
+            (field.ty, field.prose) = (Type::JSON, Some(prose(node)));
+        }
         TypeRef {
             ty: field.ty,
             prose: field.prose,
@@ -127,6 +131,8 @@ impl Importer<'_> {
         }
         let typed = match (item.as_str(), item.entries()) {
             (Some(text), _) if lists == 0 => self.phrase(field, text, name, writer),
+            // Only a field can be nullable.
+            (Some(text), _) if Phrase::parse(text).admits_null() => false,
             (Some(text), _) => {
                 let mut inner = Field::new("", Type::JSON, item.place.clone());
                 let typed = self.phrase(&mut inner, text, name, writer);
@@ -158,7 +164,7 @@ impl Importer<'_> {
             return false;
         };
         let may_be_null = matches!(term, Term::Word(word) if self.nullable_scalars.contains(word))
-            || (phrase.optional && phrase.default.is_none());
+            || phrase.admits_null();
         let (ty, typed) = self.term(term, name, &field.place);
         field.ty = ty;
         field.optional = phrase.optional;

@@ -1,7 +1,7 @@
 //! Upstream's dialect.
 
 use serde_json::{Value, json};
-use whitewater_spec::model::{Body, Contract, Field, Safety, Shape};
+use whitewater_spec::model::{Body, Contract, Field, Safety, Shape, Type};
 use whitewater_spec::upstream::untyped;
 
 use crate::support::{endpoint, upstream_files};
@@ -65,6 +65,8 @@ fn descriptions_are_typed_as_far_as_they_are_regular() {
         ["uuid of the owner", "json optional prose"],
         ["", "json optional prose"],
         [["uuid"], "list<uuid>"],
+        [["uuid | null"], "list<json> prose"],
+        [["uuid?"], "list<json> prose"],
         [[{"a": "u8"}], "list<AF>"],
         [["a", "b"], "json optional prose"],
         [{}, "json optional prose"],
@@ -103,6 +105,21 @@ fn the_server_may_write_null_where_upstream_says_so() {
         response.fields.iter().map(show).collect::<Vec<_>>(),
         ["cursor nullable", "u64 optional nullable"]
     );
+}
+
+#[test]
+fn a_reply_or_a_common_type_that_may_be_null_is_opaque() {
+    let endpoints = [endpoint("a", json!({"response": "u64?"}))];
+    let file = json!({"common_types": {"Token": "string|null"}, "endpoints": endpoints});
+    let contract = import(&file);
+    let mut opaque = Vec::from_iter(untyped(&contract).into_iter().map(|item| item.subject));
+    opaque.sort();
+    assert_eq!(opaque, ["Token", "a.response"]);
+    let held = [
+        contract.types["Token"].shape.held_types(),
+        contract.operations["a"].response.held_types(),
+    ];
+    assert_eq!(held.concat(), [&Type::JSON; 2]);
 }
 
 #[test]

@@ -13,7 +13,7 @@ use crate::model::{
 use crate::{Place, naming};
 
 /// Stands where a person has yet to write a doc.
-const NO_DOC: &str = "Not described yet.";
+pub const NO_DOC: &str = "Not described yet.";
 
 pub(super) fn new_manifest(theirs: &Contract) -> String {
     let manifest = Piece::block([

@@ -17,6 +17,7 @@ use std::{fmt, io};
 use crate::diff::diff;
 use crate::model::Dialect;
 use crate::{Contract, Mistakes, Place, Source, load, load_with};
+pub use additions::NO_DOC;
 pub use report::{Note, Report};
 
 /// Whether a sync may write.

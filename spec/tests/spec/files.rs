@@ -4,6 +4,7 @@ use std::fs;
 use std::path::Path;
 
 use whitewater_spec::model::{Dialect, Shape};
+use whitewater_spec::sync::NO_DOC;
 use whitewater_spec::{builtin, load};
 
 use crate::support::{contract_text, meaning};
@@ -118,7 +119,7 @@ fn the_builtin_contract_is_all_the_files_and_is_documented() {
         }
     }
     for (doc, place) in docs {
-        assert!(!doc.trim().is_empty(), "{place} has no doc");
+        assert!(!["", NO_DOC].contains(&doc.trim()), "{place} has no doc");
     }
 }
 

@@ -224,9 +224,10 @@ impl Page {
 
     fn object(&mut self, label: &str, object: &Struct) {
         self.fields(label, &object.fields);
+        let field = label.to_lowercase();
         match &object.rest {
-            Some(rest) => self.target("Any other key holds", rest),
-            None if object.strict => self.block("The server refuses any other field."),
+            Some(rest) => self.target(&format!("Any other {field} holds"), rest),
+            None if object.strict => self.block(format!("The server refuses any other {field}.")),
             None => {}
         }
     }
@@ -251,7 +252,7 @@ impl Page {
 }
 
 fn disagreement(text: &Option<String>) -> String {
-    labelled("Unlike upstream's file", text)
+    labelled("Disagreement", text)
 }
 
 fn route(operation: &Operation) -> String {

@@ -11,7 +11,7 @@ pub use markdown::markdown;
 pub use openapi::openapi;
 pub use schema::json_schema;
 use whitewater_spec::markdown::{code, prose};
-use whitewater_spec::model::{Enforcement, Field, Mint, Operation, Safety};
+use whitewater_spec::model::{Enforcement, Field, Mint, Operation, Safety, Type};
 
 /// Joins the sentences that are not empty.
 fn sentences(parts: impl IntoIterator<Item = String>) -> String {
@@ -41,9 +41,16 @@ fn about_field(field: &Field) -> String {
         let ends = Vec::from_iter(
             ends.filter_map(|(end, bound)| Some(format!("{end} {}", bound.as_ref()?.value))),
         );
+        let measure = match &field.ty {
+            Type::Scalar(kind) if kind.is_number() => "",
+            // An alias may stand for a number.
+            Type::Named(_) => "",
+            Type::Scalar(_) => "its length in bytes is ",
+            Type::List(_) | Type::Map(..) => "its length is ",
+        };
         match bounds.server {
             Enforcement::Clamps => format!("Clamped to {}.", ends.join(" and ")),
-            Enforcement::Refuses => format!("Refused unless {}.", ends.join(" and ")),
+            Enforcement::Refuses => format!("Refused unless {measure}{}.", ends.join(" and ")),
         }
     });
     let mint = match field.mint {

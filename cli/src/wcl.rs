@@ -5,6 +5,7 @@ use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, ensure};
+use whitewater_client::Error;
 use whitewater_client::wire::limits::MAX_BODY_BYTES;
 use whitewater_client::wire::{ControlExecution, ErrorCode};
 use whitewater_spec::markdown::visible;
@@ -48,14 +49,7 @@ pub async fn run(args: Args) -> Result<Outcome> {
     let reply = signals.unless_signalled(admin.wcl(script)).await;
     let execution = reply
         .context("the script may still run")?
-        .map_err(
-            |error| match error.status().is_none() || error.is(ErrorCode::WclSyntax) {
-                true => anyhow!(error),
-                false => {
-                    anyhow!("{error}\nAny statements before the one that failed stay committed.")
-                }
-            },
-        )?;
+        .map_err(explained)?;
     if !execution.warning.is_empty() {
         say(format_args!("warning: {}", execution.warning));
     }
@@ -64,6 +58,14 @@ pub async fn run(args: Args) -> Result<Outcome> {
         false => for_a_person(&execution),
     })?;
     Ok(Outcome::Clean)
+}
+
+/// The server parses and authorises the whole script before it runs any of it.
+fn explained(error: Error) -> anyhow::Error {
+    match error.status().is_none() || error.is(ErrorCode::WclSyntax) || error.is_unauthorized() {
+        true => anyhow!(error),
+        false => anyhow!("{error}\nAny statements before the one that failed stay committed."),
+    }
 }
 
 fn read_script(file: Option<&Path>) -> Result<String> {

@@ -10,6 +10,7 @@ use anyhow::{Result, anyhow, bail};
 use bytes::Bytes;
 use futures_util::StreamExt;
 use tokio::time::{sleep, timeout};
+use whitewater_client::wire::ErrorCode;
 use whitewater_client::{ConsumerHandle, Cursor, Error, ErrorKind, Feed, Record, Start};
 
 use self::printer::Printer;
@@ -87,13 +88,21 @@ pub async fn run(args: Args) -> Result<Outcome> {
     // On a terminal the records are the progress.
     let is_watched = io::stdout().is_terminal();
     tokio::select! {
-        outcome = reading => outcome?,
+        outcome = reading => outcome.map_err(|error| explained(error, &args.feed))?,
         never = show_progress(!args.quiet && !is_watched, status) => match never {},
     }
     if !args.quiet {
         say(status());
     }
     Ok(Outcome::Clean)
+}
+
+/// The server's words for a missing Feed differ from node to node, and some suggest an outage.
+fn explained(error: anyhow::Error, feed: &str) -> anyhow::Error {
+    match error.downcast_ref().and_then(Error::code) {
+        Some(ErrorCode::FeedUnknown | ErrorCode::NotFound) => anyhow!("there is no Feed {feed}"),
+        _ => error,
+    }
 }
 
 async fn with_reader(

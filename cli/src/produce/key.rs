@@ -17,7 +17,10 @@ pub fn key_of<'a>(line: &'a [u8], field: &str) -> Result<Cow<'a, str>> {
     let value = json
         .deserialize_map(ValueOf(field))
         .and_then(|value| json.end().map(|()| value));
-    let Some(value) = value.map_err(malformed)?.map(RawValue::get) else {
+    let Some(value) = value
+        .map_err(|error| malformed(line, &error))?
+        .map(RawValue::get)
+    else {
         bail!("the line has no field {field:?}{}", other_fields(line));
     };
     let unfit = match value.as_bytes() {
@@ -38,7 +41,10 @@ pub fn key_of<'a>(line: &'a [u8], field: &str) -> Result<Cow<'a, str>> {
 }
 
 /// serde_json counts lines from the start of its own input, which would mislead here.
-fn malformed(error: serde_json::Error) -> anyhow::Error {
+fn malformed(line: &str, error: &serde_json::Error) -> anyhow::Error {
+    if line.contains("}\r") {
+        return anyhow!("lines must end with LF or CRLF, and here one ends with a CR alone");
+    }
     let message = error.to_string();
     let cause = message
         .rsplit_once(" at line ")

@@ -28,8 +28,8 @@ const BLOCKS_AHEAD: usize = 256;
 
 /// Append each line of JSON Lines to a Feed, unchanged
 ///
-/// Every line is stored once, and lines of one key keep their order. Blank lines are skipped. A line
-/// may be as long as the server's largest request, 8 MiB.
+/// Every line is stored once, and lines of one key keep their order. Lines of different keys may
+/// pass one another. Blank lines are skipped. A line must fit in the server's largest request, 8 MiB.
 ///
 /// The first bad line ends the run: it is reported by file and line, and all before it are committed.
 /// Ctrl-C stops reading, waits for the lines already sent, and says how many were committed.

@@ -22,10 +22,7 @@ const GOOD: (&str, &str) = ("good", r#"{"op": "health"}"#);
 async fn a_failed_or_unsupported_scenario_is_a_finding() {
     let dir = scenarios(&[
         GOOD,
-        (
-            "bad",
-            r#"{"op": "health", "expect": {"error_status": 404}}"#,
-        ),
+        ("bad", r#"{"op": "health", "expect": {"status": "down"}}"#),
         ("odd", r#"{"op": "dance"}"#),
     ]);
     assert_ran!(ww(&["conformance", "."]).within(&dir).run().await);

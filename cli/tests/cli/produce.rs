@@ -66,6 +66,7 @@ async fn a_bad_line_is_named_and_those_before_it_are_committed() {
         br#"{"id":"a","id":"b"}"#,
         br#"{"id":"\ud800"}"#,
         b"{\"id\":\"a\",\"x\":\"\xe9\"}",
+        b"{\"id\":\"a\"}\r{\"id\":\"b\"}",
         &too_long,
     ];
     let mut shown = String::new();

@@ -160,14 +160,15 @@ pub fn stored(cluster: &Cluster) -> Vec<(String, String)> {
 
 /// Snapshots a run, with ids, times and ports blanked.
 macro_rules! assert_ran {
-    ($($rest:tt)*) => {
+    ($ran:expr) => {{
+        let shown = $ran.to_string();
         insta::with_settings!({omit_expression => true, filters => vec![
             (r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", "[id]"),
             (r"\b\d{19}\b", "[time]"),
             (r#""cursor":"[^"]*""#, r#""cursor":"[cursor]""#),
             (r"127\.0\.0\.1:\d+", "[address]"),
             (r"os error \d+", "os error"),
-        ]}, { insta::assert_snapshot!($($rest)*) })
-    };
+        ]}, { insta::assert_snapshot!(shown) })
+    }};
 }
 pub(crate) use assert_ran;

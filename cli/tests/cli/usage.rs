@@ -16,7 +16,10 @@ async fn help_is_stable_and_shows_no_key() {
         "produce",
         "consume",
         "conformance",
+        "spec check",
+        "spec gen",
         "spec diff",
+        "spec sync",
         "spec export",
     ] {
         let args: Vec<_> = command.split_whitespace().chain(["--help"]).collect();

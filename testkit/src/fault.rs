@@ -104,7 +104,8 @@ impl Fault {
     }
 
     /// Commits the first half, rounded up, of an append's records or of a script's statements,
-    /// then answers 503. Other requests run as usual.
+    /// then answers 503. A StateStore write takes the store's slot, answers 503 and keeps the slot
+    /// until it is sent again. Other requests run as usual.
     pub fn commit_half() -> Self {
         Self::of(Effect::CommitHalf)
     }

@@ -229,6 +229,7 @@ impl Scope {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Kind {
+    #[serde(alias = "space")]
     Domain,
     Feed,
     Writer,
@@ -243,6 +244,7 @@ pub(crate) enum Kind {
 #[derive(Clone, Copy, Debug, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Listing {
+    #[serde(alias = "spaces")]
     Domains,
     Feeds,
     Writers,

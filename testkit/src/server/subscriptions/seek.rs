@@ -45,23 +45,32 @@ impl Seek {
         }
         .map_err(ApiError::bad_request)
     }
+
+    /// What stands for the frontier's cursor until the next acknowledgement.
+    fn marker(&self, to: &Start) -> String {
+        let position = self.position.to_ascii_lowercase();
+        let time = self.timestamp_ns.as_deref().unwrap_or_default();
+        let marker = format!("seek:{}:{position}:{time}", self.request_id);
+        match to {
+            Start::Cursor(cursor) => format!("{marker}:{cursor}"),
+            _ => marker,
+        }
+    }
 }
 
 pub(crate) fn seek(state: &mut State, request: &Request) -> Result<Reply> {
     let body: Seek = request.json()?;
     let subscription = declared(state, request, &body.subscription, Action::Manage)?;
     let feed_id = source_feed(state, &subscription, body.feed.as_deref())?;
-    let not_begun =
-        || ApiError::conflict("Subscription has no committed frontier; the first join sets it");
     let progress = state
         .subscriptions
         .get_mut(&subscription.subscription_id)
-        .ok_or_else(not_begun)?;
-    let mut frontier = progress
-        .frontiers
-        .get(&feed_id)
-        .ok_or_else(not_begun)?
-        .clone();
+        .ok_or_else(|| {
+            ApiError::conflict("Subscription has no committed frontier; the first join sets it")
+        })?;
+    let mut frontier = progress.frontiers.get(&feed_id).cloned().ok_or_else(|| {
+        ApiError::conflict("the member Feed has no committed frontier; its first fetch sets it")
+    })?;
     let to = body.destination()?;
     let asked = Change::Seek {
         feed_id,
@@ -82,11 +91,7 @@ pub(crate) fn seek(state: &mut State, request: &Request) -> Result<Reply> {
                 "a cursor seek needs a Feed with a single range",
             ));
         }
-        frontier.seek(
-            log,
-            &to,
-            format!("seek:{}:{}", body.request_id, body.position),
-        )?;
+        frontier.seek(log, &to, body.marker(&to))?;
         progress.commit_frontier(body.request_id, asked, feed_id, frontier.clone());
         count(
             state,

@@ -30,9 +30,13 @@ impl Field {
         Self(wire::FieldSpecProjection::new(JSON_EXTRACTOR.0, JSON_EXTRACTOR.1, path).into())
     }
 
+    pub(crate) fn holds_bytes(&self) -> bool {
+        matches!(self.0, wire::FieldSpec::Key | wire::FieldSpec::Metadata(_))
+    }
+
     /// `value` in the kind that this field holds. The server would just match nothing.
     pub(super) fn accept(&self, value: Value) -> Result<Value> {
-        let holds_bytes = matches!(self.0, wire::FieldSpec::Key | wire::FieldSpec::Metadata(_));
+        let holds_bytes = self.holds_bytes();
         match value {
             Value::Text(text) if holds_bytes => Ok(Value::Bytes(text.into())),
             Value::Bool(_) | Value::I64(_) if holds_bytes => Err(Error::invalid(format!(

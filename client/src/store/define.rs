@@ -1,5 +1,9 @@
 //! Declares a store, and drives one that is fed from a Feed.
 
+use std::sync::Arc;
+
+use uuid::Uuid;
+
 use super::{Store, StoreRef};
 use crate::index::Field;
 use crate::wire::{self, ResourceKind};
@@ -10,8 +14,8 @@ use crate::{Cursor, Error, ErrorKind, Feed, NamedKey, NamedKeyDef, Result, decla
 pub struct FeedKey(wire::NamedKeyDefinition);
 
 impl FeedKey {
-    /// Fills `key` from `field`. A record's key and metadata give bytes, and JSON gives text,
-    /// integers and booleans.
+    /// Fills `key` from `field`. A record's key and metadata give bytes, which text finds too, and
+    /// JSON gives text, integers and booleans.
     pub fn new<V, T>(key: NamedKey<V, T>, field: Field) -> Self {
         Self(definition(key.def()).with_extractor(field.0))
     }
@@ -33,14 +37,8 @@ fn definition(key: NamedKeyDef) -> wire::NamedKeyDefinition {
     wire::NamedKeyDefinition::new(key.name).with_unique(key.unique)
 }
 
-pub(super) fn unique_names(store: &wire::StateStoreResource) -> Vec<String> {
-    store
-        .named_keys
-        .iter()
-        .filter(|key| key.unique)
-        .map(|key| key.name.clone())
-        .collect()
-}
+/// A store's named keys, or `None` if this client's key may not describe it.
+pub(super) type DefinedKeys = Option<Arc<[wire::NamedKeyDefinition]>>;
 
 impl<K, V> Store<K, V> {
     /// Creates the store with this handle's named keys if it is missing, and a Domain for it if it
@@ -135,7 +133,7 @@ impl StoreRef {
                 "has the named keys [{has}], not [{wanted}], and they cannot be changed"
             )));
         }
-        *self.shared.unique_keys.lock() = Some((store.store_id, Some(unique_names(&store))));
+        *self.shared.defined_keys.lock() = Some((store.store_id, Some(keys.into())));
         Ok(store)
     }
 
@@ -153,6 +151,22 @@ impl StoreRef {
                 self.name.clone(),
             ))
             .await
+    }
+
+    /// The named keys of the store that has just answered as `store_id`. They never change, but the
+    /// name can pass to another store.
+    pub(super) async fn defined_keys(&self, store_id: Uuid) -> Result<DefinedKeys> {
+        let known = self.shared.defined_keys.lock().clone();
+        if let Some((_, keys)) = known.filter(|(id, _)| *id == store_id) {
+            return Ok(keys);
+        }
+        let keys: DefinedKeys = match self.describe().await {
+            Ok(store) => Some(store.named_keys.into()),
+            Err(error) if error.is_unauthorized() => None,
+            Err(error) => return Err(error),
+        };
+        *self.shared.defined_keys.lock() = Some((store_id, keys.clone()));
+        Ok(keys)
     }
 
     async fn sync_page(&self) -> Result<wire::StoreSyncResponse> {

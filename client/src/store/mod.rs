@@ -77,7 +77,8 @@ struct Shared {
     last_write: Mutex<read::Position>,
     /// Reads stay with the node that last answered well, so that they seldom go back in time.
     node: AtomicUsize,
-    unique_keys: Mutex<Option<unique::UniqueKeys>>,
+    /// With the id of the store that they are of.
+    defined_keys: Mutex<Option<(uuid::Uuid, define::DefinedKeys)>>,
 }
 
 #[derive(Default)]
@@ -100,7 +101,7 @@ impl Client {
             queue: queue::Queue::new(),
             last_write: Mutex::default(),
             node: fastrand::usize(..self.endpoints().len()).into(),
-            unique_keys: Default::default(),
+            defined_keys: Default::default(),
         };
         let shared = self
             .shared::<Stores>()

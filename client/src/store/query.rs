@@ -7,11 +7,13 @@ use std::ops::Bound;
 use bytes::Bytes;
 use futures_util::StreamExt;
 use futures_util::stream::BoxStream;
+use uuid::Uuid;
 
 use super::pages;
 use super::read::{Floor, row_sequence};
 use super::values::{self, ValueRange};
 use super::{Arg, ArgRange, Freshness, Row, Store, StoreRef};
+use crate::index::Field;
 use crate::wire::{self, ErrorCode, limits};
 use crate::{Error, ErrorKind, NamedKey, Parts, Result, ToTuple, ToValue, Value};
 
@@ -27,10 +29,23 @@ pub struct Query<K, V, T> {
     values: PhantomData<fn() -> T>,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub(super) enum Selection {
     Equal(Vec<Value>),
     Range(ValueRange),
+}
+
+impl Selection {
+    fn with_text_as_bytes(&self) -> Self {
+        let convert = |value: Value| match value {
+            Value::Text(text) => Value::Bytes(text.into()),
+            other => other,
+        };
+        match self.clone() {
+            Self::Equal(tuple) => Self::Equal(tuple.into_iter().map(convert).collect()),
+            Self::Range((lower, upper)) => Self::Range((lower.map(convert), upper.map(convert))),
+        }
+    }
 }
 
 /// The first rows that a query matches.
@@ -213,16 +228,43 @@ impl StoreRef {
         limit: usize,
         floor: Floor,
     ) -> Result<Page<Bytes, Bytes>> {
+        if matches!(selection, Selection::Range(range) if values::is_empty(range)) {
+            return Ok(Page {
+                rows: Vec::new(),
+                truncated: false,
+                freshness: Freshness::default(),
+            });
+        }
+        let (store_id, page) = self.select(name, selection, limit, floor).await?;
+        // A key that is filled from a record's key or metadata holds bytes, which no text equals.
+        let as_bytes = selection.with_text_as_bytes();
+        let is_hit = matches!(selection, Selection::Equal(_)) && !page.rows.is_empty();
+        if is_hit || as_bytes == *selection || !self.holds_bytes(store_id, name).await? {
+            return Ok(page);
+        }
+        Ok(self.select(name, &as_bytes, limit, floor).await?.1)
+    }
+
+    async fn holds_bytes(&self, store_id: Uuid, name: &str) -> Result<bool> {
+        let keys = self.defined_keys(store_id).await?.unwrap_or_default();
+        let field = keys
+            .iter()
+            .find(|key| key.name == name)
+            .and_then(|key| key.extractor.clone());
+        Ok(field.is_some_and(|field| Field(field).holds_bytes()))
+    }
+
+    /// A page, and the id of the store that it came from.
+    async fn select(
+        &self,
+        name: &str,
+        selection: &Selection,
+        limit: usize,
+        floor: Floor,
+    ) -> Result<(Uuid, Page<Bytes, Bytes>)> {
         let mut request = wire::StateStoreGetBy::new(self.name.clone(), name);
         match selection {
             Selection::Equal(tuple) => request.values = Some(values::to_wire(tuple)),
-            Selection::Range(range) if values::is_empty(range) => {
-                return Ok(Page {
-                    rows: Vec::new(),
-                    truncated: false,
-                    freshness: Freshness::default(),
-                });
-            }
             Selection::Range((lower, upper)) => {
                 request.lower = values::to_wire_bound(lower);
                 request.upper = values::to_wire_bound(upper);
@@ -258,11 +300,12 @@ impl StoreRef {
             reply.behind,
             &reply.served_by,
         );
-        Ok(Page {
+        let page = Page {
             rows: rows.collect::<Result<_>>()?,
             truncated,
             freshness,
-        })
+        };
+        Ok((reply.store_id, page))
     }
 }
 

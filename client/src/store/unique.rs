@@ -1,7 +1,6 @@
 //! Finds out whether a put won its unique keys. The server answers 200 either way.
 
 use bytes::Bytes;
-use uuid::Uuid;
 
 use super::bounds::Named;
 use super::query::Selection;
@@ -15,9 +14,6 @@ pub(super) struct Claims {
     named: Vec<Named>,
     declared: Vec<NamedKeyDef>,
 }
-
-/// The names of one store's unique keys, or `None` if this client's key may not describe it.
-pub(super) type UniqueKeys = (Uuid, Option<Vec<String>>);
 
 pub(super) fn can_claim(tuple: &[Value]) -> bool {
     !tuple.contains(&Value::Null)
@@ -58,28 +54,13 @@ impl StoreRef {
         }
     }
 
-    /// The unique keys of the store that took the last write. Its name may once have been another's.
-    async fn unique_keys(&self) -> Result<Option<Vec<String>>> {
-        let store_id = self.shared.last_write.lock().store_id;
-        let known = self.shared.unique_keys.lock().clone();
-        if let Some((_, names)) = known.filter(|(id, _)| *id == store_id) {
-            return Ok(names);
-        }
-        let names = match self.describe().await {
-            Ok(store) => Some(super::define::unique_names(&store)),
-            Err(error) if error.is_unauthorized() => None,
-            Err(error) => return Err(error),
-        };
-        *self.shared.unique_keys.lock() = Some((store_id, names.clone()));
-        Ok(names)
-    }
-
     async fn verdict(&self, claims: &Claims, sequence: u64) -> Result<Verdict> {
         // The store's definition decides what is unique. Without it the handle's word is taken, and
         // a key that the handle does not declare may be either.
-        let unique_keys = self.unique_keys().await?;
-        let is_unique = |(name, _): &Named| match &unique_keys {
-            Some(names) => Some(names.contains(name)),
+        let store_id = self.shared.last_write.lock().store_id;
+        let defined = self.defined_keys(store_id).await?;
+        let is_unique = |(name, _): &Named| match &defined {
+            Some(keys) => Some(keys.iter().any(|key| key.unique && key.name == *name)),
             None => Some(claims.declared.iter().find(|key| key.name == name)?.unique),
         };
         if claims

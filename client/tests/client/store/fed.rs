@@ -1,6 +1,6 @@
-use whitewater_client::ErrorKind;
 use whitewater_client::index::Field;
 use whitewater_client::store::FeedKey;
+use whitewater_client::{Append, ErrorKind, NamedKey};
 
 use super::*;
 
@@ -48,4 +48,33 @@ async fn a_fed_store_syncs_rebuilds_and_points_a_watch_to_its_feed() {
         fails(users.watch(">").await, "watch that Feed").kind(),
         ErrorKind::Unsupported
     );
+}
+
+#[tokio::test]
+async fn text_finds_the_bytes_of_a_key_that_is_filled_from_metadata() {
+    const BY_REGION: NamedKey<String, String> = NamedKey::new("region", false);
+    let cluster = awkward().start().await.unwrap();
+    let feed = cluster
+        .client()
+        .feed::<String, String>("shop.events")
+        .unwrap();
+    feed.declare().await.unwrap();
+    let writer = feed.writer("till").await.unwrap();
+    for (key, region) in [("a", "eu"), ("b", "us")] {
+        let key = key.to_owned();
+        writer
+            .append(Append::new(&key, &key).metadata("region", region))
+            .await
+            .unwrap();
+    }
+    let declared = handle::<String>(feed.client());
+    let region = FeedKey::new(BY_REGION, Field::metadata("region"));
+    declared.declare_from_feed(&feed, [region]).await.unwrap();
+    declared.sync().await.unwrap();
+
+    for store in [declared, handle(&cluster.client())] {
+        assert_eq!(keys(&store.find_by(BY_REGION, "us").await.unwrap()), ["b"]);
+        let before = store.get_by(BY_REGION).range(.."fr").fetch().await;
+        assert_eq!(keys(&before.unwrap().rows), ["a"]);
+    }
 }

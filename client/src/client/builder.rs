@@ -200,6 +200,7 @@ impl ClientBuilder {
         #[cfg(feature = "rustls")]
         if let Some(pem) = &self.ca_pem {
             const UNREADABLE: &str = "the CA bundle holds no readable PEM certificate";
+            let pem = pem.strip_prefix("\u{feff}".as_bytes()).unwrap_or(pem);
             let roots = reqwest::Certificate::from_pem_bundle(pem)
                 .map_err(|cause| Error::invalid(UNREADABLE).with_source(cause))?;
             if roots.is_empty() {

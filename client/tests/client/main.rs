@@ -16,6 +16,8 @@ mod schema;
 mod shop;
 mod store;
 mod subscription;
+#[cfg(feature = "rustls")]
+mod tls;
 #[cfg(feature = "opentelemetry")]
 mod trace_context;
 mod transport;

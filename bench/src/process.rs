@@ -9,6 +9,9 @@ use nix::sys::time::TimeValLike;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+/// The root of the workspace that this was built from.
+pub const WORKSPACE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/..");
+
 /// User plus system time of all of this process's threads.
 pub fn cpu_time() -> Result<Duration> {
     cpu_time_of(UsageWho::RUSAGE_SELF)
@@ -68,6 +71,6 @@ pub fn in_fresh_process<T: DeserializeOwned>(subcommand: &str, job: &impl Serial
 /// Cargo, in the workspace's root.
 pub fn cargo() -> Command {
     let mut cargo = Command::new(env!("CARGO"));
-    cargo.current_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/.."));
+    cargo.current_dir(WORKSPACE);
     cargo
 }

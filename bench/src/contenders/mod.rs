@@ -10,6 +10,8 @@ pub mod ours;
 mod stand_in_read;
 pub(crate) mod stand_in_write;
 
+use std::cell::LazyCell;
+
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
@@ -72,7 +74,10 @@ pub struct Job {
 impl Job {
     /// The contender's CPU nanoseconds per record.
     pub async fn run(self) -> Result<f64> {
-        let (address, workload) = (self.address.as_str(), Workload::new(self.size));
+        let (address, workload) = (
+            self.address.as_str(),
+            LazyCell::new(|| Workload::new(self.size)),
+        );
         match self.contender {
             Contender::Write(form) => ours::write(address, form, &workload).await,
             Contender::Read(form) => ours::read(address, form, self.size).await,

@@ -1,5 +1,7 @@
 //! What is measured.
 
+mod clean_build;
+mod command_line;
 mod cpu;
 mod latency;
 pub mod memory;
@@ -20,6 +22,10 @@ pub enum Suite {
     Memory,
     /// One key, many tasks, a slow network, and the embedded cluster as a Feed grows.
     Scaling,
+    /// `ww produce` and `ww consume`, beside the library.
+    CommandLine,
+    /// A user's clean build, beside that of a bare reqwest program.
+    CleanBuild,
 }
 
 /// What the suites share.
@@ -42,6 +48,8 @@ impl Suite {
         match self {
             Self::Cpu => cpu::run(options, report),
             Self::Latency => latency::run(report).await,
+            Self::CommandLine => command_line::run(options, report),
+            Self::CleanBuild => clean_build::run(report),
             Self::Memory => memory::run(report),
             Self::Scaling => scaling::run(options, report).await,
         }

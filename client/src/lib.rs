@@ -14,6 +14,7 @@ pub use value::{NamedKey, NamedKeyDef, Parts, ToTuple, ToValue, Value};
 pub mod runtime;
 pub mod wire;
 
+mod append_reply;
 mod buffers;
 mod client;
 mod consumer;
@@ -22,6 +23,7 @@ mod error;
 mod feed;
 mod frames;
 mod history;
+mod json_page;
 mod page;
 mod page_size;
 mod reader;

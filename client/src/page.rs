@@ -10,7 +10,7 @@ use crate::codec::Codecs;
 use crate::frames::Input;
 use crate::frames::page::PageData;
 use crate::runtime::Operation;
-use crate::{Cursor, Error, RawRecord, Record, Result, wire};
+use crate::{Cursor, Error, RawRecord, Record, Result, json_page, wire};
 
 /// The records of one fetch. Each is decoded by itself, so a bad one hides no other.
 pub struct Page<K, V> {
@@ -106,8 +106,6 @@ pub(crate) struct Fetched<R> {
 
 /// An operation that answers with a page.
 pub(crate) trait Fetch: Operation {
-    fn take_records(reply: &mut Self::Response) -> Vec<wire::Record>;
-
     fn from_frames(reply: &Reply) -> Result<Fetched<Self::Response>>;
 }
 
@@ -124,8 +122,7 @@ impl<O> Call<'_, O> {
             {
                 return O::from_frames(reply);
             }
-            let mut json = reply.json()?;
-            let records = PageData::from_json(O::take_records(&mut json), &reply.buffers)?;
+            let (records, json) = json_page::decode(reply)?;
             Ok(Fetched {
                 records: RawPage(Arc::new(records)),
                 reply: json,
@@ -147,10 +144,6 @@ fn with_frames<R>(
 }
 
 impl Fetch for wire::ReaderTemporaryFetch {
-    fn take_records(reply: &mut Self::Response) -> Vec<wire::Record> {
-        std::mem::take(&mut reply.records)
-    }
-
     fn from_frames(reply: &Reply) -> Result<Fetched<Self::Response>> {
         with_frames(reply.body.clone(), |cursor| {
             let mut rest = Self::Response::new(Vec::new());
@@ -161,10 +154,6 @@ impl Fetch for wire::ReaderTemporaryFetch {
 }
 
 impl Fetch for wire::ReaderFetch {
-    fn take_records(reply: &mut Self::Response) -> Vec<wire::Record> {
-        std::mem::take(&mut reply.records)
-    }
-
     fn from_frames(reply: &Reply) -> Result<Fetched<Self::Response>> {
         with_frames(reply.body.clone(), |cursor| {
             let mut rest = Self::Response::new(
@@ -187,10 +176,6 @@ fn number_header(reply: &Reply, name: &str) -> Result<u64> {
 }
 
 impl Fetch for wire::SubscriptionMemberFetch {
-    fn take_records(reply: &mut Self::Response) -> Vec<wire::Record> {
-        std::mem::take(&mut reply.records)
-    }
-
     /// The body is the JSON reply less its records and cursor, and then a page.
     fn from_frames(reply: &Reply) -> Result<Fetched<Self::Response>> {
         let mut input = Input::new(&reply.body);
@@ -209,7 +194,10 @@ fn with_page_fields<R: DeserializeOwned>(
     cursor: Option<Cursor>,
 ) -> serde_json::Result<R> {
     let mut fields: serde_json::Map<_, _> = serde_json::from_slice(preamble)?;
-    fields.insert("records".into(), serde_json::Value::Array(Vec::new()));
+    fields.insert(
+        json_page::RECORDS.into(),
+        serde_json::Value::Array(Vec::new()),
+    );
     fields.insert("cursor".into(), serde_json::to_value(cursor)?);
     serde_json::from_value(fields.into())
 }

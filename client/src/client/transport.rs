@@ -1,12 +1,13 @@
 //! One HTTP attempt against one node.
 
+use std::marker::PhantomData;
 use std::time::Duration;
 
 use bytes::Bytes;
 use reqwest::header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE, HeaderMap, HeaderValue};
 use reqwest::{Method, Url};
 use serde::Deserialize;
-use serde::de::DeserializeOwned;
+use serde::de::{DeserializeOwned, DeserializeSeed};
 
 use crate::buffers::BufferPool;
 use crate::runtime::{self, ErrorClass, Operation, OperationInfo};
@@ -64,11 +65,22 @@ pub(crate) struct Reply {
 }
 
 impl Reply {
+    pub fn text(&self) -> Result<&str> {
+        str::from_utf8(&self.body)
+            .map_err(|cause| Error::protocol("the reply is not UTF-8").with_source(cause))
+    }
+
     pub fn json<T: DeserializeOwned>(&self) -> Result<T> {
+        self.json_with(PhantomData)
+    }
+
+    pub fn json_with<'a, S: DeserializeSeed<'a>>(&'a self, seed: S) -> Result<S::Value> {
         // Checking UTF-8 once is cheaper than serde_json's check of each string.
-        let text = str::from_utf8(&self.body)
-            .map_err(|cause| Error::protocol("the reply is not UTF-8").with_source(cause))?;
-        serde_json::from_str(text).map_err(|cause| {
+        let mut json = serde_json::Deserializer::from_str(self.text()?);
+        let value = seed
+            .deserialize(&mut json)
+            .and_then(|value| json.end().map(|()| value));
+        value.map_err(|cause| {
             // A proxy can end a body cleanly after its own upstream broke off.
             let kind = if cause.is_eof() {
                 ErrorKind::Transport

@@ -136,6 +136,26 @@ pub(crate) fn frames(batch: &[u8]) -> impl Iterator<Item = Frame<'_>> {
     })
 }
 
+/// The same batch for the JSON route.
+pub(crate) fn to_json(batch: &Bytes, writer: &Name, epoch: u64) -> wire::WriterAppendBatch {
+    let share = |bytes| Base64(batch.slice_ref(bytes));
+    // Made once, since the constructor draws a request id with a system call.
+    let blank = wire::WriterSessionAppendRequest::new(writer.clone(), epoch, b"", b"");
+    let records = frames(batch).map(|frame| {
+        let mut record = blank.clone();
+        record.request_id = frame.request_id();
+        record.event_time_ns = Some(frame.event_time());
+        record.key_base64 = share(frame.key());
+        record.payload_base64 = share(frame.payload());
+        record.use_compression = frame.compress();
+        for (name, value) in frame.metadata() {
+            record.metadata_base64.insert(name.into(), share(value));
+        }
+        record
+    });
+    wire::WriterAppendBatch::new(records.collect::<Vec<_>>())
+}
+
 /// Completes a frame with its request id, epoch and checksum.
 pub(crate) fn stamp(frame: &mut [u8], request_id: Uuid, epoch: u64) {
     let fields = Frame(frame).fields();
@@ -172,30 +192,6 @@ impl<'a> Frame<'a> {
 
     pub fn metadata(self) -> Metadata<'a> {
         Metadata::new(&self.0[self.payload_range().end + 2..self.0.len() - WORD])
-    }
-
-    /// The same record for the JSON route. `batch` is the buffer that holds this frame.
-    pub fn to_json(
-        self,
-        batch: &Bytes,
-        writer: &Name,
-        epoch: u64,
-    ) -> wire::WriterSessionAppendRequest {
-        let share = |bytes| Base64(batch.slice_ref(bytes));
-        let mut record = wire::WriterSessionAppendRequest::new(
-            writer.clone(),
-            epoch,
-            share(self.key()),
-            share(self.payload()),
-        );
-        record.request_id = self.request_id();
-        record.event_time_ns = Some(self.event_time());
-        record.use_compression = self.compress();
-        record.metadata_base64 = self
-            .metadata()
-            .map(|(name, value)| (name.into(), share(value)))
-            .collect();
-        record
     }
 
     fn fields(self) -> usize {

@@ -6,9 +6,8 @@ use bytes::Bytes;
 use uuid::Uuid;
 
 use super::{FrameError, Input, metadata};
-use crate::buffers::BufferPool;
 use crate::wire::limits::{MAX_FRAME_BYTES, MAX_PAGE_RECORDS};
-use crate::{Cursor, Result, Timestamp, wire};
+use crate::{Cursor, Timestamp};
 
 /// Above the most that a server puts in one page.
 const MOST_INFLATED_BYTES: usize = 256 << 20;
@@ -73,40 +72,6 @@ impl PageData {
             },
             cursor,
         ))
-    }
-
-    /// Lays the records of a JSON reply out in one buffer, so that both forms are read alike.
-    pub fn from_json(records: Vec<wire::Record>, buffers: &BufferPool) -> Result<Self> {
-        let mut buffer = buffers.take();
-        let mut entries = Vec::with_capacity(records.len());
-        for record in records {
-            let mut put = |bytes: &[u8]| {
-                buffer.extend_from_slice(bytes);
-                buffer.len() - bytes.len()..buffer.len()
-            };
-            let cursor = put(record.cursor.as_str().as_bytes());
-            let (key, payload) = (put(&record.key_base64), put(&record.payload_base64));
-            for (name, value) in &record.metadata_base64 {
-                metadata::write_entry(&mut buffer, name, value)?;
-            }
-            entries.push(Entry {
-                message_id: record.message_id,
-                producer_id: record.producer_id,
-                sequence: record.sequence,
-                event_time: record.event_time_ns,
-                ingest_time: record.ingest_time_ns,
-                is_inflated: false,
-                metadata: payload.end..buffer.len(),
-                cursor,
-                key,
-                payload,
-            });
-        }
-        Ok(Self {
-            received: buffers.freeze(buffer),
-            inflated: Bytes::new(),
-            entries,
-        })
     }
 }
 

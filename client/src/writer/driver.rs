@@ -9,11 +9,11 @@ use super::batch::{Entry, Recipient};
 use super::core::{Core, LaneCell};
 use super::lane::{self, Dispatch, Outcome, Phase, Setback, Step};
 use super::receipt::Slot;
-use crate::client::{CallOptions, Prepared, Reply};
+use crate::client::{CallOptions, Prepared};
 use crate::frames::append;
 use crate::runtime::Operation;
 use crate::wire::{self, ErrorCode, WriterAppendBatch};
-use crate::{Error, Result};
+use crate::{Error, Result, append_reply};
 
 pub(super) struct Driver {
     pub core: Arc<Core>,
@@ -102,9 +102,7 @@ impl Driver {
                 safe_to_resend: true,
             },
             None => {
-                let records = append::frames(&dispatch.body)
-                    .map(|frame| frame.to_json(&dispatch.body, &self.core.name, dispatch.epoch));
-                let request = WriterAppendBatch::new(records.collect::<Vec<_>>());
+                let request = append::to_json(&dispatch.body, &self.core.name, dispatch.epoch);
                 Prepared::json(&request, client.buffers())?
             }
         };
@@ -113,8 +111,10 @@ impl Driver {
             once: dispatch.once,
             ..CallOptions::default()
         };
-        let reply: wire::WriterAppendBatchResponse =
-            client.exchange(&request, options, Reply::json).await?.value;
+        let reply: wire::WriterAppendBatchResponse = client
+            .exchange(&request, options, append_reply::decode)
+            .await?
+            .value;
         if reply.results.len() != dispatch.records {
             let (sent, answered) = (dispatch.records, reply.results.len());
             let message = format!("{sent} records were sent, and {answered} results came back");

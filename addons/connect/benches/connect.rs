@@ -1,0 +1,266 @@
+//! What pipelines cost: `cargo bench -p whitewater-connect --features postgres`.
+//!
+//! `WHITEWATER_TEST_POSTGRES` names a scratch server. Files go to the temporary directory.
+
+use std::fs::File;
+use std::io::{BufRead, BufReader, BufWriter, Write};
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use futures_util::StreamExt;
+use nix::sys::resource::{UsageWho, getrusage};
+use nix::sys::time::TimeValLike;
+use serde::{Deserialize, Serialize};
+use whitewater_client::{Append, BoxError, Feed, WwCodec};
+use whitewater_connect::postgres::{Config, NoTls, Postgres, PostgresSink};
+use whitewater_connect::{FeedSink, FeedSource, FileSink, FileSource, Flow, Pipeline, params};
+use whitewater_testkit::Cluster;
+
+type Result<T = ()> = std::result::Result<T, BoxError>;
+
+const ROUNDS: usize = 7;
+
+#[derive(Serialize, Deserialize, WwCodec)]
+struct Order {
+    #[ww(key)]
+    customer: String,
+    id: i64,
+    cents: i64,
+    status: String,
+    note: String,
+}
+
+fn is_wanted(order: &Order) -> bool {
+    order.id % 4 != 0
+}
+
+fn billed(order: Order) -> Order {
+    Order {
+        cents: order.cents * 119 / 100,
+        ..order
+    }
+}
+
+fn bills<K: Send + 'static>(orders: Flow<K, Order>) -> Flow<K, Order> {
+    orders.filter(|order| is_wanted(&order.value)).map(billed)
+}
+
+/// Writes lines of about 150 bytes.
+fn write_orders(path: &Path, count: i64) -> Result<u64> {
+    let mut file = BufWriter::new(File::create(path)?);
+    for id in 0..count {
+        let order = Order {
+            customer: format!("customer-{}", id % 10_000),
+            id,
+            cents: id * 37 % 100_000,
+            status: "confirmed".into(),
+            note: "Leave the parcel with the neighbour if nobody answers the door".into(),
+        };
+        serde_json::to_writer(&mut file, &order)?;
+        file.write_all(b"\n")?;
+    }
+    file.into_inner()?.sync_all()?;
+    Ok(path.metadata()?.len())
+}
+
+/// Seconds of CPU, and seconds on the clock.
+async fn cost(who: UsageWho, work: impl Future<Output = Result>) -> Result<[f64; 2]> {
+    let cpu = || getrusage(who).map(|it| (it.user_time() + it.system_time()).num_microseconds());
+    let (cpu_before, start) = (cpu()?, Instant::now());
+    work.await?;
+    Ok([
+        (cpu()? - cpu_before) as f64 / 1e6,
+        start.elapsed().as_secs_f64(),
+    ])
+}
+
+fn compare(what: &str, events: i64, rounds: &[[[f64; 2]; 2]]) {
+    for (measure, name) in ["CPU", "clock"].into_iter().enumerate() {
+        let [by_hand, pipeline] = [0, 1].map(|side| {
+            let mut costs: Vec<_> = rounds.iter().map(|round| round[side][measure]).collect();
+            costs.sort_by(f64::total_cmp);
+            costs[costs.len() / 2] * 1e9 / events as f64
+        });
+        let ratio = pipeline / by_hand;
+        println!("{what}, {name}: loop {by_hand:.0} ns, pipeline {pipeline:.0} ns, {ratio:.2}x");
+    }
+}
+
+async fn file_pipeline(input: &Path, output: &Path) -> Result {
+    let (pipeline, checkpoint) = (Pipeline::new("bench")?, output.with_extension("checkpoint"));
+    let orders = pipeline.source(FileSource::json_lines([input]).checkpoint(&checkpoint));
+    bills(orders).sink(FileSink::json_lines(output));
+    pipeline.run().await?;
+    Ok(std::fs::remove_file(checkpoint)?)
+}
+
+fn file_loop(input: &Path, output: &Path) -> Result {
+    let mut input = BufReader::with_capacity(64 << 10, File::open(input)?);
+    let mut output = BufWriter::with_capacity(64 << 10, File::create(output)?);
+    let mut line = Vec::new();
+    while input.read_until(b'\n', &mut line)? > 0 {
+        let order = serde_json::from_slice(&line)?;
+        if is_wanted(&order) {
+            serde_json::to_writer(&mut output, &billed(order))?;
+            output.write_all(b"\n")?;
+        }
+        line.clear();
+    }
+    Ok(output.into_inner()?.sync_data()?)
+}
+
+/// This must come first, since the peak never falls.
+async fn memory(input: &Path, output: &Path) -> Result {
+    for count in [700_000, 7_000_000] {
+        let megabytes = write_orders(input, count)? / 1_000_000;
+        file_pipeline(input, output).await?;
+        std::fs::remove_file(output)?;
+        let peak = getrusage(UsageWho::RUSAGE_SELF)?.max_rss() / 1024;
+        println!("file of {megabytes} MB: peak resident memory {peak} MiB");
+    }
+    Ok(())
+}
+
+async fn files(input: &Path, output: &Path) -> Result {
+    let (count, who, mut rounds) = (1_000_000, UsageWho::RUSAGE_SELF, Vec::new());
+    write_orders(input, count)?;
+    let take_output = || -> Result<u64> {
+        let bytes = output.metadata()?.len();
+        std::fs::remove_file(output)?;
+        Ok(bytes)
+    };
+    for _ in 0..ROUNDS {
+        let by_hand = cost(who, async { file_loop(input, output) }).await?;
+        let expected = take_output()?;
+        rounds.push([by_hand, cost(who, file_pipeline(input, output)).await?]);
+        assert_eq!(take_output()?, expected);
+    }
+    compare("file to file", count, &rounds);
+    Ok(())
+}
+
+/// Has the pipeline's guarantees: derived ids, and a commit only after the receipts.
+async fn feed_loop(
+    input: &Feed<String, Order>,
+    output: &Feed<String, Order>,
+    count: i64,
+) -> Result {
+    let writer = output.writer("loop").await?;
+    let deliveries = input.consumer("loop").stream().await?;
+    let handle = deliveries.handle();
+    let mut chunks = deliveries.take(count as usize).ready_chunks(1000);
+    while let Some(chunk) = chunks.next().await {
+        let mut completions = Vec::new();
+        for delivery in chunk {
+            let (record, completion) = delivery?.into_parts();
+            if is_wanted(&record.value) {
+                let bill = billed(record.value);
+                let append = Append::new(&record.key, &bill).metadata_of(&record.raw);
+                drop(
+                    writer
+                        .enqueue(append.derived_from(&record.raw, "loop", 0))
+                        .await?,
+                );
+            }
+            completions.push(completion);
+        }
+        writer.flush().await?;
+        completions.into_iter().for_each(|it| it.done());
+    }
+    handle.stop();
+    Ok(handle.stopped().await?)
+}
+
+/// The embedded cluster has a thread of its own, which is left out of the CPU time.
+async fn feeds(input: &Path) -> Result {
+    let (count, who, mut rounds) = (100_000, UsageWho::RUSAGE_THREAD, Vec::new());
+    write_orders(input, count)?;
+    for _ in 0..ROUNDS {
+        let cluster = Cluster::start().await?;
+        let feed = |name| cluster.client().feed::<String, Order>(name);
+        let (orders, first, second) = (feed("shop.in")?, feed("shop.a")?, feed("shop.b")?);
+        tokio::try_join!(orders.declare(), first.declare(), second.declare())?;
+        let import = Pipeline::new("import")?;
+        let lines = import.source(FileSource::<Order>::json_lines([input]));
+        lines.keyed().sink(FeedSink::new(&orders));
+        import.run().await?;
+
+        let by_hand = cost(who, feed_loop(&orders, &first, count)).await?;
+        let pipeline = Pipeline::new("bench")?;
+        let source = FeedSource::reader(&orders, "bench").until_caught_up();
+        bills(pipeline.source(source)).sink(FeedSink::new(&second));
+        let run = async { Ok(pipeline.run().await.map(drop)?) };
+        rounds.push([by_hand, cost(who, run).await?]);
+        assert_eq!(
+            cluster.records("shop.a")?.len(),
+            cluster.records("shop.b")?.len()
+        );
+    }
+    compare("Feed to Feed", count, &rounds);
+    Ok(())
+}
+
+async fn postgres(input: &Path, mut config: Config, synchronous_commit: &str) -> Result {
+    const TABLE: &str = "DROP TABLE IF EXISTS whitewater_bench;
+                         CREATE TABLE whitewater_bench (id int8 PRIMARY KEY, customer text, cents int8)";
+    const UPSERT: &str = "INSERT INTO whitewater_bench VALUES ($1, $2, $3)
+                          ON CONFLICT (id) DO UPDATE SET customer = $2, cents = $3";
+    let count = 200_000;
+    write_orders(input, count)?;
+    config.options(format!("-c synchronous_commit={synchronous_commit}"));
+    let (client, connection) = config.connect(NoTls).await?;
+    tokio::spawn(connection);
+
+    client.batch_execute(TABLE).await?;
+    let (statement, start, mut rows) = (client.prepare(UPSERT).await?, Instant::now(), 0.0);
+    for line in BufReader::new(File::open(input)?).lines() {
+        let order: Order = serde_json::from_str(&line?)?;
+        client
+            .execute(&statement, &[&order.id, &order.customer, &order.cents])
+            .await?;
+        rows += 1.0;
+        if start.elapsed() > Duration::from_secs(3) {
+            break;
+        }
+    }
+    let row_by_row = rows / start.elapsed().as_secs_f64();
+
+    client.batch_execute(TABLE).await?;
+    let (pipeline, start) = (Pipeline::new("bench")?, Instant::now());
+    let database = Postgres::with_tls(config, NoTls);
+    let sink = PostgresSink::<(), Order>::new(&database, UPSERT, |order| {
+        params![order.value.id, &order.value.customer, order.value.cents]
+    });
+    pipeline.source(FileSource::json_lines([input])).sink(sink);
+    pipeline.run().await?;
+    let batched = count as f64 / start.elapsed().as_secs_f64();
+
+    let stored = client
+        .query_one("SELECT count(*) FROM whitewater_bench", &[])
+        .await?;
+    assert_eq!(stored.get::<_, i64>(0), count);
+    client.batch_execute("DROP TABLE whitewater_bench").await?;
+    println!(
+        "PostgreSQL, synchronous_commit {synchronous_commit}: row by row {row_by_row:.0}/s, \
+         sink {batched:.0}/s, {:.1}x",
+        batched / row_by_row
+    );
+    Ok(())
+}
+
+#[tokio::main(flavor = "current_thread")]
+async fn main() -> Result {
+    let server = std::env::var("WHITEWATER_TEST_POSTGRES");
+    let config: Config = server
+        .map_err(|_| "set WHITEWATER_TEST_POSTGRES")?
+        .parse()?;
+    let directory = tempfile::tempdir()?;
+    let [input, output] = ["in", "out"].map(|name| directory.path().join(name));
+    memory(&input, &output).await?;
+    files(&input, &output).await?;
+    feeds(&input).await?;
+    for synchronous_commit in ["on", "off"] {
+        postgres(&input, config.clone(), synchronous_commit).await?;
+    }
+    Ok(())
+}

@@ -1,0 +1,177 @@
+//! What all tasks of one pipeline share.
+
+use std::fmt;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use futures_util::future::BoxFuture;
+use parking_lot::Mutex;
+use tokio::sync::{Notify, mpsc};
+use tokio::task::JoinError;
+use whitewater_client::{Backoff, BoxError, Bytes, Error, ErrorKind, Name, Result, RetryPolicy};
+
+use crate::{BadEvent, Event};
+
+pub(crate) type Task = BoxFuture<'static, Result<()>>;
+
+pub(crate) struct Control {
+    pub name: Name,
+    pub settings: Mutex<Settings>,
+    pub source_count: AtomicU64,
+    pub finished_events: AtomicU64,
+    pub bad_events: AtomicU64,
+    tasks: mpsc::UnboundedSender<Task>,
+    is_stopping: AtomicBool,
+    stop_requested: Notify,
+    error: OnceLock<Error>,
+    /// A task that fails drops its events before it returns, so this counts only if alone.
+    dropped_event: OnceLock<Error>,
+}
+
+#[derive(Clone)]
+pub(crate) struct Settings {
+    pub policy: Policy,
+    pub on_bad_event: Arc<dyn Fn(&BadEvent) + Send + Sync>,
+    pub on_error: Arc<dyn Fn(&Error) + Send + Sync>,
+    pub drain_timeout: Duration,
+}
+
+#[derive(Clone)]
+pub(crate) enum Policy {
+    Stop,
+    Skip,
+    /// A queued letter is unfinished, so its source's window bounds this queue.
+    DeadLetter(Name, mpsc::UnboundedSender<Event<Bytes, Bytes>>),
+}
+
+impl Control {
+    pub fn new(name: Name, tasks: mpsc::UnboundedSender<Task>) -> Self {
+        let settings = Settings {
+            policy: Policy::Stop,
+            on_bad_event: Arc::new(|bad| tracing::warn!(error = ?bad.error, "a bad event")),
+            on_error: Arc::new(|error| tracing::warn!(?error, "a pipeline met an error")),
+            drain_timeout: Duration::from_secs(30),
+        };
+        Self {
+            name,
+            settings: Mutex::new(settings),
+            source_count: AtomicU64::new(0),
+            finished_events: AtomicU64::new(0),
+            bad_events: AtomicU64::new(0),
+            tasks,
+            is_stopping: AtomicBool::new(false),
+            stop_requested: Notify::new(),
+            error: OnceLock::new(),
+            dropped_event: OnceLock::new(),
+        }
+    }
+
+    /// Adds a task, which starts when the pipeline runs.
+    pub fn spawn(&self, task: impl Future<Output = Result<()>> + Send + 'static) {
+        // Once the pipeline has ended, there is nothing left for a task to do.
+        let _ = self.tasks.send(Box::pin(task));
+    }
+
+    pub fn stop(&self) {
+        self.is_stopping.store(true, SeqCst);
+        self.stop_requested.notify_waiters();
+    }
+
+    /// Stops the pipeline, which then ends with the first such error.
+    pub fn fail(&self, error: Error) {
+        self.error.get_or_init(|| error);
+        self.stop();
+    }
+
+    pub fn note_dropped_event(&self, error: impl FnOnce() -> Error) {
+        self.dropped_event.get_or_init(error);
+        self.stop();
+    }
+
+    pub fn is_stopping(&self) -> bool {
+        self.is_stopping.load(SeqCst)
+    }
+
+    pub async fn stopping(&self) {
+        let requested = self.stop_requested.notified();
+        if !self.is_stopping() {
+            requested.await;
+        }
+    }
+
+    pub fn outcome(&self) -> Result<()> {
+        let error = self.error.get().or(self.dropped_event.get());
+        error.cloned().map_or(Ok(()), Err)
+    }
+
+    /// Tells the application of an error that the pipeline is trying to outlast.
+    pub fn report(&self, error: &Error) {
+        let callback = Arc::clone(&self.settings.lock().on_error);
+        callback(error);
+    }
+
+    /// Runs `attempt` until it succeeds, or fails for another reason than an outage.
+    pub async fn outlast<T, Attempt>(&self, mut attempt: impl FnMut() -> Attempt) -> Result<T>
+    where
+        Attempt: Future<Output = Result<T>>,
+    {
+        let mut pauses = outage_pauses();
+        loop {
+            match attempt().await {
+                Err(error) if is_outage(&error) => self.report(&error),
+                outcome => return outcome,
+            }
+            pauses.wait().await;
+        }
+    }
+}
+
+pub(crate) fn outage_pauses() -> Backoff {
+    RetryPolicy::default()
+        .with_deadline(Duration::MAX)
+        .with_backoff(Duration::from_millis(20), Duration::from_secs(2))
+        .start()
+}
+
+pub(crate) fn is_outage(error: &Error) -> bool {
+    error.is_transient() || matches!(error.kind(), ErrorKind::TimedOut | ErrorKind::Ambiguous)
+}
+
+pub(crate) fn invalid(message: impl fmt::Display) -> Error {
+    Error::new(ErrorKind::Invalid, message.to_string())
+}
+
+/// Calls the application's code, and turns its panic into an error.
+#[inline]
+pub(crate) fn guarded<T>(call: impl FnOnce() -> T) -> Result<T> {
+    catch_unwind(AssertUnwindSafe(call)).map_err(panicked)
+}
+
+pub(crate) fn refused(cause: impl Into<BoxError>) -> Error {
+    Error::new(ErrorKind::Handler, "the event was refused").with_source(cause)
+}
+
+#[cold]
+pub(crate) fn panicked(panic: Box<dyn std::any::Any + Send>) -> Error {
+    let text = match panic.downcast::<String>() {
+        Ok(text) => *text,
+        Err(other) => other.downcast_ref().copied().unwrap_or("").to_owned(),
+    };
+    Error::new(ErrorKind::Handler, format!("a panic: {text}"))
+}
+
+pub(crate) fn task_failed(error: JoinError) -> Error {
+    let cancelled = |_| Error::new(ErrorKind::Closed, "the runtime is shutting down");
+    error.try_into_panic().map_or_else(cancelled, panicked)
+}
+
+/// Runs `work` on a thread that may block.
+pub(crate) async fn blocking<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T> + Send + 'static,
+) -> Result<T> {
+    let outcome = tokio::task::spawn_blocking(work).await;
+    outcome.map_err(task_failed)?
+}

@@ -1,0 +1,326 @@
+//! An event, where it came from, and the duty to finish it.
+
+use std::fmt;
+use std::ops::ControlFlow;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use uuid::Uuid;
+use whitewater_client::{BoxError, Bytes, Codecs, Cursor, Error, Name, Result, Timestamp};
+
+use crate::chunk::Chunk;
+use crate::control::{Policy, invalid, refused};
+use crate::flow::Step;
+use crate::identity::Lineage;
+
+const LONGEST_REASON: usize = 4096;
+
+/// A key and a value on their way, with the metadata and event time that they came with.
+///
+/// Whoever takes an event out of a [`Flow`](crate::Flow) must pass it on, or call
+/// [`done`](Self::done) or [`reject`](Self::reject). Dropping it stops the pipeline, and it is
+/// read again by the next run.
+#[must_use = "an event that is dropped stops the pipeline"]
+pub struct Event<K, V> {
+    /// The key. It is `()` for a file's lines.
+    pub key: K,
+    /// The value.
+    pub value: V,
+    pub(crate) envelope: Envelope,
+}
+
+impl<K, V> Event<K, V> {
+    /// Where the source read this event, or the one that it was derived from.
+    pub fn origin(&self) -> Origin {
+        self.envelope.origin()
+    }
+
+    /// An id that is the same whenever this event is replayed, and that no other event has.
+    pub fn id(&self) -> Uuid {
+        self.envelope.id()
+    }
+
+    /// When the event happened, if its source says.
+    pub fn event_time(&self) -> Option<Timestamp> {
+        let Envelope { chunk, index, .. } = &self.envelope;
+        let edited = self.envelope.edits.as_ref().and_then(|edits| edits.time);
+        edited.or_else(|| chunk.records.event_time(*index))
+    }
+
+    /// Sets when the event happened.
+    pub fn set_event_time(&mut self, time: Timestamp) {
+        self.envelope.edits().time = Some(time);
+    }
+
+    /// The metadata entries, or Kafka's headers.
+    pub fn metadata(&self) -> Vec<(&str, &[u8])> {
+        let Envelope { chunk, index, .. } = &self.envelope;
+        let Some(edits) = &self.envelope.edits else {
+            return chunk.records.metadata(*index);
+        };
+        let entries = edits.metadata.iter();
+        entries.map(|(name, value)| (&**name, &**value)).collect()
+    }
+
+    /// Sets a metadata entry, in place of any of that name.
+    pub fn set_metadata(&mut self, name: &str, value: impl Into<Vec<u8>>) {
+        self.remove_metadata(name);
+        let entry = (name.to_owned(), value.into());
+        self.envelope.edits().metadata.push(entry);
+    }
+
+    /// Removes the metadata entries of this name.
+    pub fn remove_metadata(&mut self, name: &str) {
+        let entries = &mut self.envelope.edits().metadata;
+        entries.retain(|(other, _)| other != name);
+    }
+
+    /// Marks the event as durable or not wanted, so that its source can commit past it.
+    pub fn done(self) {
+        self.envelope.done();
+    }
+
+    /// Hands the event to the pipeline's policy for bad events. After `Break`, write no later one.
+    pub fn reject(self, cause: impl Into<BoxError>) -> ControlFlow<()> {
+        self.envelope.reject(refused(cause))
+    }
+
+    /// The event time to write. One that the value declares comes first.
+    pub(crate) fn time_under(&self, codecs: &Codecs<K, V>) -> Result<Option<Timestamp>> {
+        let declared = codecs.event_time(&self.value)?;
+        Ok(declared.or_else(|| self.event_time()))
+    }
+
+    /// The metadata to write beside the entries that the value declares, which come first.
+    pub(crate) fn metadata_under(&self, codecs: &Codecs<K, V>) -> Result<Vec<(&str, &[u8])>> {
+        let mut carried = self.metadata();
+        if !carried.is_empty() {
+            codecs.metadata(&self.value, &mut |declared, _| {
+                carried.retain(|(name, _)| *name != declared);
+            })?;
+        }
+        Ok(carried)
+    }
+}
+
+impl<K: fmt::Debug, V: fmt::Debug> fmt::Debug for Event<K, V> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Event")
+            .field("key", &self.key)
+            .field("value", &self.value)
+            .field("origin", &self.origin())
+            .finish()
+    }
+}
+
+/// Where a source read an event.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Origin {
+    /// A line of a file.
+    File {
+        /// The file, as it was named.
+        path: PathBuf,
+        /// The line's number, from 1.
+        line: u64,
+    },
+    /// A record of a Feed.
+    Feed {
+        /// The Feed.
+        feed: Name,
+        /// The record's position.
+        cursor: Cursor,
+    },
+    /// A Kafka message.
+    Kafka {
+        /// The topic.
+        topic: String,
+        /// The partition.
+        partition: i32,
+        /// The message's offset.
+        offset: i64,
+    },
+    /// A row of a PostgreSQL query.
+    Postgres {
+        /// The row's number, from 1.
+        row: u64,
+    },
+}
+
+impl fmt::Display for Origin {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::File { path, line } => write!(f, "{}:{line}", path.display()),
+            Self::Feed { feed, cursor } => write!(f, "record {cursor} of {feed}"),
+            Self::Kafka {
+                topic,
+                partition,
+                offset,
+            } => write!(f, "offset {offset} of {topic}[{partition}]"),
+            Self::Postgres { row } => write!(f, "row {row} of the query"),
+        }
+    }
+}
+
+/// An event that could not be decoded, transformed or written.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct BadEvent {
+    /// Where its source read it.
+    pub origin: Origin,
+    /// What went wrong. The text begins with the origin.
+    pub error: Error,
+    /// The key's bytes at the source, which are empty if it has none.
+    pub key: Bytes,
+    /// The payload's bytes at the source.
+    pub payload: Bytes,
+}
+
+/// All of an event but its key and value.
+pub(crate) struct Envelope {
+    chunk: Arc<Chunk>,
+    index: usize,
+    lineage: Lineage,
+    edits: Option<Box<Edits>>,
+    is_dead_letter: bool,
+    is_done: bool,
+}
+
+#[derive(Clone)]
+struct Edits {
+    time: Option<Timestamp>,
+    metadata: Vec<(String, Vec<u8>)>,
+}
+
+impl Envelope {
+    #[inline]
+    pub fn new(chunk: Arc<Chunk>, index: usize, lineage: Lineage) -> Self {
+        Self {
+            chunk,
+            index,
+            lineage,
+            edits: None,
+            is_dead_letter: false,
+            is_done: false,
+        }
+    }
+
+    #[inline]
+    pub fn around<K, V>(self, key: K, value: V) -> Event<K, V> {
+        Event {
+            key,
+            value,
+            envelope: self,
+        }
+    }
+
+    /// Goes on with a new key and value, or as a bad event.
+    #[inline]
+    pub fn carry<K, V>(self, content: Result<(K, V)>) -> Step<K, V> {
+        match content {
+            Ok((key, value)) => Step::Emit(self.around(key, value)),
+            Err(error) => self.reject(error).into(),
+        }
+    }
+
+    /// One more event that must be finished before the source's is.
+    pub fn derive(&self, branch: u64) -> Self {
+        self.chunk.add_derived(self.index);
+        let mut derived = Self::new(self.chunk.clone(), self.index, self.lineage.turn(branch));
+        derived.edits.clone_from(&self.edits);
+        derived
+    }
+
+    #[inline]
+    pub fn done(mut self) {
+        self.chunk.finish(self.index);
+        self.is_done = true;
+    }
+
+    pub fn origin(&self) -> Origin {
+        self.chunk.records.origin(self.index)
+    }
+
+    pub fn stand_in_time(&self) -> Option<Timestamp> {
+        self.chunk.records.stand_in_time()
+    }
+
+    pub fn id(&self) -> Uuid {
+        let identity = self.chunk.records.identity(self.index);
+        identity.derive(self.chunk.control.name.as_str(), self.lineage)
+    }
+
+    #[cold]
+    pub fn reject(self, error: Error) -> ControlFlow<()> {
+        let Chunk {
+            control, records, ..
+        } = &*self.chunk;
+        let origin = self.origin();
+        if self.is_dead_letter {
+            control.fail(error.with_context(format_args!("the dead letter of {origin}")));
+            return ControlFlow::Break(());
+        }
+        let bad = BadEvent {
+            error: error.with_context(&origin),
+            origin,
+            key: records.key(self.index),
+            payload: records.payload(self.index),
+        };
+        let settings = control.settings.lock().clone();
+        control.bad_events.fetch_add(1, Relaxed);
+        (settings.on_bad_event)(&bad);
+        match settings.policy {
+            Policy::Stop => {
+                control.fail(bad.error);
+                return ControlFlow::Break(());
+            }
+            Policy::Skip => {}
+            // A letter that is not taken is dropped unfinished, which holds its source back.
+            Policy::DeadLetter(_, letters) => drop(letters.send(self.dead_letter(bad))),
+        }
+        self.done();
+        ControlFlow::Continue(())
+    }
+
+    fn dead_letter(&self, bad: BadEvent) -> Event<Bytes, Bytes> {
+        let mut envelope = self.derive(u64::MAX);
+        (envelope.edits, envelope.is_dead_letter) = (None, true);
+        let origin = bad.origin.to_string();
+        let key = Some(bad.key).filter(|key| !key.is_empty());
+        let mut letter = envelope.around(key.unwrap_or_else(|| origin.clone().into()), bad.payload);
+        letter.set_metadata("dead_letter.error", reason(&bad.error));
+        letter.set_metadata("dead_letter.origin", origin);
+        letter.set_metadata("dead_letter.pipeline", self.chunk.control.name.as_str());
+        letter
+    }
+
+    fn edits(&mut self) -> &mut Edits {
+        self.edits.get_or_insert_with(|| {
+            let entries = self.chunk.records.metadata(self.index).into_iter();
+            let metadata = entries.map(|(name, value)| (name.to_owned(), value.to_owned()));
+            Box::new(Edits {
+                time: None,
+                metadata: metadata.collect(),
+            })
+        })
+    }
+}
+
+impl Drop for Envelope {
+    #[inline]
+    fn drop(&mut self) {
+        if !self.is_done {
+            self.chunk.control.note_dropped_event(|| {
+                invalid("the event was dropped unfinished").with_context(self.origin())
+            });
+        }
+    }
+}
+
+/// An error and its causes, short enough to store.
+pub(crate) fn reason(error: &Error) -> String {
+    let mut text = format!("{error:?}");
+    text.truncate(text.floor_char_boundary(LONGEST_REASON));
+    text
+}

@@ -1,0 +1,262 @@
+//! A Feed as a source and as a sink.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::MapOk;
+use futures_util::{StreamExt, TryFutureExt, TryStreamExt};
+use parking_lot::Mutex;
+use whitewater_client::{
+    Append, Bytes, Codecs, Completion, Consumer, Delivery, Feed, Name, PendingReceipt, RawRecord,
+    Receipt, Result, Timestamp, Writer, WriterBuilder,
+};
+
+use crate::chunk::{Records, decode};
+use crate::control::{Policy, invalid};
+use crate::identity::Identity;
+use crate::inlet::{Finished, Inlet};
+use crate::sink::{Queue, deliver};
+use crate::{Event, Flow, Origin, Pipeline, Sink, Source};
+
+const CHUNK_RECORDS: usize = 500;
+const CAUGHT_UP_POLL: Duration = Duration::from_millis(10);
+
+/// Reads a Feed through a Reader or a Subscription, which is created if it is missing.
+#[derive(Debug)]
+#[must_use]
+pub struct FeedSource<K, V> {
+    feed: Feed<K, V>,
+    consumer: Consumer<Bytes, Bytes>,
+    is_bounded: bool,
+}
+
+impl<K, V> FeedSource<K, V> {
+    /// Reads through the Reader called `<feed>.<name>`. See [`Feed::consumer`].
+    pub fn reader(feed: &Feed<K, V>, name: impl AsRef<str>) -> Self {
+        Self::new(feed, |raw| raw.consumer(name))
+    }
+
+    /// Reads as a member of the Subscription called `<feed>.<name>`. See [`Feed::member`].
+    pub fn subscription(feed: &Feed<K, V>, name: impl AsRef<str>) -> Self {
+        Self::new(feed, |raw| raw.member(name))
+    }
+
+    /// Reads through a consumer with settings of your choice, such as its start.
+    ///
+    /// It reads bytes, and its `on_error`, `stop_timeout` and failure policy give way to the pipeline's.
+    pub fn new(
+        feed: &Feed<K, V>,
+        consumer: impl FnOnce(&Feed<Bytes, Bytes>) -> Consumer<Bytes, Bytes>,
+    ) -> Self {
+        Self {
+            feed: feed.clone(),
+            consumer: consumer(&feed.rebind()),
+            is_bounded: false,
+        }
+    }
+
+    /// Ends as soon as the Feed holds nothing that is not committed. By default it waits for more.
+    pub fn until_caught_up(mut self) -> Self {
+        self.is_bounded = true;
+        self
+    }
+}
+
+impl<K: 'static, V: 'static> Source for FeedSource<K, V> {
+    type Key = K;
+    type Value = V;
+
+    fn attach(self, pipeline: &Pipeline) -> Flow<K, V> {
+        let (name, codecs) = (self.feed.name().clone(), self.feed.codecs().clone());
+        Inlet::attach(
+            pipeline,
+            move |records, index| decode(records, index, &codecs),
+            |inlet| consume(name, self.consumer, self.is_bounded, inlet),
+        )
+    }
+}
+
+async fn consume(
+    feed: Name,
+    consumer: Consumer<Bytes, Bytes>,
+    is_bounded: bool,
+    inlet: Inlet<Delivered>,
+) -> Result<()> {
+    let (control, handle) = (Arc::clone(&inlet.control), consumer.handle());
+    let patience = control.settings.lock().drain_timeout;
+    if matches!(&control.settings.lock().policy, Policy::DeadLetter(name, _) if *name == feed) {
+        return Err(invalid(format_args!(
+            "{feed} cannot be both a source and the dead-letter Feed"
+        )));
+    }
+    let consumer = consumer
+        .stop_timeout(patience)
+        .on_error(move |error| control.report(error));
+    let caught_up = async {
+        if !is_bounded {
+            return std::future::pending().await;
+        }
+        while handle.caught_up_at().is_none() {
+            tokio::time::sleep(CAUGHT_UP_POLL).await;
+        }
+    };
+    let batches = (consumer.stream().try_flatten_stream())
+        .take_until(caught_up)
+        .try_ready_chunks(CHUNK_RECORDS)
+        .map_ok(|deliveries| Delivered::new(&feed, deliveries))
+        .map_err(|failure| failure.1);
+    let acknowledge = |mut finished: Finished<Delivered>| async move {
+        while let Some((delivered, count)) = finished.next().await {
+            let mut completions = delivered.completions.lock();
+            completions.drain(..count).for_each(Completion::done);
+        }
+        Ok(())
+    };
+    // The consumer stops when its stream is dropped, and commits once its records are let go.
+    let outcome = inlet.run(batches, acknowledge).await;
+    outcome.and(handle.stopped().await)
+}
+
+struct Delivered {
+    feed: Name,
+    records: Vec<RawRecord>,
+    completions: Mutex<Vec<Completion>>,
+}
+
+impl Delivered {
+    fn new(feed: &Name, deliveries: Vec<Delivery<Bytes, Bytes>>) -> Self {
+        let parts = deliveries.into_iter().map(Delivery::into_parts);
+        let (records, completions) = parts.map(|(record, duty)| (record.raw, duty)).unzip();
+        Self {
+            feed: feed.clone(),
+            records,
+            completions: Mutex::new(completions),
+        }
+    }
+}
+
+impl Records for Delivered {
+    fn len(&self) -> usize {
+        self.records.len()
+    }
+
+    fn bytes(&self) -> usize {
+        let size = |record: &RawRecord| record.key().len() + record.payload().len();
+        self.records.iter().map(size).sum()
+    }
+
+    fn origin(&self, index: usize) -> Origin {
+        Origin::Feed {
+            feed: self.feed.clone(),
+            cursor: self.records[index].cursor(),
+        }
+    }
+
+    fn identity(&self, index: usize) -> Identity<'_> {
+        Identity::Record(&self.records[index])
+    }
+
+    fn payload(&self, index: usize) -> Bytes {
+        self.records[index].payload_bytes()
+    }
+
+    fn key(&self, index: usize) -> Bytes {
+        self.records[index].key_bytes()
+    }
+
+    fn event_time(&self, index: usize) -> Option<Timestamp> {
+        Some(self.records[index].event_time())
+    }
+
+    fn metadata(&self, index: usize) -> Vec<(&str, &[u8])> {
+        self.records[index].metadata().collect()
+    }
+}
+
+type Configure<K, V> = Box<dyn Fn(WriterBuilder<K, V>) -> WriterBuilder<K, V> + Send + Sync>;
+
+/// Appends to a Feed, which must have been declared. An event is stored once however often it
+/// is replayed, provided that it has the same key each time.
+#[must_use]
+pub struct FeedSink<K, V> {
+    feed: Feed<K, V>,
+    configure: Configure<K, V>,
+}
+
+impl<K, V> FeedSink<K, V> {
+    /// Writes to `feed` with its codecs, through the Writer called `<feed>.<pipeline>`. The
+    /// session is shared, so replicas of a pipeline do not fence each other.
+    pub fn new(feed: &Feed<K, V>) -> Self {
+        Self {
+            feed: feed.clone(),
+            configure: Box::new(|writer| writer),
+        }
+    }
+
+    /// Changes the Writer's settings, such as compression.
+    pub fn writer(
+        mut self,
+        configure: impl Fn(WriterBuilder<K, V>) -> WriterBuilder<K, V> + Send + Sync + 'static,
+    ) -> Self {
+        self.configure = Box::new(configure);
+        self
+    }
+}
+
+impl<K: Send + Sync + 'static, V: Send + Sync + 'static> Sink<K, V> for FeedSink<K, V> {
+    async fn run(self, events: Flow<K, V>) -> Result<()> {
+        let control = &events.control;
+        let open = || {
+            let writer = (self.feed.writer(control.name.as_str()))
+                .shared_session()
+                .delivery_timeout(Duration::MAX)
+                // What is not confirmed is not committed at its source either.
+                .on_undelivered(|_| {});
+            (self.configure)(writer).into_future()
+        };
+        let appender = Appender {
+            writer: control.outlast(open).await?,
+            codecs: self.feed.codecs().clone(),
+        };
+        deliver(events, &appender, &format!("the Feed {}", self.feed.name())).await
+    }
+}
+
+impl<K, V> fmt::Debug for FeedSink<K, V> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("FeedSink").field(&self.feed).finish()
+    }
+}
+
+struct Appender<K: 'static, V: 'static> {
+    writer: Writer<K, V>,
+    codecs: Codecs<K, V>,
+}
+
+impl<K: Send + Sync, V: Send + Sync> Queue<K, V> for Appender<K, V> {
+    type Confirmation = MapOk<PendingReceipt, fn(Receipt)>;
+
+    async fn submit(&self, event: &Event<K, V>) -> Result<Self::Confirmation> {
+        let mut append = Append::new(&event.key, &event.value).derived_id(event.id());
+        let time = event.time_under(&self.codecs)?;
+        if let Some(time) = time.or_else(|| event.envelope.stand_in_time()) {
+            append = append.event_time(time);
+        }
+        for (name, value) in event.metadata_under(&self.codecs)? {
+            append = append.metadata(name, value);
+        }
+        let receipt = self.writer.enqueue(append).await?;
+        Ok(receipt.map_ok(drop as fn(Receipt)))
+    }
+}
+
+// A Writer with no delivery timeout would go on retrying long after its pipeline was given up.
+impl<K, V> Drop for Appender<K, V> {
+    fn drop(&mut self) {
+        if let Ok(runtime) = tokio::runtime::Handle::try_current() {
+            let writer = self.writer.clone();
+            runtime.spawn(async move { writer.close(Duration::ZERO).await });
+        }
+    }
+}

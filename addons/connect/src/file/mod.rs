@@ -1,0 +1,27 @@
+//! Files with one event on each line.
+
+mod checkpoint;
+mod lines;
+mod sink;
+mod source;
+
+use std::io;
+use std::path::Path;
+
+use whitewater_client::{Error, ErrorKind};
+
+pub use self::sink::FileSink;
+pub use self::source::FileSource;
+
+/// The most that a Feed takes in one record.
+const LONGEST_LINE: usize = whitewater_client::wire::limits::MAX_BATCH_BODY_BYTES;
+
+fn io_error(verb: &str, path: &Path, cause: io::Error) -> Error {
+    let message = format!("cannot {verb} {}: {cause}", path.display());
+    Error::new(ErrorKind::Invalid, message)
+}
+
+fn directory_of(path: &Path) -> &Path {
+    let parent = path.parent().filter(|dir| !dir.as_os_str().is_empty());
+    parent.unwrap_or(Path::new("."))
+}

@@ -1,0 +1,151 @@
+//! Between a source and its flow: a bounded window of chunks, given back in order when finished.
+
+use std::ops::Range;
+use std::pin::pin;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::task::{Poll, ready};
+
+use futures_util::stream::{self, BoxStream, Stream, StreamExt};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot};
+use whitewater_client::Result;
+
+use crate::chunk::{Chunk, Records};
+use crate::control::{Control, invalid};
+use crate::event::Envelope;
+use crate::identity::Lineage;
+use crate::{Flow, Pipeline};
+
+/// How much of one source may be read and not yet finished.
+const WINDOW_BYTES: u32 = 16 << 20;
+/// What an event counts for beside its bytes.
+const EVENT_BYTES: usize = 128;
+
+/// Records, and how many of them, from the first, may be committed. It is at least one.
+pub(crate) type Finished<R> = BoxStream<'static, (Arc<R>, usize)>;
+
+pub(crate) struct Inlet<R> {
+    pub control: Arc<Control>,
+    chunks: mpsc::UnboundedSender<(Arc<R>, Arc<Chunk>)>,
+}
+
+struct InFlight<R> {
+    records: Arc<R>,
+    finished: oneshot::Receiver<usize>,
+    _room: Option<OwnedSemaphorePermit>,
+}
+
+impl<R: Records> Inlet<R> {
+    /// Runs `source` as a task of `pipeline`, and gives the flow of what it reads. Each event is
+    /// decoded when it is asked for.
+    pub fn attach<K, V, Running>(
+        pipeline: &Pipeline,
+        mut decode: impl FnMut(&R, usize) -> Result<(K, V)> + Send + 'static,
+        source: impl FnOnce(Self) -> Running,
+    ) -> Flow<K, V>
+    where
+        K: 'static,
+        V: 'static,
+        Running: Future<Output = Result<()>> + Send + 'static,
+    {
+        let control = Arc::clone(&pipeline.control);
+        let lineage = Lineage(control.source_count.fetch_add(1, Relaxed));
+        let (chunks, mut queued) = mpsc::unbounded_channel();
+        control.spawn(source(Self {
+            control: Arc::clone(&control),
+            chunks,
+        }));
+
+        let mut current: Option<(Arc<R>, Arc<Chunk>, Range<usize>)> = None;
+        let steps = stream::poll_fn(move |context| {
+            // What has not been handed out by the time of a stop is left for the next run.
+            while !control.is_stopping() {
+                if let Some((records, chunk, indices)) = &mut current
+                    && let Some(index) = indices.next()
+                {
+                    let envelope = Envelope::new(Arc::clone(chunk), index, lineage);
+                    return Poll::Ready(Some(envelope.carry(decode(records, index))));
+                }
+                current = None;
+                let Some((records, chunk)) = ready!(queued.poll_recv(context)) else {
+                    break;
+                };
+                let indices = 0..records.len();
+                current = Some((records, chunk, indices));
+            }
+            Poll::Ready(None)
+        });
+        Flow::from_steps(Arc::clone(&pipeline.control), steps)
+    }
+
+    /// Reads `batches` until they end or the pipeline stops, while `commit` takes what is finished.
+    ///
+    /// An error in reading is returned once all that came before it has been dealt with.
+    pub async fn run<Committing: Future<Output = Result<()>>>(
+        self,
+        batches: impl Stream<Item = Result<R>>,
+        commit: impl FnOnce(Finished<R>) -> Committing,
+    ) -> Result<()> {
+        let control = Arc::clone(&self.control);
+        let (in_flight, released) = mpsc::unbounded_channel();
+        let reading = async {
+            Ok(tokio::select! {
+                biased;
+                () = control.stopping() => Ok(()),
+                outcome = self.read(batches, in_flight) => outcome,
+            })
+        };
+        let finished = finished(released, Arc::clone(&control));
+        tokio::try_join!(reading, commit(finished))?.0
+    }
+
+    async fn read(
+        self,
+        batches: impl Stream<Item = Result<R>>,
+        in_flight: mpsc::UnboundedSender<InFlight<R>>,
+    ) -> Result<()> {
+        let window = Arc::new(Semaphore::new(WINDOW_BYTES as usize));
+        let mut batches = pin!(batches);
+        while let Some(records) = batches.next().await {
+            let records = Arc::new(records?);
+            let bytes = records.bytes() + records.len() * EVENT_BYTES;
+            let cost = u32::try_from(bytes).map_or(WINDOW_BYTES, |bytes| bytes.min(WINDOW_BYTES));
+            let _room = Arc::clone(&window).acquire_many_owned(cost).await.ok();
+            let (chunk, finished) = Chunk::new(records.clone(), Arc::clone(&self.control));
+            // A chunk that nobody takes comes back unfinished, which stops the pipeline.
+            let _ = self.chunks.send((Arc::clone(&records), chunk));
+            let _ = in_flight.send(InFlight {
+                records,
+                finished,
+                _room,
+            });
+        }
+        Ok(())
+    }
+}
+
+fn finished<R: Records>(
+    released: mpsc::UnboundedReceiver<InFlight<R>>,
+    control: Arc<Control>,
+) -> Finished<R> {
+    let start = (released, control, false);
+    let next = stream::unfold(start, async |(mut released, control, mut has_gap)| {
+        loop {
+            let chunk = released.recv().await?;
+            let count = chunk.finished.await.unwrap_or(0);
+            // Nothing past an unfinished event is ever committed.
+            let count = if has_gap { 0 } else { count };
+            has_gap |= count < chunk.records.len();
+            if has_gap && !control.is_stopping() {
+                control.note_dropped_event(|| {
+                    invalid("a flow was dropped before its end; each needs a sink")
+                });
+            }
+            if count > 0 {
+                control.finished_events.fetch_add(count as u64, Relaxed);
+                return Some(((chunk.records, count), (released, control, has_gap)));
+            }
+        }
+    });
+    next.boxed()
+}

@@ -1,0 +1,161 @@
+use whitewater_connect::{FileSink, FileSource};
+
+use crate::fixture::*;
+
+#[tokio::test]
+async fn a_file_reads_the_same_however_it_was_saved() {
+    for content in [
+        "1\n2\n",
+        "1\n2",
+        "1\r\n2\r\n",
+        "\u{feff}1\n2\n",
+        "\u{feff}\n1\n\n \t\r\n2\n\n ",
+        " 1 \n\t2\t\n",
+    ] {
+        let scratch = Scratch::new();
+        scratch.write(content);
+        assert_eq!(scratch.rest().await, [1, 2], "{content:?}");
+        assert_eq!(scratch.rest().await, [0; 0], "{content:?}");
+    }
+}
+
+#[tokio::test]
+async fn text_keeps_its_empty_lines_and_spaces() {
+    let scratch = Scratch::new();
+    scratch.write("\u{feff}a \r\n\r\n b");
+    assert_eq!(drain(scratch.text()).await.unwrap(), ["a ", "", " b"]);
+}
+
+#[tokio::test]
+async fn several_files_are_read_in_order_and_each_once() {
+    let scratch = Scratch::with_lines([1, 2]);
+    std::fs::write(scratch.path("empty"), "").unwrap();
+    std::fs::write(scratch.path("other"), "3").unwrap();
+    let paths = ["in", "empty", "other", "./in"].map(|name| scratch.path(name));
+    let read = drain(FileSource::<u32>::json_lines(paths)).await;
+    assert_eq!(read.unwrap(), [1, 2, 3]);
+}
+
+#[tokio::test]
+async fn what_cannot_be_read_is_named() {
+    let scratch = Scratch::new();
+    let error =
+        async |source: FileSource<String>| format!("{:?}", drain(source).await.unwrap_err());
+    assert_mentions(&error(scratch.text()).await, &["cannot read", "/in"]);
+
+    scratch.write(b"\xFF\xFEa\0\n\0");
+    assert_mentions(&error(scratch.text()).await, &["/in:1", "UTF-16"]);
+    scratch.write(b"a\ncaf\xE9\n");
+    assert_mentions(&error(scratch.text()).await, &["/in:2", "UTF-8"]);
+
+    std::fs::write(scratch.path("checkpoint"), r#"{"version":2,"files":{}}"#).unwrap();
+    assert_mentions(
+        &error(scratch.text()).await,
+        &["/checkpoint", "version is 2"],
+    );
+}
+
+#[tokio::test]
+async fn a_line_past_the_limit_ends_the_pipeline_after_those_before_it() {
+    let scratch = Scratch::new();
+    scratch.write("123\r\n1234\n5\n");
+    let error = drain(scratch.numbers().longest_line(3)).await.unwrap_err();
+    assert_mentions(&error.to_string(), &["/in:2", "longer than 3 bytes"]);
+    assert_eq!(scratch.rest().await, [1234, 5]);
+}
+
+#[tokio::test]
+async fn a_checkpoint_goes_on_where_the_file_has_grown() {
+    let scratch = Scratch::with_lines(0..10_000);
+    assert_eq!(scratch.rest().await.len(), 10_000);
+    scratch.write_lines(0..10_002);
+    assert_eq!(scratch.rest().await, [10_000, 10_001]);
+}
+
+#[tokio::test]
+async fn a_last_line_that_was_half_written_is_read_again_alone() {
+    let scratch = Scratch::new();
+    scratch.write("1\n2");
+    assert_eq!(scratch.rest().await, [1, 2]);
+    scratch.write("1\n23\n4");
+    assert_eq!(scratch.rest().await, [23, 4]);
+    scratch.write("1\n23\n4\n5\n");
+    assert_eq!(scratch.rest().await, [5]);
+}
+
+#[tokio::test]
+async fn a_rewritten_file_loses_nothing_to_deduplication() {
+    let (shop, scratch) = (Shop::start().await, Scratch::new());
+    let feed = shop.feed("shop.lines").await;
+    // The same length, the same lines in the same places, shorter, and the first content again.
+    let versions = ["a\nb\nc\n", "a\nx\nc\n", "c\n", "a\nb\nc\n"];
+    for content in versions {
+        scratch.write(content);
+        import(scratch.text(), &feed).await;
+    }
+    let all = versions.concat();
+    assert_eq!(shop.payloads("shop.lines"), all.lines().collect::<Vec<_>>());
+}
+
+#[tokio::test]
+async fn without_a_checkpoint_only_an_unchanged_start_counts_as_a_replay() {
+    let (shop, scratch) = (Shop::start().await, Scratch::new());
+    let feed = shop.feed("shop.lines").await;
+    for content in ["a\na\nc\n", "a\r\na\r\nc\r\nd\r\n", "a\nx\nc\n"] {
+        scratch.write(content);
+        import(FileSource::lines([scratch.path("in")]), &feed).await;
+    }
+    assert_eq!(shop.payloads("shop.lines"), ["a", "a", "c", "d", "x", "c"]);
+}
+
+#[tokio::test]
+async fn the_sink_appends_whole_lines_to_whatever_it_finds() {
+    for (before, after) in [
+        (None, "[7]\n"),
+        (Some("[1]\n"), "[1]\n[7]\n"),
+        (Some("[1]"), "[1]\n[7]\n"),
+        (Some("[1]\n[2,"), "[1]\n[7]\n"),
+        (Some("a note"), "a note\n[7]\n"),
+    ] {
+        let (scratch, pipeline) = (Scratch::with_lines([7]), pipeline());
+        if let Some(before) = before {
+            std::fs::write(scratch.path("out"), before).unwrap();
+        }
+        let lists = pipeline.source(scratch.numbers()).map(|n| vec![n]);
+        lists.sink(FileSink::json_lines(scratch.path("out")));
+        run(pipeline).await.unwrap();
+        assert_eq!(scratch.read("out"), after);
+    }
+}
+
+#[tokio::test]
+async fn a_value_with_a_line_break_is_a_bad_event() {
+    let (scratch, pipeline) = (Scratch::with_lines(["a", "b|c", "d"]), pipeline());
+    let broken = pipeline
+        .source(scratch.text())
+        .map(|it| it.replace('|', "\n"));
+    broken.sink(FileSink::lines(scratch.path("out")));
+    assert_mentions(&failure(pipeline).await, &["/in:2", "line break"]);
+    assert_eq!(scratch.read("out"), "a\n");
+}
+
+#[tokio::test]
+async fn nothing_is_committed_if_the_sink_cannot_write() {
+    let (scratch, pipeline) = (Scratch::with_lines([1, 2]), pipeline());
+    let sink = FileSink::json_lines(scratch.path("missing/out"));
+    pipeline.source(scratch.numbers()).sink(sink);
+    assert_mentions(&failure(pipeline).await, &["cannot write", "missing/out"]);
+    assert_eq!(scratch.rest().await, [1, 2]);
+}
+
+#[tokio::test]
+async fn a_file_is_read_only_as_far_as_it_went_when_it_was_opened() {
+    // More than the window, so that the sink appends while the source is still reading.
+    let (scratch, pipeline) = (
+        Scratch::with_lines(vec!["x".repeat(1 << 20); 20]),
+        pipeline(),
+    );
+    let short = pipeline.source(scratch.text()).map(|_| "y".to_owned());
+    short.sink(FileSink::lines(scratch.path("in")));
+    assert_eq!(run(pipeline).await.unwrap().events, 20);
+}

@@ -1,0 +1,251 @@
+//! The broker here is librdkafka's built-in cluster, not Apache Kafka.
+
+use std::collections::BTreeSet;
+
+use whitewater_client::Bytes;
+use whitewater_connect::kafka::rdkafka::consumer::{BaseConsumer, Consumer};
+use whitewater_connect::kafka::rdkafka::message::{Header, Headers, OwnedHeaders, OwnedMessage};
+use whitewater_connect::kafka::rdkafka::mocking::MockCluster;
+use whitewater_connect::kafka::rdkafka::producer::{
+    BaseProducer, BaseRecord, DefaultProducerContext, Producer,
+};
+use whitewater_connect::kafka::rdkafka::{Message, Offset, TopicPartitionList};
+use whitewater_connect::kafka::{ClientConfig, KafkaSink, KafkaSource};
+use whitewater_connect::{FeedSink, FeedSource, Flow};
+
+use crate::fixture::*;
+use crate::kill::{Victim, kill_and_restart};
+
+struct Kafka {
+    cluster: MockCluster<'static, DefaultProducerContext>,
+    partitions: i32,
+}
+
+fn producer_config(servers: &str) -> ClientConfig {
+    let mut config = ClientConfig::new();
+    config.set("bootstrap.servers", servers);
+    config
+}
+
+fn consumer_config(servers: &str) -> ClientConfig {
+    let mut config = producer_config(servers);
+    // The group waits this long for a member that was killed.
+    (config
+        .set("group.id", "g")
+        .set("session.timeout.ms", "3000"))
+    .set("heartbeat.interval.ms", "200")
+    .set("auto.commit.interval.ms", "50");
+    config
+}
+
+impl Kafka {
+    fn start(partitions: i32) -> Self {
+        let cluster = MockCluster::new(1).unwrap();
+        for topic in ["in", "out"] {
+            cluster.create_topic(topic, partitions, 1).unwrap();
+        }
+        Self {
+            cluster,
+            partitions,
+        }
+    }
+
+    fn producing(&self) -> ClientConfig {
+        producer_config(&self.cluster.bootstrap_servers())
+    }
+
+    fn consuming(&self) -> ClientConfig {
+        consumer_config(&self.cluster.bootstrap_servers())
+    }
+
+    fn produce<'a>(&self, records: impl IntoIterator<Item = BaseRecord<'a, str, str>>) {
+        let producer: BaseProducer = self.producing().create().unwrap();
+        for record in records {
+            producer.send(record).unwrap();
+        }
+        producer.flush(MINUTE).unwrap();
+    }
+
+    fn produce_texts(&self, texts: &[String]) {
+        let records = texts.iter().map(String::as_str);
+        self.produce(records.map(|text| BaseRecord::to("in").key(text).payload(text)));
+    }
+
+    fn output(&self) -> Vec<OwnedMessage> {
+        let consumer: BaseConsumer = (self.producing().set("group.id", "look"))
+            .set("enable.auto.commit", "false")
+            .create()
+            .unwrap();
+        let (mut all, mut count) = (TopicPartitionList::new(), 0);
+        for partition in 0..self.partitions {
+            all.add_partition_offset("out", partition, Offset::Beginning)
+                .unwrap();
+            count += consumer
+                .fetch_watermarks("out", partition, MINUTE)
+                .unwrap()
+                .1;
+        }
+        consumer.assign(&all).unwrap();
+        let next = |_| consumer.poll(MINUTE).unwrap().unwrap().detach();
+        (0..count).map(next).collect()
+    }
+
+    fn output_numbers(&self) -> Vec<u32> {
+        let number =
+            |it: &OwnedMessage| it.payload_view::<str>().unwrap().unwrap().parse().unwrap();
+        self.output().iter().map(number).collect()
+    }
+
+    fn committed(&self) -> Offset {
+        let consumer: BaseConsumer = self.consuming().create().unwrap();
+        let mut first = TopicPartitionList::new();
+        first.add_partition("in", 0);
+        consumer
+            .committed_offsets(first, MINUTE)
+            .unwrap()
+            .elements()[0]
+            .offset()
+    }
+}
+
+#[tokio::test]
+async fn kafka_to_feed_to_kafka_survives_kills() {
+    if let Some(victim) = Victim::this_process() {
+        let servers = victim.setting("servers");
+        let source = KafkaSource::new(&consumer_config(servers), "in").until_caught_up();
+        let sink = || KafkaSink::new(&producer_config(servers), "out");
+        let out = |numbers: Flow<u32, u32>| numbers.sink(sink());
+        return victim.play(|pipeline| pipeline.source(source), out).await;
+    }
+    let kafka = Kafka::start(3);
+    kafka.produce_texts(&texts(0..8000));
+    kill_and_restart(8000, &[("servers", &kafka.cluster.bootstrap_servers())]).await;
+    let present = BTreeSet::from_iter(kafka.output_numbers());
+    assert_eq!(present, BTreeSet::from_iter(0..8000));
+}
+
+#[tokio::test]
+async fn keys_headers_times_and_tombstones_come_through_a_feed() {
+    let (shop, kafka) = (Shop::start().await, Kafka::start(1));
+    let (key, value) = ("trace", Some("t9"));
+    let headers = OwnedHeaders::new().insert(Header { key, value });
+    kafka.produce([
+        BaseRecord::to("in")
+            .key("a")
+            .payload("1")
+            .headers(headers)
+            .timestamp(1234),
+        BaseRecord::to("in").key("b").timestamp(1235),
+        BaseRecord::to("in").key("c").payload("").timestamp(1236),
+    ]);
+    let feed = shop.feed("shop.middle").await;
+    let (first, second) = (pipeline(), pipeline());
+    let topic = KafkaSource::new(&kafka.consuming(), "in").until_caught_up();
+    first.source(topic).sink(FeedSink::new(&feed));
+    run(first).await.unwrap();
+    let middle = second.source(FeedSource::reader(&feed, "r").until_caught_up());
+    middle.sink(KafkaSink::new(&kafka.producing(), "out"));
+    run(second).await.unwrap();
+
+    let stored = &shop.cluster.records("shop.middle").unwrap()[0];
+    assert_eq!(stored.event_time_ns, 1_234_000_000);
+    let describe = |message: &OwnedMessage| {
+        let text = |bytes: Option<&[u8]>| bytes.map(|it| it.escape_ascii().to_string());
+        let headers = message.headers().into_iter().flat_map(Headers::iter);
+        let headers: Vec<_> = headers
+            .map(|it| (it.key, text(it.value).unwrap()))
+            .collect();
+        let (key, millis) = (
+            text(message.key()).unwrap(),
+            message.timestamp().to_millis(),
+        );
+        format!(
+            "{key} {:?} {headers:?} {}",
+            text(message.payload()),
+            millis.unwrap()
+        )
+    };
+    assert_eq!(
+        Vec::from_iter(kafka.output().iter().map(describe)),
+        [
+            r#"a Some("1") [("trace", "t9")] 1234"#,
+            "b None [] 1235",
+            r#"c Some("") [] 1236"#
+        ]
+    );
+    assert_eq!(kafka.committed(), Offset::Offset(3));
+}
+
+#[tokio::test]
+async fn the_offset_stops_at_a_bad_message_whatever_the_settings_say() {
+    let kafka = Kafka::start(1);
+    kafka.produce_texts(&["1", "2", "x", "4"].map(String::from));
+    let mut config = kafka.consuming();
+    config.set("enable.auto.offset.store", "true");
+    let error = drain(KafkaSource::<Bytes, u32>::new(&config, "in")).await;
+    assert_mentions(&error.unwrap_err().to_string(), &["offset 2 of in[0]"]);
+    assert_eq!(kafka.committed(), Offset::Offset(2));
+}
+
+#[tokio::test]
+async fn the_sink_outlasts_a_broker_that_is_down_and_keeps_its_order() {
+    let (kafka, scratch, pipeline) = (Kafka::start(1), Scratch::with_lines(0..500), pipeline());
+    kafka.cluster.broker_down(1).unwrap();
+    let mut config = kafka.producing();
+    config.set("queue.buffering.max.messages", "100");
+    let taken = Log::new();
+    let log = taken.clone();
+    let keyed = pipeline.source(scratch.numbers()).key_by(move |_| {
+        log.push(());
+        String::new()
+    });
+    keyed.sink(KafkaSink::new(&config, "out"));
+    let (handle, running) = (pipeline.handle(), tokio::spawn(run(pipeline)));
+    eventually("a full queue", async || taken.len() > 100).await;
+    tokio::time::sleep(300 * MILLISECOND).await;
+    assert_eq!((taken.len(), handle.summary().events), (101, 0));
+
+    kafka.cluster.broker_up(1).unwrap();
+    running.await.unwrap().unwrap();
+    assert_eq!(kafka.output_numbers(), Vec::from_iter(0..500));
+    assert_eq!(kafka.output()[0].key(), None);
+}
+
+#[tokio::test]
+async fn the_source_waits_for_a_broker_that_is_down() {
+    let (kafka, (pipeline, errors), seen) = (Kafka::start(1), watched_pipeline(), Log::new());
+    kafka.produce_texts(&texts(0..3));
+    kafka.cluster.broker_down(1).unwrap();
+    let topic = KafkaSource::<u32, u32>::new(&kafka.consuming(), "in");
+    pipeline.source(topic.until_caught_up()).sink(seen.clone());
+    let running = tokio::spawn(run(pipeline));
+    eventually("a report", async || errors.len() > 0).await;
+    kafka.cluster.broker_up(1).unwrap();
+    running.await.unwrap().unwrap();
+    assert_eq!(seen.get(), [0, 1, 2]);
+}
+
+#[tokio::test]
+async fn a_message_that_is_too_large_is_a_bad_event() {
+    let (kafka, scratch) = (Kafka::start(1), Scratch::with_lines([1, 2_000_000, 3]));
+    let pipeline = pipeline().skip_bad_events();
+    let keyed = pipeline
+        .source(scratch.numbers())
+        .key_by(|n| "k".repeat(n.value as usize));
+    keyed.sink(KafkaSink::new(&kafka.producing(), "out"));
+    assert_eq!(run(pipeline).await.unwrap().bad_events, 1);
+    assert_eq!(kafka.output_numbers(), [1, 3]);
+}
+
+#[tokio::test]
+async fn wrong_settings_are_named_without_their_values() {
+    let kafka = Kafka::start(1);
+    let error = async |config: &ClientConfig| {
+        let source = KafkaSource::<Bytes, Bytes>::new(config, "in");
+        format!("{:?}", drain(source).await.unwrap_err())
+    };
+    assert_mentions(&error(&kafka.producing()).await, &["`group.id`"]);
+    let mistyped = error(kafka.consuming().set("sasl.pasword", "hunter2")).await;
+    assert_mentions(&mistyped, &["`sasl.pasword`"]);
+    assert!(!mistyped.contains("hunter2"));
+}

@@ -1,0 +1,13 @@
+//! Pipelines against the embedded cluster, real files, PostgreSQL and librdkafka's own cluster.
+
+mod feeds;
+mod files;
+mod fixture;
+mod guarantees;
+#[cfg(feature = "kafka")]
+mod kafka;
+mod kill;
+#[cfg(feature = "postgres")]
+mod postgres;
+mod state;
+mod transforms;

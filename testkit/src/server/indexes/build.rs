@@ -19,7 +19,6 @@ const DEFAULT_DELAY: Duration = Duration::from_millis(20);
 impl ClusterBuilder {
     /// Sets how long, by the cluster's clock, an Index takes to build and to pick up a new
     /// record. The default is 20 ms.
-    #[must_use]
     pub fn index_delay(mut self, delay: Duration) -> Self {
         self.options.index_delay = Some(delay);
         self

@@ -24,7 +24,6 @@ impl ClusterBuilder {
     /// Sets how often each Pipe is driven, by the cluster's clock. The default is one second.
     ///
     /// A drive takes one page of records and emits or expires at most 15 panes.
-    #[must_use]
     pub fn pipe_interval(mut self, interval: Duration) -> Self {
         self.options.pipe_interval = Some(interval);
         self

@@ -42,7 +42,6 @@ const OWNERSHIP_EPOCH: u64 = 1;
 
 impl ClusterBuilder {
     /// Older server: a claim's `key_window` is ignored.
-    #[must_use]
     pub fn without_key_windows(mut self) -> Self {
         self.options.no_key_windows = true;
         self
@@ -50,7 +49,6 @@ impl ClusterBuilder {
 
     /// Acknowledging a Subscription page that was fetched before a split or merge leaves the
     /// Subscription answering 409 `conflict` until a seek. By default its positions carry over.
-    #[must_use]
     pub fn stale_acks_strand_subscriptions(mut self) -> Self {
         self.options.stale_acks_strand = true;
         self

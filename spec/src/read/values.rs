@@ -37,11 +37,11 @@ impl Mistakes {
     /// The entries of an object, without those whose key was already used.
     pub(crate) fn entries<'a>(&mut self, node: Option<&'a Node>) -> Vec<&'a Entry> {
         let entries = node.and_then(|n| n.entries().or_else(|| self.expected(n, "an object")));
-        let mut seen = HashMap::new();
+        let mut seen: HashMap<_, &Place> = HashMap::new();
         let mut distinct = Vec::new();
         for entry in entries.unwrap_or_default() {
             match seen.get(&entry.key) {
-                Some(first) => self.repeated(&entry.key, &entry.place, *first),
+                Some(first) => self.repeated(&entry.key, &entry.place, first),
                 None => {
                     seen.insert(&entry.key, &entry.place);
                     distinct.push(entry);

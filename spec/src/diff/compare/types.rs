@@ -1,6 +1,6 @@
 //! Compares named types, and the types that two fields hold.
 
-use std::collections::HashMap;
+use std::collections::hash_map::{Entry, HashMap};
 
 use super::fields::Object;
 use super::{Change, Comparer, Direction, Effect, Pair, Scope, Site, squeeze};
@@ -123,7 +123,7 @@ impl Comparer<'_> {
             other_names: [from, to],
             ..
         } = &mut self.pairs;
-        if !scopes.contains_key(&pair) {
+        if let Entry::Vacant(entry) = scopes.entry(pair) {
             if old != new {
                 let counts = [&mut from[pair[0]], &mut to[pair[1]]];
                 if counts.iter().any(|count| **count == MAX_OTHER_NAMES) {
@@ -133,7 +133,7 @@ impl Comparer<'_> {
             }
             let scope = self.out.graph.scope(Direction::None);
             pending.push((pair, scope));
-            scopes.insert(pair, scope);
+            entry.insert(scope);
         }
         self.out.graph.hold(holder, scopes[&pair]);
         Some(())

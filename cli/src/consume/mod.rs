@@ -224,9 +224,8 @@ async fn without_reader(
             Ok(_) => {}
             // Lets the last line end, unless nobody is reading.
             Err(_) => {
-                return Ok(drop(
-                    signals.unless_signalled(timeout(GRACE, printing)).await,
-                ));
+                let _ = signals.unless_signalled(timeout(GRACE, printing)).await;
+                return Ok(());
             }
         }
         match error.take() {

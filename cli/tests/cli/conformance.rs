@@ -30,12 +30,8 @@ async fn a_failed_or_unsupported_scenario_is_a_finding() {
 
 #[tokio::test]
 async fn no_scenarios_is_an_error() {
-    assert_ran!(
-        ww(&["conformance", "."])
-            .within(&scenarios(&[]))
-            .run()
-            .await
-    );
+    let dir = scenarios(&[]);
+    assert_ran!(ww(&["conformance", "."]).within(&dir).run().await);
 }
 
 #[tokio::test]

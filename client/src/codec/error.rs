@@ -6,7 +6,11 @@ type Cause = Box<dyn Error + Send + Sync>;
 
 /// A value could not be encoded, or bytes could not be decoded.
 #[derive(Debug)]
-pub struct CodecError {
+pub struct CodecError(Box<Details>);
+
+/// Boxed, so that the result of an encoding fits a register.
+#[derive(Debug)]
+struct Details {
     context: Option<String>,
     cause: Cause,
 }
@@ -14,17 +18,17 @@ pub struct CodecError {
 impl CodecError {
     /// Wraps an error or a message.
     pub fn new(cause: impl Into<Cause>) -> Self {
-        Self {
+        Self(Box::new(Details {
             context: None,
             cause: cause.into(),
-        }
+        }))
     }
 
     /// Says what was being done. The text goes in front of the message.
     #[must_use]
     #[cold]
     pub fn context(mut self, context: impl fmt::Display) -> Self {
-        self.context = Some(match self.context {
+        self.0.context = Some(match &self.0.context {
             Some(inner) => format!("{context}: {inner}"),
             None => context.to_string(),
         });
@@ -50,15 +54,15 @@ impl CodecError {
 
 impl fmt::Display for CodecError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        if let Some(context) = &self.context {
+        if let Some(context) = &self.0.context {
             write!(f, "{context}: ")?;
         }
-        self.cause.fmt(f)
+        self.0.cause.fmt(f)
     }
 }
 
 impl Error for CodecError {
     fn source(&self) -> Option<&(dyn Error + 'static)> {
-        Some(&*self.cause)
+        Some(&*self.0.cause)
     }
 }

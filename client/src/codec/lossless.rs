@@ -9,15 +9,16 @@ use serde::ser::{self, Error, Serialize, Serializer};
 pub(super) const MAX_DEPTH: u8 = 127;
 
 /// Wraps a value, a serializer or a compound serializer. `JSON` adds the rules
-/// that only that format needs.
-pub(super) struct Lossless<T, const JSON: bool> {
+/// that only that format needs. `IN_SOME` says that nothing has been written
+/// since a `Some`, so a null here reads as `None`.
+///
+/// With no third field it is passed in registers.
+pub(super) struct Lossless<T, const JSON: bool, const IN_SOME: bool = false> {
     inner: T,
     depth: u8,
-    /// Nothing has been written since a `Some`, so a null here reads as `None`.
-    in_some: bool,
 }
 
-impl<T, const JSON: bool> Lossless<T, JSON> {
+impl<T, const JSON: bool, const IN_SOME: bool> Lossless<T, JSON, IN_SOME> {
     #[inline]
     pub(super) fn new(inner: T) -> Self {
         Self::at(0, inner)
@@ -25,21 +26,13 @@ impl<T, const JSON: bool> Lossless<T, JSON> {
 
     #[inline]
     fn at(depth: u8, inner: T) -> Self {
-        Self {
-            inner,
-            depth,
-            in_some: false,
-        }
+        Self { inner, depth }
     }
 
     /// Another thing in the same position as `self`.
     #[inline]
-    fn wrap<U>(&self, inner: U) -> Lossless<U, JSON> {
-        Lossless {
-            inner,
-            depth: self.depth,
-            in_some: self.in_some,
-        }
+    fn wrap<U>(&self, inner: U) -> Lossless<U, JSON, IN_SOME> {
+        Lossless::at(self.depth, inner)
     }
 
     #[inline]
@@ -53,7 +46,7 @@ impl<T, const JSON: bool> Lossless<T, JSON> {
 
     #[inline]
     fn check_null<E: Error>(&self) -> Result<(), E> {
-        if self.in_some {
+        if IN_SOME {
             return Err(refuse(&"a `Some` that holds a null"));
         }
         Ok(())
@@ -70,7 +63,9 @@ fn in_field<E: Error>(name: &str, error: E) -> E {
     E::custom(format_args!("in `{name}`: {error}"))
 }
 
-impl<T: Serialize + ?Sized, const JSON: bool> Serialize for Lossless<&T, JSON> {
+impl<T: Serialize + ?Sized, const JSON: bool, const IN_SOME: bool> Serialize
+    for Lossless<&T, JSON, IN_SOME>
+{
     #[inline]
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         self.inner.serialize(self.wrap(serializer))
@@ -111,7 +106,9 @@ fn check_float<E: Error>(json: bool, value: f64) -> Result<(), E> {
 
 type Label = &'static str;
 
-impl<S: Serializer, const JSON: bool> Serializer for Lossless<S, JSON> {
+impl<S: Serializer, const JSON: bool, const IN_SOME: bool> Serializer
+    for Lossless<S, JSON, IN_SOME>
+{
     type Ok = S::Ok;
     type Error = S::Error;
 
@@ -153,8 +150,7 @@ impl<S: Serializer, const JSON: bool> Serializer for Lossless<S, JSON> {
 
     #[inline]
     fn serialize_some<T: Serialize + ?Sized>(self, value: &T) -> Result<S::Ok, S::Error> {
-        let mut value = self.wrap(value);
-        value.in_some = true;
+        let value = Lossless::<_, JSON, true>::at(self.depth, value);
         self.inner.serialize_some(&value)
     }
 

@@ -129,6 +129,10 @@ impl<S: Source> Pump<S> {
                 .await?
             {
                 self.window.forget_finished();
+                // A page as slow as the last would be taken away again before its commit.
+                if self.window.last_duration > self.settings.takeover_after {
+                    while self.size.shrink() {}
+                }
             }
             self.control.is_standing_by.store(false, Relaxed);
             (self.is_active, self.has_been_active) = (true, true);

@@ -279,3 +279,28 @@ async fn an_idle_member_shows_that_it_lives_however_long_its_idle_poll() {
     let fetches = || fixture.cluster.request_count("subscription.member.fetch");
     eventually("it keeps polling", || fetches().unwrap() > 40).await;
 }
+
+#[tokio::test]
+async fn a_process_that_lost_a_slow_page_comes_back_with_one_record() {
+    let fixture = Fixture::start().await;
+    fixture.write(["a1", "a2"]).await;
+    let consumer = consumer(&fixture, Kind::Reader).takeover_after(SOON / 4);
+    let (handle, mut sizes) = (consumer.handle(), Vec::new());
+    let outcome = consumer.run_pages(async |page| {
+        sizes.push(page.len());
+        if sizes.len() > 1 {
+            handle.stop();
+            return Ok(());
+        }
+        tokio::time::sleep(SOON / 2).await;
+        fixture
+            .feed
+            .reader("billing")
+            .await?
+            .fetch()
+            .await
+            .map(drop)
+    });
+    outcome.await.unwrap();
+    assert_eq!(sizes, [2, 1]);
+}

@@ -33,6 +33,8 @@ pub(super) struct MemberSource {
     takeover_after: Duration,
     member: Option<Member<Bytes, Bytes>>,
     has_joined: bool,
+    /// A claim or transfer was cut off, and may have given this process the lease.
+    grant_in_doubt: bool,
     uncommitted: Option<Delivery<Bytes, Bytes>>,
     committed: Option<Cursor>,
     last_sign_of_life: Instant,
@@ -54,6 +56,7 @@ impl MemberSource {
             takeover_after,
             member: None,
             has_joined: false,
+            grant_in_doubt: false,
             uncommitted: None,
             committed: None,
             last_sign_of_life: Instant::now(),
@@ -75,12 +78,7 @@ impl MemberSource {
             self.member = Some(self.subscription.join(id).await?);
             self.has_joined = true;
         }
-        let work = self.work;
-        let outcome = match dead {
-            Some(lease) => self.member()?.take_over(lease).await,
-            None => self.member()?.claim(work).await,
-        };
-        match outcome {
+        match self.ask_for_lease(dead).await {
             Ok(()) => self.last_sign_of_life = Instant::now(),
             Err(error) if error.is(ErrorCode::LeaseBusy) => return Ok(false),
             // Another process may have joined under this id.
@@ -91,6 +89,17 @@ impl MemberSource {
             Err(error) => return Err(error),
         }
         Ok(true)
+    }
+
+    async fn ask_for_lease(&mut self, dead: Option<&Lease>) -> Result<()> {
+        let work = self.work;
+        self.grant_in_doubt = true;
+        let outcome = match dead {
+            Some(lease) => self.member()?.take_over(lease).await,
+            None => self.member()?.claim(work).await,
+        };
+        self.grant_in_doubt = outcome.as_ref().is_err_and(Error::is_ambiguous);
+        outcome
     }
 
     fn member(&mut self) -> Result<&mut Member<Bytes, Bytes>> {
@@ -219,8 +228,7 @@ impl Source for MemberSource {
             self.commit().await?;
         }
         if !self.holds_lease() {
-            let work = self.work;
-            self.member()?.claim(work).await?;
+            self.ask_for_lease(None).await?;
         }
         self.member = self
             .member
@@ -265,6 +273,17 @@ impl Source for MemberSource {
     }
 
     async fn release(&mut self) -> Result<()> {
-        self.member()?.release().await
+        let Some(member) = &mut self.member else {
+            return Ok(());
+        };
+        if !self.grant_in_doubt {
+            return member.release().await;
+        }
+        // The new epoch turns away a request that is still on its way.
+        member.rejoin().await?;
+        match self.subscription.state().await?.lease(self.work) {
+            Some(lease) if self.is_own(lease) => self.subscription.evict(lease).await,
+            _ => Ok(()),
+        }
     }
 }

@@ -13,7 +13,7 @@ use super::settings::Settings;
 use super::source::Source;
 use super::window::{Window, Work};
 use crate::page_size::PageSize;
-use crate::retry::Pauses;
+use crate::retry::{Pauses, later};
 use crate::{Error, ErrorKind, Result, RetryPolicy};
 
 /// A copy that lags can miss a cursor for a moment, so one such answer is not believed.
@@ -206,20 +206,22 @@ impl<S: Source> Pump<S> {
             self.control
                 .report(&Error::new(ErrorKind::TimedOut, message));
         }
-        if !self.is_active {
-            return Ok(());
-        }
-        let hand_over = async {
-            let committed = self.commit_finished().await;
-            if let Err(error) = self.source.release().await {
-                tracing::debug!(?error, "a standby will have to wait for its timeout");
-            }
-            committed
+
+        let deadline = later(Instant::now(), patience);
+        let late = |_| {
+            let message = format!("no answer in {patience:?}");
+            Err(Error::new(ErrorKind::TimedOut, message))
         };
-        let late = || Error::new(ErrorKind::TimedOut, format!("no answer in {patience:?}"));
-        timeout(patience, hand_over)
-            .await
-            .unwrap_or_else(|_| Err(late()))
+        let mut committed = Ok(());
+        if self.is_active {
+            let commit = timeout_at(deadline, self.commit_finished());
+            committed = commit.await.unwrap_or_else(late);
+        }
+        let release = timeout_at(deadline, self.source.release());
+        if let Err(error) = release.await.unwrap_or_else(late) {
+            tracing::debug!(?error, "a standby will have to wait for its timeout");
+        }
+        committed
     }
 
     /// Commits up to the first unfinished record. The server takes an ack only at the end of its

@@ -126,6 +126,9 @@ impl Source for ReaderSource {
     }
 
     async fn release(&mut self) -> Result<()> {
+        if self.was_fenced {
+            return Ok(());
+        }
         self.session.close().await
     }
 }

@@ -45,7 +45,7 @@ pub(super) trait Source: Send + 'static {
     /// Goes back to the last commit. Returns `false` if that is not where this process left it.
     fn rewind(&mut self) -> impl Future<Output = Result<bool>> + Send;
 
-    /// Lets a standby take over at once.
+    /// Lets a standby take over at once, if this process is the active one or may have become it.
     fn release(&mut self) -> impl Future<Output = Result<()>> + Send;
 }
 

@@ -258,7 +258,14 @@ impl Session {
         (self.acknowledged, self.ack_in_doubt) = (self.unacknowledged.take(), None);
     }
 
+    /// Ends the session, also one whose opening was cut off.
     pub async fn close(&mut self) -> Result<()> {
+        if self.open_in_doubt.is_some() {
+            self.open().await?;
+        }
+        if self.epoch == 0 {
+            return Ok(());
+        }
         self.feed
             .client
             .call(&wire::ReaderClose::new(self.name.clone(), self.epoch))

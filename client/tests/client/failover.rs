@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use futures_util::StreamExt;
 use whitewater_client::subscription::{MemberId, Work};
-use whitewater_client::{BoxError, Bytes, ErrorKind, MemberOptions};
+use whitewater_client::{BoxError, Bytes, ErrorKind, MemberOptions, Name, wire};
 use whitewater_testkit::{Cluster, Fault};
 
 use crate::consumer::{Kind, Service, consumer};
@@ -303,4 +303,41 @@ async fn a_process_that_lost_a_slow_page_comes_back_with_one_record() {
     });
     outcome.await.unwrap();
     assert_eq!(sizes, [2, 1]);
+}
+
+#[tokio::test]
+async fn a_stop_in_the_middle_of_a_claim_leaves_no_lease() {
+    // The first claim makes it the active member, and the second follows its first ack.
+    for nth in [1, 2] {
+        for hold in [Fault::delay_request, Fault::delay_reply] {
+            let fixture = Fixture::start().await;
+            fixture.write(["a1"]).await;
+            let claim = "subscription.member.claim";
+            let traffic = fixture.cluster.record();
+            let held = fixture.inject(hold(Duration::MAX).on(claim).nth(nth));
+            let service = Service::start(consumer(&fixture, Kind::Member));
+            held.wait_for_hits(1).await;
+            service.stop().await;
+            held.clear();
+            eventually("the claim is run", || traffic.of(claim).len() as u64 == nth).await;
+
+            let client = fixture.feed.client();
+            let subscription = client.subscription::<Bytes, Bytes>(SUBSCRIPTION).unwrap();
+            assert_eq!(subscription.state().await.unwrap().leases, []);
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_stop_in_the_middle_of_an_open_leaves_no_session() {
+    let fixture = Fixture::start().await;
+    let held = fixture.inject(Fault::delay_reply(Duration::MAX).on("reader.open").once());
+    let service = Service::start(consumer(&fixture, Kind::Reader));
+    held.wait_for_hits(1).await;
+    service.stop().await;
+
+    let name = Name::new("shop.orders.billing").unwrap();
+    let describe = wire::CommandDescribe::new(wire::ResourceKind::Reader, name);
+    let reader: wire::ReaderResource = fixture.feed.client().command_as(describe).await.unwrap();
+    assert_eq!((reader.session_epoch, reader.session_active), (1, false));
 }

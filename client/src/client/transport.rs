@@ -7,11 +7,11 @@ use bytes::Bytes;
 use reqwest::header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE, HeaderMap, HeaderValue};
 use reqwest::{Method, Url};
 use serde::Deserialize;
-use serde::de::{DeserializeOwned, DeserializeSeed};
+use serde::de::{DeserializeOwned, DeserializeSeed, IgnoredAny};
 
 use crate::buffers::BufferPool;
 use crate::runtime::{self, ErrorClass, Operation, OperationInfo};
-use crate::{Error, ErrorKind, Result};
+use crate::{BoxError, Error, ErrorKind, Result};
 
 const JSON: &str = "application/json";
 /// Above the largest page that a server sends, as base64.
@@ -66,8 +66,7 @@ pub(crate) struct Reply {
 
 impl Reply {
     pub fn text(&self) -> Result<&str> {
-        str::from_utf8(&self.body)
-            .map_err(|cause| Error::protocol("the reply is not UTF-8").with_source(cause))
+        str::from_utf8(&self.body).map_err(|cause| self.unreadable(cause))
     }
 
     pub fn json<T: DeserializeOwned>(&self) -> Result<T> {
@@ -77,18 +76,24 @@ impl Reply {
     pub fn json_with<'a, S: DeserializeSeed<'a>>(&'a self, seed: S) -> Result<S::Value> {
         // Checking UTF-8 once is cheaper than serde_json's check of each string.
         let mut json = serde_json::Deserializer::from_str(self.text()?);
-        let value = seed
-            .deserialize(&mut json)
-            .and_then(|value| json.end().map(|()| value));
-        value.map_err(|cause| {
-            // A proxy can end a body cleanly after its own upstream broke off.
-            let kind = if cause.is_eof() {
-                ErrorKind::Transport
-            } else {
-                ErrorKind::Protocol
-            };
-            Error::new(kind, "the reply does not match the contract").with_source(cause)
-        })
+        seed.deserialize(&mut json)
+            .and_then(|value| json.end().map(|()| value))
+            .map_err(|cause| self.unreadable(cause))
+    }
+
+    fn unreadable(&self, cause: impl Into<BoxError>) -> Error {
+        // A proxy can end a body cleanly after its own upstream broke off. `cause` does not show
+        // that, since it has been wrapped in the names of the fields around it.
+        let syntax = serde_json::from_slice::<IgnoredAny>(&self.body);
+        // A cut number counts as invalid to serde_json, at the last column.
+        let ends_early =
+            syntax.is_err_and(|fault| fault.is_eof() || fault.column() >= self.body.len());
+        let error = if ends_early {
+            Error::new(ErrorKind::Transport, "the reply ends early")
+        } else {
+            Error::protocol("the reply does not match the contract")
+        };
+        error.with_source(cause)
     }
 
     pub fn header(&self, name: &str) -> Option<&str> {
@@ -268,5 +273,33 @@ fn error_reply(info: &OperationInfo, status: reqwest::StatusCode, body: &[u8]) -
             _ => Reach::NotApplied,
         },
         error: Error::from_reply(status.as_u16(), code, text, classified),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::wire::HealthResponse;
+
+    fn read(body: &[u8]) -> Result<HealthResponse> {
+        let reply = Reply {
+            headers: HeaderMap::new(),
+            body: Bytes::copy_from_slice(body),
+            buffers: BufferPool::default(),
+        };
+        reply.json()
+    }
+
+    #[test]
+    fn a_reply_cut_anywhere_is_retried_and_a_wrong_one_is_not() {
+        let whole = r#"{"status":"ok","node_id":"né\u00e9","members":3,"new":[-1.5e-3,true,null],"protocol":{"major":1,"minor":0}}"#;
+        read(whole.as_bytes()).unwrap();
+        for length in 0..whole.len() {
+            let error = read(&whole.as_bytes()[..length]).unwrap_err();
+            assert_eq!(error.kind(), ErrorKind::Transport, "{length}: {error:?}");
+        }
+        for wrong in [&b"{}"[..], b"<html>", b"{\"status\":\"\xff\"}"] {
+            assert_eq!(read(wrong).unwrap_err().kind(), ErrorKind::Protocol);
+        }
     }
 }

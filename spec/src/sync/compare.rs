@@ -60,10 +60,11 @@ pub(super) fn compare<'a>(ours: &'a Contract, theirs: &'a Contract) -> Compariso
             None => walk.found.operations.push(their),
         }
     }
+    // A disagreement is about something else, and must not hide that upstream has dropped a route.
     for our in ours
         .operations
         .values()
-        .filter(|our| !paired.contains(&our.id) && our.disagreement.is_none())
+        .filter(|our| !paired.contains(&our.id) && !our.upstream_ignores.contains_key("op"))
     {
         walk.found.differences.push(Note::new(
             &our.id,

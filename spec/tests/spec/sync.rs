@@ -359,6 +359,17 @@ fn recorded_disagreements_stand() {
 }
 
 #[test]
+fn a_disagreement_does_not_hide_that_upstream_has_dropped_an_operation() {
+    let without_it = |record: &str| {
+        let jobs = JOBS.replace("\"method\"", &format!("{record}, \"method\""));
+        Bench::new(&jobs).sync(json!({"/endpoints": []}))
+    };
+    let report = without_it(r#""disagreement": "w""#);
+    assert_eq!(subjects(&report.differences), ["job.get"]);
+    assert!(without_it(r#""upstream_ignores": {"op": "w"}"#).is_clean());
+}
+
+#[test]
 fn a_field_goes_once_into_an_included_struct() {
     let bench = Bench::new(&JOBS.replace(
         r#""response": "Job""#,

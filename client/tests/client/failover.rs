@@ -5,7 +5,9 @@ use std::time::Duration;
 
 use futures_util::StreamExt;
 use whitewater_client::subscription::{MemberId, Work};
-use whitewater_client::{BoxError, Bytes, ErrorKind, MemberOptions, Name, wire};
+use whitewater_client::{
+    BoxError, Bytes, ErrorKind, MemberOptions, Name, RetryPolicy, Start, wire,
+};
 use whitewater_testkit::{Cluster, Fault};
 
 use crate::consumer::{Kind, Service, consumer};
@@ -340,4 +342,30 @@ async fn a_stop_in_the_middle_of_an_open_leaves_no_session() {
     let describe = wire::CommandDescribe::new(wire::ResourceKind::Reader, name);
     let reader: wire::ReaderResource = fixture.feed.client().command_as(describe).await.unwrap();
     assert_eq!((reader.session_epoch, reader.session_active), (1, false));
+}
+
+#[tokio::test]
+async fn a_subscription_that_a_split_strands_is_reported_and_goes_on_after_a_seek() {
+    let fixture = Fixture::on(Cluster::builder().stale_acks_strand_subscriptions()).await;
+    fixture.write(["a1"]).await;
+    let impatient = RetryPolicy::default().with_deadline(5 * SOON);
+    let client = fixture.cluster.client_builder().retry(impatient);
+    let client = client.build().unwrap();
+    let feed = client.feed::<String, String>(FEED).unwrap();
+    let mut stream = feed.member("billing").stream().await.unwrap();
+    let (handle, first) = (stream.handle(), stream.next().await.unwrap().unwrap());
+    fixture.cluster.split_feed(FEED).unwrap();
+    first.done();
+    fixture.write(["a2"]).await;
+    eventually("the report", || {
+        handle.last_error().and_then(|error| error.status()) == Some(409)
+    })
+    .await;
+    drop(stream);
+    handle.stopped().await.unwrap();
+
+    let subscription = client.subscription::<Bytes, Bytes>(SUBSCRIPTION).unwrap();
+    subscription.seek(Start::Beginning).await.unwrap();
+    let service = Service::start(consumer(&fixture, Kind::Member));
+    service.sees("a2").await;
 }

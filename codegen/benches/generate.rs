@@ -20,11 +20,11 @@ struct Files(HashMap<String, String>);
 
 impl Files {
     /// The built-in contract so many times over, each copy under names and routes of its own.
-    fn copies(count: usize) -> serde_json::Result<Self> {
-        let mut files = HashMap::new();
+    fn copies(count: usize) -> Result<Self, Box<dyn Error>> {
+        let (mut files, original) = (HashMap::new(), builtin()?);
         for prefix in (0..count).map(|copy| format!("c{copy}")) {
             for (name, text) in BUILTIN_FILES.iter().filter(|file| file.0 != MANIFEST) {
-                let area = copy_of(serde_json::from_str(text)?, &prefix);
+                let area = copy_of(serde_json::from_str(text)?, &prefix, &original);
                 files.insert(format!("{prefix}{name}"), area.to_string());
             }
         }
@@ -53,33 +53,44 @@ impl Files {
     }
 }
 
-fn copy_of(mut area: Value, prefix: &str) -> Value {
-    rename_uses(&mut area, "", prefix);
+fn copy_of(mut area: Value, prefix: &str, original: &Contract) -> Value {
+    let renamed = |section: &str, name: &str| match original.errors.get_index_of(name) {
+        // A `Value` sorts its keys, and errors must keep their order.
+        Some(index) if section == "errors" => format!("{prefix}e{index:03}{name}"),
+        _ => format!("{prefix}{name}"),
+    };
+    rename_uses(&mut area, "", &renamed);
     for section in ["limits", "types", "operations", "errors"] {
         if let Some(Value::Object(items)) = area.get_mut(section) {
             let own = std::mem::take(items).into_iter();
-            items.extend(own.map(|(name, item)| (format!("{prefix}{name}"), item)));
+            items.extend(own.map(|(name, item)| (renamed(section, &name), item)));
         }
     }
     area
 }
 
-fn rename_uses(value: &mut Value, key: &str, prefix: &str) {
+fn rename_uses(value: &mut Value, key: &str, renamed: &dyn Fn(&str, &str) -> String) {
     match (value, key) {
-        (Value::Object(entries), _) => entries
-            .iter_mut()
-            .for_each(|(key, value)| rename_uses(value, key, prefix)),
+        (Value::Object(entries), _) => {
+            // A rule for all operations would hide the rules of the next copy.
+            if key == "match" {
+                entries.entry("operations").or_insert(json!(["*"]));
+            }
+            for (key, value) in entries {
+                rename_uses(value, key, renamed);
+            }
+        }
         (Value::Array(items), _) => items
             .iter_mut()
-            .for_each(|item| rename_uses(item, key, prefix)),
-        (Value::String(path), "path") => path.insert_str(0, &format!("/{prefix}")),
+            .for_each(|item| rename_uses(item, key, renamed)),
+        (Value::String(path), "path") => *path = format!("/{}", renamed(key, path)),
         (Value::String(name), "min" | "max" | "max_body_bytes" | "errors" | "operations") => {
-            name.insert_str(0, prefix);
+            *name = renamed(key, name);
         }
         // A type expression names one type at most, and only those begin with a capital.
         (Value::String(ty), "type" | "response" | "returns" | "rest" | "include") => {
             if let Some(name) = ty.find(char::is_uppercase) {
-                ty.insert_str(name, prefix);
+                ty.insert_str(name, &renamed(key, ""));
             }
         }
         _ => {}

@@ -26,7 +26,7 @@ pub fn live(world: &World, replica: u8) {
     let rng = &mut world.dice(&format!("replica {replica}"));
     // One of two may stay dead after the storm, so that the other has to take over.
     let stays_dead = replica > 0 && rng.bool();
-    while !world.is_over() && !(stays_dead && world.is_calm()) {
+    while !(world.is_over() || (stays_dead && world.is_calm())) {
         runtime().block_on(one_life(world, replica, stays_dead, rng.fork()));
     }
 }

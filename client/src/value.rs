@@ -52,7 +52,8 @@ macro_rules! to_value {
 to_value! {
     Value => |value| value.clone();
     bool => |flag| Value::Bool(*flag);
-    i8, i16, i32, i64, u8, u16, u32 => |number| Value::I64(i64::from(*number));
+    i64 => |number| Value::I64(*number);
+    i8, i16, i32, u8, u16, u32 => |number| Value::I64(i64::from(*number));
     str, String, Cow<'_, str> => |text| Value::Text(text.to_string());
     [u8], Vec<u8> => |bytes| Value::Bytes(Bytes::copy_from_slice(bytes));
     Bytes => |bytes| Value::Bytes(bytes.clone());

@@ -231,8 +231,8 @@ mod protobuf {
 
     #[test]
     fn only_the_nesting_that_prost_reads_is_written() {
-        let wrappers: [fn(&mut Link) -> &mut Option<Box<Link>>; 2] =
-            [|link| &mut link.message, |link| &mut link.group];
+        type Field = fn(&mut Link) -> &mut Option<Box<Link>>;
+        let wrappers: [Field; 2] = [|link| &mut link.message, |link| &mut link.group];
         for inner_of in wrappers {
             let chain = |levels| {
                 (0..levels).fold(Link::default(), |inner, _| {

@@ -2,13 +2,15 @@
 
 use std::time::{Duration, Instant};
 
-use futures_util::StreamExt;
+use futures_util::{FutureExt, StreamExt};
 use tokio::sync::mpsc;
 use whitewater_client::{Error, ErrorKind, Result};
 
+use crate::control::Control;
 use crate::{Event, Flow};
 
 const MOST_UNCONFIRMED: usize = 32 << 10;
+const CONFIRMED_AT_ONCE: usize = 1024;
 const REPORT_SILENCE_EVERY: Duration = Duration::from_secs(10);
 
 /// Something that a pipeline writes events to.
@@ -61,24 +63,36 @@ pub(crate) async fn deliver<K, V>(
         Ok(())
     };
     let confirm = async {
-        while let Some((envelope, mut confirmation)) = unconfirmed.recv().await {
-            let mut silent_since = None;
-            let outcome = loop {
-                match tokio::time::timeout(REPORT_SILENCE_EVERY, &mut confirmation).await {
-                    Ok(outcome) => break outcome,
-                    Err(_) => {
-                        let since = silent_since.get_or_insert_with(Instant::now);
-                        let seconds = (since.elapsed() + REPORT_SILENCE_EVERY).as_secs();
-                        let message = format!("{destination} has not answered for {seconds} s");
-                        control.report(&Error::new(ErrorKind::TimedOut, message));
-                    }
-                }
-            };
-            outcome.map_err(|error| error.with_context(envelope.origin()))?;
-            envelope.done();
+        let mut waiting = Vec::new();
+        while unconfirmed.recv_many(&mut waiting, CONFIRMED_AT_ONCE).await > 0 {
+            for (envelope, mut confirmation) in waiting.drain(..) {
+                // Most are confirmed together with the one before, and need no timer.
+                let outcome = match (&mut confirmation).now_or_never() {
+                    Some(outcome) => outcome,
+                    None => reporting_silence(confirmation, destination, &control).await,
+                };
+                outcome.map_err(|error| error.with_context(envelope.origin()))?;
+                envelope.done();
+            }
         }
         Ok(())
     };
     let outcome = tokio::try_join!(submit, confirm);
     outcome.map(drop).map_err(|e| e.with_context(destination))
+}
+
+async fn reporting_silence<T>(
+    mut answer: impl Future<Output = T> + Unpin,
+    destination: &str,
+    control: &Control,
+) -> T {
+    let since = Instant::now();
+    loop {
+        if let Ok(answer) = tokio::time::timeout(REPORT_SILENCE_EVERY, &mut answer).await {
+            return answer;
+        }
+        let seconds = since.elapsed().as_secs();
+        let message = format!("{destination} has not answered for {seconds} s");
+        control.report(&Error::new(ErrorKind::TimedOut, message));
+    }
 }

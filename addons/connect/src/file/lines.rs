@@ -18,8 +18,9 @@ use crate::chunk::Records;
 use crate::control::invalid;
 use crate::identity::{Digest, Identity};
 
-const BLOCK_BYTES: usize = 256 << 10;
-const BLOCK_LINES: usize = 4096;
+/// Each block costs a change of thread, and often a sync at the sink.
+const BLOCK_BYTES: usize = 2 << 20;
+const BLOCK_LINES: usize = 16 << 10;
 const UTF8_BOM: &[u8] = b"\xEF\xBB\xBF";
 
 #[derive(Debug, Clone, Copy)]

@@ -17,9 +17,9 @@ use crate::control::{blocking, invalid};
 use crate::event::Envelope;
 use crate::{Flow, Sink};
 
-const BATCH_BYTES: usize = 256 << 10;
+const BATCH_BYTES: usize = 2 << 20;
 /// How many batches may gather while the disk is busy. They then share one sync.
-const QUEUED_BATCHES: usize = 16;
+const QUEUED_BATCHES: usize = 4;
 
 /// Appends each value to a file as a line, and finishes the event once that is synced to disk.
 ///
@@ -60,7 +60,6 @@ impl<V> FileSink<V> {
     }
 }
 
-#[derive(Default)]
 struct Batch {
     bytes: Vec<u8>,
     envelopes: Vec<Envelope>,
@@ -71,7 +70,7 @@ impl<V: 'static> FileSink<V> {
         let start = out.len();
         self.codec.encode(value, out)?;
         let line = out.get(start..).unwrap_or_default();
-        if line.contains(&b'\n') || line.ends_with(b"\r") {
+        if memchr::memchr(b'\n', line).is_some() || line.ends_with(b"\r") {
             return Err(invalid("the value holds a line break"));
         }
         out.push(b'\n');
@@ -79,9 +78,13 @@ impl<V: 'static> FileSink<V> {
     }
 
     async fn gather<K>(&self, mut events: Flow<K, V>, batches: mpsc::Sender<Batch>) {
-        let mut goes_on = true;
+        let (mut goes_on, mut last_size) = (true, (0, 0));
         while goes_on && let Some(first) = events.next().await {
-            let (mut batch, mut next) = (Batch::default(), Some(first));
+            let mut batch = Batch {
+                bytes: Vec::with_capacity(last_size.0 + last_size.0 / 8),
+                envelopes: Vec::with_capacity(last_size.1 + last_size.1 / 8),
+            };
+            let mut next = Some(first);
             while let Some(event) = next.take() {
                 let start = batch.bytes.len();
                 match self.encode(&event.value, &mut batch.bytes) {
@@ -96,6 +99,7 @@ impl<V: 'static> FileSink<V> {
                     next = events.next().now_or_never().flatten();
                 }
             }
+            last_size = (batch.bytes.len(), batch.envelopes.len());
             goes_on &= batches.send(batch).await.is_ok();
         }
     }

@@ -66,10 +66,10 @@ async fn a_line_past_the_limit_ends_the_pipeline_after_those_before_it() {
 
 #[tokio::test]
 async fn a_checkpoint_goes_on_where_the_file_has_grown() {
-    let scratch = Scratch::with_lines(0..10_000);
-    assert_eq!(scratch.rest().await.len(), 10_000);
-    scratch.write_lines(0..10_002);
-    assert_eq!(scratch.rest().await, [10_000, 10_001]);
+    let scratch = Scratch::with_lines(0..20_000);
+    assert_eq!(scratch.rest().await.len(), 20_000);
+    scratch.write_lines(0..20_002);
+    assert_eq!(scratch.rest().await, [20_000, 20_001]);
 }
 
 #[tokio::test]

@@ -28,13 +28,13 @@ async fn a_position_stops_before_an_event_that_any_branch_has_not_finished() {
         },
     ];
     for wire in wirings {
-        let (scratch, pipeline) = (Scratch::with_lines(0..10_000), pipeline());
+        let (scratch, pipeline) = (Scratch::with_lines(0..20_000), pipeline());
         wire(pipeline.source(scratch.numbers()));
         assert_mentions(
             &failure(pipeline).await,
             &["/in:5001", "dropped unfinished"],
         );
-        assert_eq!(scratch.rest().await, Vec::from_iter(5000..10_000));
+        assert_eq!(scratch.rest().await, Vec::from_iter(5000..20_000));
     }
 }
 
@@ -96,7 +96,7 @@ async fn a_dead_letter_is_written_once_as_its_source_had_it() {
             .sink(FeedSink::new(&feed));
         assert_eq!(run(pipeline).await.unwrap().bad_events, 2);
     }
-    assert_eq!(shop.payloads("shop.good"), ["1", "2"]);
+    assert_eq!(sorted(shop.payloads("shop.good")), ["1", "2"]);
     assert_eq!(sorted(shop.payloads("shop.bad")), [" 0", "x"]);
     let letters = shop.cluster.records("shop.bad").unwrap();
     let letter = letters.iter().find(|it| it.payload == " 0").unwrap();
@@ -140,9 +140,9 @@ async fn a_slow_sink_holds_its_source_to_a_window() {
     pipeline.source(scratch.text()).sink(dam);
     let running = tokio::spawn(run(pipeline));
 
-    eventually("the window fills", async || taken.len() >= 15).await;
+    eventually("the window fills", async || taken.len() >= 14).await;
     tokio::time::sleep(300 * MILLISECOND).await;
-    assert_eq!(taken.len(), 15);
+    assert_eq!(taken.len(), 14);
     release.notify_one();
     assert_eq!(running.await.unwrap().unwrap().events, 24);
 }

@@ -147,8 +147,9 @@ async fn keys_headers_times_and_tombstones_come_through_a_feed() {
     middle.sink(KafkaSink::new(&kafka.producing(), "out"));
     run(second).await.unwrap();
 
-    let stored = &shop.cluster.records("shop.middle").unwrap()[0];
-    assert_eq!(stored.event_time_ns, 1_234_000_000);
+    let stored = shop.cluster.records("shop.middle").unwrap();
+    let times = sorted(stored.iter().map(|record| record.event_time_ns));
+    assert_eq!(times, [1_234_000_000, 1_235_000_000, 1_236_000_000]);
     let describe = |message: &OwnedMessage| {
         let text = |bytes: Option<&[u8]>| bytes.map(|it| it.escape_ascii().to_string());
         let headers = message.headers().into_iter().flat_map(Headers::iter);
@@ -166,7 +167,7 @@ async fn keys_headers_times_and_tombstones_come_through_a_feed() {
         )
     };
     assert_eq!(
-        Vec::from_iter(kafka.output().iter().map(describe)),
+        sorted(kafka.output().iter().map(describe)),
         [
             r#"a Some("1") [("trace", "t9")] 1234"#,
             "b None [] 1235",

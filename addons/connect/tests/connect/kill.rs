@@ -110,7 +110,7 @@ pub async fn kill_and_restart(total: u32, settings: &[(&str, &str)]) {
 
 /// Lines that are long enough for the file to be read, and committed, in many blocks.
 pub fn padded_numbers(total: u32) -> Scratch {
-    Scratch::with_lines((0..total).map(|n| format!("{n:1000}")))
+    Scratch::with_lines((0..total).map(|n| format!("{n:4000}")))
 }
 
 pub fn from_file(victim: &Victim, pipeline: &Pipeline) -> Flow<u32, u32> {

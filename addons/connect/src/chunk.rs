@@ -1,15 +1,17 @@
 //! Events that a source read together, and the count of what each still has unfinished.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
+use parking_lot::Mutex;
 use tokio::sync::oneshot;
 use whitewater_client::{Bytes, Codecs, Error, Result, Timestamp};
 
 use crate::Origin;
 use crate::control::Control;
-use crate::identity::Identity;
+use crate::identity::{Identity, Lineage};
 
 /// Events as their source holds them. What few events are asked for is worked out on demand.
 pub(crate) trait Records: Send + Sync + 'static {
@@ -53,6 +55,10 @@ pub(crate) fn decode<K: 'static, V: 'static>(
 pub(crate) struct Chunk {
     pub records: Arc<dyn Records>,
     pub control: Arc<Control>,
+    /// The lineage with which the source's events begin.
+    pub lineage: Lineage,
+    /// The events that have a dead letter.
+    pub lettered: Mutex<HashSet<usize>>,
     /// For each source event, how many of the events derived from it are not finished.
     unfinished: Box<[AtomicUsize]>,
     released: Option<oneshot::Sender<usize>>,
@@ -63,12 +69,15 @@ impl Chunk {
     pub fn new(
         records: Arc<dyn Records>,
         control: Arc<Control>,
+        lineage: Lineage,
     ) -> (Arc<Self>, oneshot::Receiver<usize>) {
         let (released, finished) = oneshot::channel();
         let chunk = Self {
             unfinished: (0..records.len()).map(|_| AtomicUsize::new(1)).collect(),
             records,
             control,
+            lineage,
+            lettered: Mutex::default(),
             released: Some(released),
         };
         (Arc::new(chunk), finished)

@@ -276,6 +276,8 @@ impl Envelope {
                 return ControlFlow::Break(());
             }
             Policy::Skip => {}
+            // The letter is the source's event, so one serves for all that was derived from it.
+            Policy::DeadLetter(..) if !self.chunk.lettered.lock().insert(self.index) => {}
             // A letter that is not taken is dropped unfinished, which holds its source back.
             Policy::DeadLetter(_, letters) => drop(letters.send(self.dead_letter(bad))),
         }
@@ -286,11 +288,13 @@ impl Envelope {
     fn dead_letter(&self, bad: BadEvent) -> Event<Bytes, Bytes> {
         let mut envelope = self.derive(u64::MAX);
         (envelope.edits, envelope.is_dead_letter) = (None, true);
-        let origin = bad.origin.to_string();
+        envelope.lineage = self.chunk.lineage.turn(u64::MAX);
+        // The origin can differ on a replay, and a Feed knows an id only under the same key.
         let key = Some(bad.key).filter(|key| !key.is_empty());
-        let mut letter = envelope.around(key.unwrap_or_else(|| origin.clone().into()), bad.payload);
+        let key = key.unwrap_or_else(|| envelope.id().to_string().into());
+        let mut letter = envelope.around(key, bad.payload);
         letter.set_metadata("dead_letter.error", reason(&bad.error));
-        letter.set_metadata("dead_letter.origin", origin);
+        letter.set_metadata("dead_letter.origin", bad.origin.to_string());
         letter.set_metadata("dead_letter.pipeline", self.chunk.control.name.as_str());
         letter
     }

@@ -26,6 +26,7 @@ pub(crate) type Finished<R> = BoxStream<'static, (Arc<R>, usize)>;
 
 pub(crate) struct Inlet<R> {
     pub control: Arc<Control>,
+    lineage: Lineage,
     chunks: mpsc::UnboundedSender<(Arc<R>, Arc<Chunk>)>,
 }
 
@@ -53,6 +54,7 @@ impl<R: Records> Inlet<R> {
         let (chunks, mut queued) = mpsc::unbounded_channel();
         control.spawn(source(Self {
             control: Arc::clone(&control),
+            lineage,
             chunks,
         }));
 
@@ -111,7 +113,8 @@ impl<R: Records> Inlet<R> {
             let bytes = records.bytes() + records.len() * EVENT_BYTES;
             let cost = u32::try_from(bytes).map_or(WINDOW_BYTES, |bytes| bytes.min(WINDOW_BYTES));
             let _room = Arc::clone(&window).acquire_many_owned(cost).await.ok();
-            let (chunk, finished) = Chunk::new(records.clone(), Arc::clone(&self.control));
+            let (chunk, finished) =
+                Chunk::new(records.clone(), Arc::clone(&self.control), self.lineage);
             // A chunk that nobody takes comes back unfinished, which stops the pipeline.
             let _ = self.chunks.send((Arc::clone(&records), chunk));
             let _ = in_flight.send(InFlight {

@@ -75,8 +75,14 @@ impl LineReader {
         Ok(reader)
     }
 
+    pub fn seed(&self) -> Digest {
+        self.position.seed
+    }
+
     fn resume(&mut self, saved: &Position) -> Result<()> {
-        let all_but_last = saved.events.saturating_sub(1);
+        let Some(all_but_last) = saved.events.checked_sub(1) else {
+            return Ok(());
+        };
         self.skip(all_but_last)?;
         let (before_last, mut bytes) = (self.position.digest, Vec::new());
         let last = self.next_line(&mut bytes)?.map(|line| &bytes[line.bytes]);

@@ -3,16 +3,18 @@
 use std::collections::HashSet;
 use std::fmt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::stream::{self, Stream, StreamExt};
+use parking_lot::Mutex;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::time::{Instant, timeout_at};
 use whitewater_client::codec::{Json, Utf8};
 use whitewater_client::{Codec, Result};
 
-use super::checkpoint::Checkpoint;
+use super::checkpoint::{Checkpoint, Position};
 use super::lines::{Block, Format, Input, LineReader};
 use super::{LONGEST_LINE, io_error};
 use crate::chunk::Records;
@@ -114,13 +116,15 @@ async fn read(
         Ok((distinct_inputs(paths)?, saved.unwrap_or_default()))
     })
     .await?;
+    let rewrites = Rewrites::default();
     let files = Files {
+        rewrites: Arc::clone(&rewrites),
         inputs: inputs.into_iter(),
         format,
         checkpoint: checkpoint.clone(),
         current: None,
     };
-    let commit = |finished| commit(finished, checkpoint, checkpoint_path);
+    let commit = |finished| commit(finished, checkpoint, checkpoint_path, rewrites);
     inlet.run(files.blocks(), commit).await
 }
 
@@ -140,7 +144,11 @@ fn distinct_inputs(paths: Vec<PathBuf>) -> Result<Vec<Input>> {
     Ok(inputs)
 }
 
+/// The files that were found rewritten, with their new starts.
+type Rewrites = Arc<Mutex<Vec<(String, Position)>>>;
+
 struct Files {
+    rewrites: Rewrites,
     inputs: std::vec::IntoIter<Input>,
     format: Format,
     checkpoint: Checkpoint,
@@ -164,7 +172,15 @@ impl Files {
             let Some(input) = self.inputs.next() else {
                 return Ok(None);
             };
-            self.current = Some(LineReader::open(input, self.format, &self.checkpoint)?);
+            let file = input.canonical.clone();
+            let reader = LineReader::open(input, self.format, &self.checkpoint)?;
+            let saved = self.checkpoint.files.get(&file);
+            if saved.is_some_and(|saved| saved.seed != reader.seed()) {
+                self.rewrites
+                    .lock()
+                    .push((file, Position::start(reader.seed())));
+            }
+            self.current = Some(reader);
         }
     }
 }
@@ -173,6 +189,7 @@ async fn commit(
     finished: Finished<Block>,
     mut checkpoint: Checkpoint,
     path: Option<PathBuf>,
+    rewrites: Rewrites,
 ) -> Result<()> {
     let mut finished = finished.fuse();
     while let Some(first) = finished.next().await {
@@ -188,5 +205,17 @@ async fn commit(
             checkpoint = blocking(move || checkpoint.save(&path).map(|()| checkpoint)).await?;
         }
     }
-    Ok(())
+    // A file that was emptied has no line to commit, yet what it gets next must count as new.
+    let mut unsaved = std::mem::take(&mut *rewrites.lock());
+    unsaved.retain(|(file, start)| {
+        checkpoint
+            .files
+            .get(file)
+            .is_none_or(|it| it.seed != start.seed)
+    });
+    let Some(path) = path.filter(|_| !unsaved.is_empty()) else {
+        return Ok(());
+    };
+    checkpoint.files.extend(unsaved);
+    blocking(move || checkpoint.save(&path)).await
 }

@@ -1,19 +1,21 @@
 //! A Kafka topic as a sink.
 
 use std::fmt;
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::FutureExt;
 use futures_util::future::Map;
-use rdkafka::client::DefaultClientContext;
+use rdkafka::client::{DefaultClientContext, OAuthToken};
+use rdkafka::config::RDKafkaLogLevel;
 use rdkafka::error::{KafkaError, RDKafkaErrorCode};
-use rdkafka::message::{Header, OwnedHeaders};
+use rdkafka::message::Header;
 use rdkafka::producer::{DeliveryFuture, FutureProducer, FutureRecord};
 use rdkafka::{ClientConfig, ClientContext};
-use whitewater_client::{Codecs, ErrorKind, Result, WwCodec};
+use whitewater_client::{Codecs, Error, ErrorKind, Result, WwCodec};
 
 use super::{NANOS_PER_MILLI, TOMBSTONE, kafka_error, with_defaults};
-use crate::control::{blocking, invalid};
+use crate::control::{Control, blocking, invalid};
 use crate::sink::{Queue, deliver};
 use crate::{Event, Flow, Sink};
 
@@ -85,7 +87,11 @@ where
             return Err(invalid(format_args!("{:?} is not a topic", self.topic)));
         }
         let destination = format!("the topic {}", self.topic);
-        let producer = self.config.create_with_context(self.context);
+        let producer = self.config.create_with_context(Watchful {
+            inner: self.context,
+            control: Arc::clone(&events.control),
+            destination: destination.clone(),
+        });
         let topic = Topic {
             producer: producer.map_err(|cause| kafka_error(ErrorKind::Invalid, &cause))?,
             name: self.topic,
@@ -104,6 +110,45 @@ where
 impl<K, V, C> fmt::Debug for KafkaSink<K, V, C> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_tuple("KafkaSink").field(&self.topic).finish()
+    }
+}
+
+/// The producer reconnects for ever, and tells only its context why.
+struct Watchful<C> {
+    inner: C,
+    control: Arc<Control>,
+    destination: String,
+}
+
+impl<C: ClientContext> ClientContext for Watchful<C> {
+    const ENABLE_REFRESH_OAUTH_TOKEN: bool = C::ENABLE_REFRESH_OAUTH_TOKEN;
+
+    fn error(&self, cause: KafkaError, reason: &str) {
+        let error = |kind| Error::new(kind, reason).with_context(&self.destination);
+        match cause.rdkafka_error_code() {
+            Some(
+                RDKafkaErrorCode::Authentication
+                | RDKafkaErrorCode::SaslAuthenticationFailed
+                | RDKafkaErrorCode::SSL,
+            ) => self.control.fail(error(ErrorKind::Server)),
+            _ => self.control.report(&error(ErrorKind::Transport)),
+        }
+        self.inner.error(cause, reason);
+    }
+
+    fn log(&self, level: RDKafkaLogLevel, facility: &str, message: &str) {
+        self.inner.log(level, facility, message);
+    }
+
+    fn stats_raw(&self, statistics: &[u8]) {
+        self.inner.stats_raw(statistics);
+    }
+
+    fn generate_oauth_token(
+        &self,
+        config: Option<&str>,
+    ) -> Result<OAuthToken, Box<dyn std::error::Error>> {
+        self.inner.generate_oauth_token(config)
     }
 }
 
@@ -137,7 +182,7 @@ where
         let carried = event.metadata_under(&self.codecs)?;
         let mut add_header = |key: &str, value: &[u8]| {
             if key != TOMBSTONE {
-                let headers = record.headers.take().unwrap_or_else(OwnedHeaders::new);
+                let headers = record.headers.take().unwrap_or_default();
                 let value = Some(value);
                 record.headers = Some(headers.insert(Header { key, value }));
             } else if payload.is_empty() {

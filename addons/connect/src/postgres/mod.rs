@@ -134,8 +134,8 @@ fn failure(cause: tokio_postgres::Error) -> Error {
 
 fn kind_of_state(state: &str) -> ErrorKind {
     match (state.get(..2).unwrap_or_default(), state) {
-        // A protocol violation, and a dropped database.
-        (_, "08P01" | "57P04") => ErrorKind::Server,
+        // A protocol violation, a dropped database, and limits that a retry would meet again.
+        (_, "08P01" | "57P04" | "57014" | "53400") => ErrorKind::Server,
         // Connections, deadlocks, resources and shutdowns; locks, standbys and idle timeouts.
         ("08" | "40" | "53" | "57", _) | (_, "55P03" | "25006" | "25P03") => ErrorKind::Transport,
         // Cardinality, data, constraints, check options, size limits, and a trigger's `RAISE`.

@@ -87,8 +87,15 @@ async fn a_last_line_that_was_half_written_is_read_again_alone() {
 async fn a_rewritten_file_loses_nothing_to_deduplication() {
     let (shop, scratch) = (Shop::start().await, Scratch::new());
     let feed = shop.feed("shop.lines").await;
-    // The same length, the same lines in the same places, shorter, and the first content again.
-    let versions = ["a\nb\nc\n", "a\nx\nc\n", "c\n", "a\nb\nc\n"];
+    // The same length, the same lines in the same places, shorter, the first again, and after none.
+    let versions = [
+        "a\nb\nc\n",
+        "a\nx\nc\n",
+        "c\n",
+        "a\nb\nc\n",
+        "",
+        "a\nb\nc\n",
+    ];
     for content in versions {
         scratch.write(content);
         import(scratch.text(), &feed).await;

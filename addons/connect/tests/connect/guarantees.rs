@@ -179,3 +179,13 @@ async fn a_stop_gives_up_on_a_sink_that_never_answers() {
     assert_eq!(run(pipeline).await.unwrap_err().kind(), ErrorKind::TimedOut);
     assert_eq!(scratch.rest().await, [1]);
 }
+
+#[tokio::test]
+async fn many_bad_parts_of_one_event_make_one_dead_letter() {
+    let (shop, scratch) = (Shop::start().await, Scratch::with_lines([300]));
+    let pipeline = pipeline().dead_letter(&shop.feed("shop.bad").await);
+    let parts = pipeline.source(scratch.numbers()).flat_map(|n| 0..n);
+    parts.try_map(u8::try_from).discard();
+    assert_eq!(run(pipeline).await.unwrap().bad_events, 44);
+    assert_eq!(shop.payloads("shop.bad"), ["300"]);
+}

@@ -190,7 +190,8 @@ async fn the_offset_stops_at_a_bad_message_whatever_the_settings_say() {
 
 #[tokio::test]
 async fn the_sink_outlasts_a_broker_that_is_down_and_keeps_its_order() {
-    let (kafka, scratch, pipeline) = (Kafka::start(1), Scratch::with_lines(0..500), pipeline());
+    let (kafka, scratch) = (Kafka::start(1), Scratch::with_lines(0..500));
+    let (pipeline, errors) = watched_pipeline();
     kafka.cluster.broker_down(1).unwrap();
     let mut config = kafka.producing();
     config.set("queue.buffering.max.messages", "100");
@@ -202,6 +203,7 @@ async fn the_sink_outlasts_a_broker_that_is_down_and_keeps_its_order() {
     });
     keyed.sink(KafkaSink::new(&config, "out"));
     let (handle, running) = (pipeline.handle(), tokio::spawn(run(pipeline)));
+    eventually("a report", async || errors.len() > 0).await;
     eventually("a full queue", async || taken.len() > 100).await;
     tokio::time::sleep(300 * MILLISECOND).await;
     assert_eq!((taken.len(), handle.summary().events), (101, 0));
@@ -249,4 +251,20 @@ async fn wrong_settings_are_named_without_their_values() {
     let mistyped = error(kafka.consuming().set("sasl.pasword", "hunter2")).await;
     assert_mentions(&mistyped, &["`sasl.pasword`"]);
     assert!(!mistyped.contains("hunter2"));
+}
+
+#[tokio::test]
+async fn a_failed_login_ends_the_sink() {
+    let (kafka, scratch) = (Kafka::start(1), Scratch::with_lines([1]));
+    // The built-in cluster has no SASL, so it accepts no login.
+    let mut config = kafka.producing();
+    config
+        .set("security.protocol", "sasl_plaintext")
+        .set("sasl.mechanism", "PLAIN");
+    config.set("sasl.username", "u").set("sasl.password", "p");
+    let pipeline = pipeline().drain_timeout(100 * MILLISECOND);
+    let keyed = pipeline.source(scratch.numbers()).key_by(|n| n.value);
+    keyed.sink(KafkaSink::new(&config, "out"));
+    assert_mentions(&failure(pipeline).await, &["the topic out", "SASL"]);
+    assert_eq!(scratch.rest().await, [1]);
 }

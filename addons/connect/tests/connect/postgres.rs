@@ -318,6 +318,14 @@ async fn a_bad_row_is_dead_lettered_as_a_binary_tuple() {
     pipeline.source(rows).discard();
     run(pipeline).await.unwrap();
     let letter = &shop.cluster.records("shop.bad").unwrap()[0];
-    assert_eq!(letter.key, "row 2 of the query");
+    assert_eq!(letter.metadata["dead_letter.origin"], "row 2 of the query");
     assert_eq!(letter.payload, b"\0\x02\xFF\xFF\xFF\xFF\0\0\0\x02cd"[..]);
+}
+
+#[tokio::test]
+async fn a_query_that_is_cancelled_is_not_tried_for_ever() {
+    let database = Database::with("").await;
+    let sql = "SELECT pg_cancel_backend(pg_backend_pid())::text, pg_sleep(30)";
+    let error = drain(database.source(sql)).await.unwrap_err();
+    assert_mentions(&error.to_string(), &["SQLSTATE 57014"]);
 }

@@ -59,7 +59,13 @@ fn main() -> Result<()> {
         None => {
             let report = Report::begin(arguments.json);
             for suite in arguments.suites {
-                one_thread.block_on(suite.run(&arguments.options, &report))?;
+                match suite {
+                    // Tasks must really contend for one Writer.
+                    Suite::Scaling => {
+                        Runtime::new()?.block_on(suite.run(&arguments.options, &report))?
+                    }
+                    _ => one_thread.block_on(suite.run(&arguments.options, &report))?,
+                }
             }
         }
     }

@@ -3,7 +3,7 @@
 use std::process::{Command, Stdio};
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use nix::sys::resource::{UsageWho, getrusage};
 use nix::sys::time::TimeValLike;
 use serde::Serialize;
@@ -31,9 +31,16 @@ fn cpu_time_of(who: UsageWho) -> Result<Duration> {
     ))
 }
 
-/// The most memory that this process has had resident, in the system's unit: KiB on Linux.
+/// The most KiB that this process has had resident. `getrusage` would count its parent's too.
 pub fn peak_memory() -> Result<f64> {
-    Ok(getrusage(UsageWho::RUSAGE_SELF)?.max_rss() as f64)
+    let status = std::fs::read_to_string("/proc/self/status")?;
+    let mut words = status
+        .split_whitespace()
+        .skip_while(|word| *word != "VmHWM:");
+    Ok(words
+        .nth(1)
+        .context("the system reports no peak")?
+        .parse()?)
 }
 
 /// The CPU nanoseconds that `work` takes for each of its `records`.

@@ -88,7 +88,7 @@ impl Report {
 }
 
 fn print_columns([name, ours, theirs, ratio, floor, unit, against]: [&str; 7]) {
-    println!("{name:<30}{ours:>10}{theirs:>10}{ratio:>7}{floor:>8}  {unit:<16}{against}");
+    println!("{name:<34}{ours:>10}{theirs:>10}{ratio:>7}{floor:>8}  {unit:<16}{against}");
 }
 
 /// The middle value, which one disturbed run does not move.

@@ -17,7 +17,7 @@ pub(crate) fn decode(reply: &Reply) -> Result<WriterAppendBatchResponse> {
 }
 
 fn by_likeness(text: &str) -> Option<WriterAppendBatchResponse> {
-    let start = text.find("[{")? + 1;
+    let start = text.find('[')? + 1;
     let (first, mut rest) = parse_result(&text[start..])?;
     let head = &text[..text.len() - rest.len()];
     let pattern = Pattern::of(&head[start..], &first).filter(|_| rest.starts_with(','))?;
@@ -33,9 +33,13 @@ fn by_likeness(text: &str) -> Option<WriterAppendBatchResponse> {
         results.push(result);
     }
 
+    // Only if there is no other list is this one sure to be the results.
+    if rest.contains('[') {
+        return None;
+    }
     let mut reply: WriterAppendBatchResponse = serde_json::from_str(&[head, rest].concat()).ok()?;
-    let list_was_the_results = std::mem::replace(&mut reply.results, results) == [first];
-    list_was_the_results.then_some(reply)
+    reply.results = results;
+    Some(reply)
 }
 
 /// The result that `text` begins with, and what follows it.

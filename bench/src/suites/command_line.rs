@@ -4,12 +4,14 @@ use std::io::{BufWriter, Write};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
+use whitewater_client::Name;
+use whitewater_client::wire::ReaderFrontier;
 use whitewater_testkit::DEVELOPMENT_API_KEY;
 
 use super::Options;
-use crate::contenders::{Contender, Form, Job};
+use crate::contenders::{Contender, Form, Job, ours};
 use crate::process::{cargo, children_cpu_time, in_fresh_process, output_of};
 use crate::report::{Report, Row, median};
 use crate::servers::Server;
@@ -21,7 +23,7 @@ const SIZE: Size = Size {
 };
 const FEED: &str = "bench.lines";
 
-pub fn run(options: &Options, report: &Report) -> Result<()> {
+pub async fn run(options: &Options, report: &Report) -> Result<()> {
     let ww = build_ww()?;
     let lines = tempfile::NamedTempFile::new()?;
     write_lines(BufWriter::new(&lines))?;
@@ -51,6 +53,7 @@ pub fn run(options: &Options, report: &Report) -> Result<()> {
             };
             library.push(in_fresh_process("contend", &job)?);
         }
+        check_all_were_read(&server).await?;
     }
     for ((name, ..), (command, library)) in sides.into_iter().zip(figures) {
         report.add(&Row::new(
@@ -61,6 +64,18 @@ pub fn run(options: &Options, report: &Report) -> Result<()> {
             median(library),
         ))?;
     }
+    Ok(())
+}
+
+async fn check_all_were_read(server: &Server) -> Result<()> {
+    let feed = ours::feed(&server.address, Form::Binary).await?;
+    let frontier = ReaderFrontier::new(Name::new(&format!("{FEED}.ww"))?);
+    let frontier = feed.client().call(&frontier).await?;
+    let counts = (frontier.committed, frontier.unacknowledged);
+    ensure!(
+        counts == (SIZE.records as u64, 0),
+        "lines were left: {frontier:?}"
+    );
     Ok(())
 }
 

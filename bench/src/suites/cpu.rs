@@ -91,23 +91,36 @@ impl Runs {
     fn rows(&self) -> Vec<Row> {
         let mut rows = Vec::new();
         #[cfg(feature = "peers")]
-        for (verb, ours, kafka, nats) in [
-            ("write", Write(Form::Binary), KafkaWrite, NatsWrite),
-            ("read", Read(Form::Binary), KafkaRead, NatsRead),
+        for (verb, ours, peers) in [
+            (
+                "write",
+                Write(Form::Binary),
+                &[
+                    ("rdkafka", KafkaWrite),
+                    ("rdkafka_callbacks", KafkaWriteCallbacks),
+                    ("async_nats", NatsWrite),
+                ][..],
+            ),
+            (
+                "read",
+                Read(Form::Binary),
+                &[("rdkafka", KafkaRead), ("async_nats", NatsRead)],
+            ),
         ] {
-            let mut peers = [("rdkafka", kafka), ("async-nats", nats)];
-            peers.sort_by(|a, b| self.figure(a.1).total_cmp(&self.figure(b.1)));
-            for (name, (peer, theirs)) in ["peer", "other_peer"].into_iter().zip(peers) {
-                rows.push(self.row(&format!("{verb}_vs_{name}"), ours, peer, theirs));
-            }
+            let cheapest = peers
+                .iter()
+                .min_by(|a, b| self.figure(a.1).total_cmp(&self.figure(b.1)));
+            rows.extend(
+                cheapest.map(|(peer, theirs)| {
+                    self.row(&format!("{verb}_vs_peer"), ours, peer, *theirs)
+                }),
+            );
+            rows.extend(
+                peers.iter().map(|(peer, theirs)| {
+                    self.row(&format!("{verb}_vs_{peer}"), ours, peer, *theirs)
+                }),
+            );
         }
-        #[cfg(feature = "peers")]
-        rows.push(self.row(
-            "write_vs_callbacks",
-            Write(Form::Binary),
-            "rdkafka, no futures",
-            KafkaWriteCallbacks,
-        ));
         for (name, form) in [("binary", Form::Binary), ("json", Form::Json)] {
             rows.push(self.row(
                 &format!("write_{name}"),

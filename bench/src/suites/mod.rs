@@ -48,7 +48,7 @@ impl Suite {
         match self {
             Self::Cpu => cpu::run(options, report),
             Self::Latency => latency::run(report).await,
-            Self::CommandLine => command_line::run(options, report),
+            Self::CommandLine => command_line::run(options, report).await,
             Self::CleanBuild => clean_build::run(report),
             Self::Memory => memory::run(report),
             Self::Scaling => scaling::run(options, report).await,

@@ -138,6 +138,7 @@ struct Attempts<'a> {
     options: CallOptions,
     backoff: Backoff,
     node: usize,
+    chosen_at: Instant,
     maybe_applied: bool,
 }
 
@@ -159,6 +160,7 @@ impl<'a> Attempts<'a> {
             options,
             backoff,
             node: 0,
+            chosen_at: Instant::now(),
             maybe_applied: false,
         };
         attempts.choose_node(options.preferred_node);
@@ -166,7 +168,7 @@ impl<'a> Attempts<'a> {
     }
 
     fn choose_node(&mut self, from: Option<usize>) {
-        let choose = || self.client.0.endpoints.lock().choose(from, Instant::now());
+        let choose = || self.client.0.endpoints.lock().choose(from, self.chosen_at);
         self.node = self.options.pinned_node.unwrap_or_else(choose);
     }
 
@@ -204,7 +206,11 @@ impl<'a> Attempts<'a> {
     async fn pause_or_give_up(&mut self, Failure { error, reach }: Failure) -> Result<()> {
         let endpoints = &self.client.0.endpoints;
         match error.kind() {
-            ErrorKind::Transport => endpoints.lock().failed(self.node, Instant::now()),
+            ErrorKind::Transport => {
+                endpoints
+                    .lock()
+                    .failed(self.node, self.chosen_at, Instant::now())
+            }
             _ => endpoints.lock().answered(self.node),
         }
         self.maybe_applied |= reach == Reach::MaybeApplied;
@@ -215,6 +221,7 @@ impl<'a> Attempts<'a> {
                 ?error,
                 "retrying"
             );
+            self.chosen_at = Instant::now();
             self.choose_node(Some(self.node + 1));
             return Ok(());
         }

@@ -14,6 +14,7 @@ pub(super) struct Endpoints {
 
 #[derive(Clone, Copy)]
 struct Absence {
+    since: Instant,
     until: Instant,
     length: Duration,
 }
@@ -49,11 +50,16 @@ impl Endpoints {
         self.absences[index] = None;
     }
 
-    pub fn failed(&mut self, index: usize, now: Instant) {
-        let length = self.absences[index].map_or(FIRST_ABSENCE, |absence| {
-            (absence.length * 2).min(LONGEST_ABSENCE)
-        });
+    /// An attempt that `began` then has failed.
+    pub fn failed(&mut self, index: usize, began: Instant, now: Instant) {
+        let length = match self.absences[index] {
+            None => FIRST_ABSENCE,
+            // Requests that were in flight together show one failure, not many.
+            Some(absence) if began <= absence.since => return,
+            Some(absence) => (absence.length * 2).min(LONGEST_ABSENCE),
+        };
         self.absences[index] = Some(Absence {
+            since: now,
             until: now + length,
             length,
         });
@@ -75,7 +81,7 @@ mod tests {
         let (mut endpoints, now) = (Endpoints::new(3), Instant::now());
         assert_eq!(sorted_choices(&mut endpoints, now), [0, 0, 1, 1, 2, 2]);
 
-        endpoints.failed(1, now);
+        endpoints.failed(1, now, now);
         assert_eq!(sorted_choices(&mut endpoints, now), [0, 0, 0, 2, 2, 2]);
 
         let probes = sorted_choices(&mut endpoints, now + FIRST_ABSENCE);
@@ -86,9 +92,21 @@ mod tests {
     }
 
     #[test]
+    fn only_a_failed_probe_lengthens_an_absence() {
+        let (mut endpoints, now) = (Endpoints::new(2), Instant::now());
+        (0..7).for_each(|_| endpoints.failed(1, now, now));
+        let probed = now + FIRST_ABSENCE;
+        assert_eq!(endpoints.choose(Some(1), probed), 1);
+
+        endpoints.failed(1, probed, probed);
+        assert_eq!(endpoints.choose(Some(1), probed + FIRST_ABSENCE), 0);
+        assert_eq!(endpoints.choose(Some(1), probed + 2 * FIRST_ABSENCE), 1);
+    }
+
+    #[test]
     fn all_are_tried_when_all_are_dead() {
         let (mut endpoints, now) = (Endpoints::new(3), Instant::now());
-        (0..3).for_each(|node| endpoints.failed(node, now));
+        (0..3).for_each(|node| endpoints.failed(node, now, now));
         assert_eq!(sorted_choices(&mut endpoints, now), [0, 0, 1, 1, 2, 2]);
     }
 }

@@ -19,6 +19,9 @@ const WORD: usize = 4;
 /// What a batch holds in front of its first frame.
 pub(crate) const BATCH_HEADER_BYTES: usize = WORD;
 
+const NAME_LENGTH: usize = WORD + MAGIC.len();
+const NAME: usize = NAME_LENGTH + 2;
+
 // Offsets from the end of the Writer's name.
 const REQUEST_ID: usize = 0;
 const EPOCH: usize = 16;
@@ -29,6 +32,8 @@ const KEY: usize = 33;
 /// Writes one frame, field by field, into an empty buffer. It still needs a [`stamp`].
 pub(crate) struct FrameWriter<'a> {
     out: &'a mut Vec<u8>,
+    name_length: usize,
+    key_length: usize,
     count_at: usize,
     metadata_entries: usize,
 }
@@ -52,6 +57,8 @@ impl<'a> FrameWriter<'a> {
         out.extend_from_slice(&event_time.as_nanos().to_be_bytes());
         Self {
             out,
+            name_length: name.len(),
+            key_length: 0,
             count_at: 0,
             metadata_entries: 0,
         }
@@ -61,10 +68,10 @@ impl<'a> FrameWriter<'a> {
         &mut self,
         encode: impl FnOnce(&mut Vec<u8>) -> Result<(), CodecError>,
     ) -> Result<()> {
-        match self
+        self.key_length = self
             .prefixed(encode)
-            .map_err(|error| error.with_context("the key"))?
-        {
+            .map_err(|error| error.with_context("the key"))?;
+        match self.key_length {
             0 => Err(Error::invalid(
                 "the key is empty, and the server needs at least one byte",
             )),
@@ -78,6 +85,9 @@ impl<'a> FrameWriter<'a> {
     ) -> Result<()> {
         self.prefixed(encode)
             .map_err(|error| error.with_context("the payload"))?;
+        if !self.is_intact() {
+            return Err(overwritten());
+        }
         self.count_at = self.out.len();
         self.out.extend_from_slice(&[0; 2]);
         Ok(())
@@ -103,6 +113,14 @@ impl<'a> FrameWriter<'a> {
         Ok(())
     }
 
+    /// A codec that replaces the buffer, where it should append, destroys the frame's offsets.
+    fn is_intact(&self) -> bool {
+        let frame = Frame(self.out);
+        frame.array(WORD) == *MAGIC
+            && frame.fields() == NAME + self.name_length
+            && frame.key_range().len() == self.key_length
+    }
+
     fn prefixed(
         &mut self,
         encode: impl FnOnce(&mut Vec<u8>) -> Result<(), CodecError>,
@@ -110,11 +128,14 @@ impl<'a> FrameWriter<'a> {
         let length_at = self.out.len();
         self.out.extend_from_slice(&[0; WORD]);
         encode(self.out)?;
-        let length = (self.out.len().checked_sub(length_at + WORD))
-            .ok_or_else(|| Error::invalid("the codec removed bytes that it had not written"))?;
+        let length = (self.out.len().checked_sub(length_at + WORD)).ok_or_else(overwritten)?;
         put_length(&mut self.out[length_at..], length);
         Ok(length)
     }
+}
+
+fn overwritten() -> Error {
+    Error::invalid("a codec changed bytes that it had not written; it must only append")
 }
 
 /// A length that does not fit belongs to a frame that [`FrameWriter::finish`] refuses.
@@ -195,8 +216,7 @@ impl<'a> Frame<'a> {
     }
 
     fn fields(self) -> usize {
-        const NAME_LENGTH: usize = WORD + MAGIC.len();
-        NAME_LENGTH + 2 + usize::from(u16::from_be_bytes(self.array(NAME_LENGTH)))
+        NAME + usize::from(u16::from_be_bytes(self.array(NAME_LENGTH)))
     }
 
     fn key_range(self) -> Range<usize> {

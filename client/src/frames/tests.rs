@@ -282,3 +282,27 @@ proptest! {
         }
     }
 }
+
+#[test]
+fn a_codec_that_replaces_the_buffer_is_refused() {
+    let (name, mut out) = (Name::new("a.w").unwrap(), Vec::new());
+    for (length, in_key) in [(2, true), (2, false), (500, true), (500, false)] {
+        let codec = |replaces: bool| {
+            move |out: &mut Vec<u8>| {
+                out.retain(|_| !replaces);
+                out.extend(vec![b'x'; length]);
+                Ok(())
+            }
+        };
+        let mut frame = FrameWriter::begin(&mut out, &name, Timestamp::default(), false);
+        let written = frame
+            .key(codec(in_key))
+            .and_then(|()| frame.payload(codec(!in_key)));
+        assert!(
+            written
+                .unwrap_err()
+                .to_string()
+                .contains("must only append")
+        );
+    }
+}

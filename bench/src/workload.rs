@@ -11,7 +11,9 @@ pub const FEED: &str = "bench.records";
 /// How many appends a producer leaves unawaited.
 pub const OUTSTANDING: usize = 4000;
 
-const PAYLOAD_POOL_BYTES: usize = 1 << 20;
+/// Small enough to stay in cache, as a payload that was just made is.
+const PAYLOAD_POOL_BYTES: usize = 128 << 10;
+const KEY_BYTES: usize = 12;
 const REPEATED_KEYS: usize = 64;
 
 /// How many records there are, and how large their payloads.
@@ -52,9 +54,14 @@ impl Workload {
         let payloads = (0..PAYLOAD_POOL_BYTES / size.payload_bytes)
             .map(payload)
             .collect();
+        // In one buffer, so that fetching them costs the contenders little.
+        let text = Bytes::from(keys.map(|key| format!("key-{key:08}")).collect::<String>());
         Self {
             size,
-            keys: keys.map(|key| format!("key-{key:08}").into()).collect(),
+            keys: text
+                .chunks(KEY_BYTES)
+                .map(|key| text.slice_ref(key))
+                .collect(),
             payloads,
         }
     }

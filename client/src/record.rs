@@ -44,9 +44,9 @@ impl RawRecord {
     /// The record's position in its Feed. Cursors are opaque, and have no order.
     pub fn cursor(&self) -> Cursor {
         // The page's decoder has checked the text.
-        Cursor::new(&String::from_utf8_lossy(
-            &self.page.received[self.entry().cursor.clone()],
-        ))
+        Cursor::new(
+            str::from_utf8(&self.page.received[self.entry().cursor.clone()]).unwrap_or_default(),
+        )
     }
 
     /// The key's bytes.

@@ -42,6 +42,10 @@ impl Work {
         self.is_finished[index].load(Relaxed)
     }
 
+    fn is_done(&self) -> bool {
+        self.unfinished.load(Acquire) == 0
+    }
+
     pub fn unfinished(&self) -> impl Iterator<Item = (usize, RawRecord)> {
         self.records
             .iter()
@@ -52,7 +56,12 @@ impl Work {
 
 #[derive(Default)]
 pub(super) struct Window {
+    /// The pages that may have unfinished records.
     pages: Vec<Arc<Work>>,
+    /// The records of the others, whose memory has gone back for the next fetch.
+    retired: Vec<Cursor>,
+    fetched_pages: usize,
+    fetched_bytes: usize,
     opened: Option<Instant>,
     more_is_waiting: bool,
     /// Finished in a session that was lost before it could commit them. They will come again.
@@ -93,20 +102,25 @@ impl Window {
             }
         }
         self.opened.get_or_insert(now);
+        self.fetched_pages += 1;
+        self.fetched_bytes += work.records.bytes();
+        self.retire_finished_pages();
         self.pages.push(Arc::clone(&work));
         Some(work)
+    }
+
+    fn retire_finished_pages(&mut self) {
+        for work in self.pages.extract_if(.., |work| work.is_done()) {
+            self.retired
+                .extend(work.records.iter().map(|record| record.cursor()));
+        }
     }
 
     /// Whether the next fetch can go now.
     pub fn is_ready(&self, can_fetch_ahead: bool, now: Instant) -> bool {
         let has_room = || {
-            self.pages.len() < MOST_PAGES
-                && self
-                    .pages
-                    .iter()
-                    .map(|work| work.records.bytes())
-                    .sum::<usize>()
-                    < MOST_BYTES
+            self.fetched_pages < MOST_PAGES
+                && self.fetched_bytes < MOST_BYTES
                 && self.opened.is_none_or(|opened| now < opened + LONGEST_OPEN)
         };
         match self.unfinished_pages() {
@@ -121,15 +135,14 @@ impl Window {
     }
 
     fn unfinished_pages(&self) -> usize {
-        self.pages
-            .iter()
-            .filter(|work| work.unfinished.load(Acquire) > 0)
-            .count()
+        self.pages.iter().filter(|work| !work.is_done()).count()
     }
 
     /// Ends the window, whose records are committed.
     pub fn close(&mut self, now: Instant) {
         self.pages.clear();
+        self.retired.clear();
+        (self.fetched_pages, self.fetched_bytes) = (0, 0);
         if let Some(opened) = self.opened.take() {
             self.last_duration = now - opened;
         }
@@ -137,6 +150,7 @@ impl Window {
 
     /// Ends the window without a commit, remembering what need not be handled again.
     pub fn abandon(&mut self, now: Instant) {
+        self.finished_earlier.extend(self.retired.drain(..));
         for work in &self.pages {
             let finished = work
                 .records

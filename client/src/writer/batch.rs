@@ -14,6 +14,10 @@ use crate::frames::append::{self, BATCH_HEADER_BYTES, Frame};
 /// What a queued record takes beside its frame: its entry, and its receipt's slot.
 pub(super) const RECORD_OVERHEAD_BYTES: usize = 192;
 
+/// This much of a buffer is cleared ahead of its frames. That brings it into cache in one sweep,
+/// where each frame would otherwise wait for its own lines before the lane's lock is released.
+const STRIDE: usize = 16 << 10;
+
 pub(super) struct Batch {
     body: Body,
     pub entries: Vec<Entry>,
@@ -78,6 +82,10 @@ impl Batch {
         let buffer = self.unseal();
         entry.frame = buffer.len()..buffer.len() + frame.len();
         buffer.extend_from_slice(frame);
+        if entry.frame.start / STRIDE != entry.frame.end / STRIDE && frame.len() < STRIDE {
+            buffer.resize(entry.frame.end + STRIDE, 0);
+            buffer.truncate(entry.frame.end);
+        }
         self.entries.push(entry);
     }
 

@@ -127,7 +127,7 @@ impl Driver {
         match outcome {
             Outcome::Stored(entries, results) => {
                 self.release(&entries);
-                let mut receipts = results.into_iter().map(Receipt::new);
+                let mut receipts = Receipt::for_each(results);
                 for run in entries.chunk_by(share_a_ticket) {
                     self.report_run(run, &mut receipts);
                 }
@@ -164,7 +164,7 @@ impl Driver {
             Recipient::Slot(ticket, slot) => {
                 let outcome = match outcome {
                     Ok(receipt) => Slot::Stored(receipt),
-                    Err(error) => Slot::Failed(self.core.ledger.enter(error)),
+                    Err(error) => Slot::Failed(Box::new(self.core.ledger.enter(error))),
                 };
                 ticket.settle(1, [(*slot, outcome)].into_iter());
             }

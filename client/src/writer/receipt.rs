@@ -12,40 +12,58 @@ use super::ledger::UnseenFailure;
 use crate::{Cursor, Error, ErrorKind, Result, wire};
 
 /// Proof that a record is committed on a majority of its copies.
-#[derive(Debug, Clone, PartialEq, Eq)]
+///
+/// It shares the reply to its batch. To remember a few records of many, keep their cursors.
+#[derive(Clone)]
 pub struct Receipt {
-    place: Option<(Uuid, Cursor)>,
-    is_duplicate: bool,
+    results: Option<Arc<Vec<wire::WriterAppendResponse>>>,
+    index: usize,
 }
 
 impl Receipt {
     /// For a derived id that the Feed holds with other content.
     pub(super) const ALREADY_WRITTEN: Self = Self {
-        place: None,
-        is_duplicate: true,
+        results: None,
+        index: 0,
     };
 
-    pub(super) fn new(reply: wire::WriterAppendResponse) -> Self {
-        Self {
-            place: Some((reply.message_id, reply.cursor)),
-            is_duplicate: reply.deduplicated,
-        }
+    pub(super) fn for_each(
+        results: Vec<wire::WriterAppendResponse>,
+    ) -> impl ExactSizeIterator<Item = Self> {
+        let results = Arc::new(results);
+        (0..results.len()).map(move |index| Self {
+            results: Some(Arc::clone(&results)),
+            index,
+        })
+    }
+
+    fn result(&self) -> Option<&wire::WriterAppendResponse> {
+        self.results.as_ref()?.get(self.index)
     }
 
     /// The record's position. It is `None` only where a [derived id](crate::Append::derived_id)
     /// was already stored with other content, since the server then does not say where.
     pub fn cursor(&self) -> Option<&Cursor> {
-        self.place.as_ref().map(|(_, cursor)| cursor)
+        Some(&self.result()?.cursor)
     }
 
     /// The id that the server gave the record. It is `None` where [`cursor`](Self::cursor) is.
     pub fn message_id(&self) -> Option<Uuid> {
-        self.place.as_ref().map(|(id, _)| *id)
+        Some(self.result()?.message_id)
     }
 
     /// Whether the record was stored before, by a retry or an earlier run. It is there once.
     pub fn is_duplicate(&self) -> bool {
-        self.is_duplicate
+        self.result().is_none_or(|result| result.deduplicated)
+    }
+}
+
+impl fmt::Debug for Receipt {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Receipt")
+            .field("cursor", &self.cursor())
+            .field("is_duplicate", &self.is_duplicate())
+            .finish_non_exhaustive()
     }
 }
 
@@ -59,7 +77,7 @@ pub(super) enum Slot {
     Empty,
     Awaited(Waker),
     Stored(Receipt),
-    Failed(UnseenFailure),
+    Failed(Box<UnseenFailure>),
 }
 
 impl Ticket {

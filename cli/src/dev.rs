@@ -11,8 +11,8 @@ use crate::signals::Signals;
 
 /// Run a three-node cluster in memory, for development
 ///
-/// When it is ready, its first line on stdout is WHITEWATER_ENDPOINTS=<urls>. Unless you give a key
-/// it takes Whitewater's public development key, and prints that as WHITEWATER_API_KEY=<key>.
+/// When it is ready, its first line on stdout is WHITEWATER_ENDPOINTS=URLS. Unless you give a key
+/// it takes Whitewater's public development key, and prints that as WHITEWATER_API_KEY=KEY.
 /// It runs until Ctrl-C or SIGTERM, and keeps nothing.
 #[derive(clap::Args)]
 pub struct Args {

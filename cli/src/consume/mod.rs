@@ -36,7 +36,7 @@ const CHUNK: usize = 1000;
 pub struct Args {
     /// The Feed, such as shop.orders
     feed: String,
-    /// Resume the Reader <FEED>.<NAME>, creating it if need be, and commit what has been printed
+    /// Resume the Reader FEED.NAME, creating it if need be, and commit what has been printed
     #[arg(long, value_name = "NAME")]
     reader: Option<String>,
     /// Take --reader as the Reader's whole name

@@ -47,7 +47,7 @@ pub struct Args {
     /// Create the Feed and its Domain if they are missing
     #[arg(long)]
     create: bool,
-    /// Write as the Writer <FEED>.<NAME>. Runs share its session, so none fences another
+    /// Write as the Writer FEED.NAME. Runs share its session, so none fences another
     #[arg(long, value_name = "NAME", default_value = "ww")]
     writer: String,
     /// Show no progress and no count

@@ -22,6 +22,11 @@ pub(crate) trait Records: Send + Sync + 'static {
     fn identity(&self, index: usize) -> Identity<'_>;
     fn payload(&self, index: usize) -> Bytes;
 
+    /// Whether their source may be unable to read on, or to see its end, until they are finished.
+    fn holds_up_source(&self) -> bool {
+        false
+    }
+
     fn key(&self, _index: usize) -> Bytes {
         Bytes::new()
     }

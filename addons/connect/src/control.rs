@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
-use tokio::sync::{Notify, mpsc};
+use tokio::sync::{Notify, mpsc, watch};
 use tokio::task::JoinError;
 use whitewater_client::{Backoff, BoxError, Bytes, Error, ErrorKind, Name, Result, RetryPolicy};
 
@@ -26,6 +26,8 @@ pub(crate) struct Control {
     tasks: mpsc::UnboundedSender<Task>,
     is_stopping: AtomicBool,
     stop_requested: Notify,
+    /// How many [`Waiting`]s there are.
+    waiting: watch::Sender<usize>,
     error: OnceLock<Error>,
     /// A task that fails drops its events before it returns, so this counts only if alone.
     dropped_event: OnceLock<Error>,
@@ -47,6 +49,15 @@ pub(crate) enum Policy {
     DeadLetter(Name, mpsc::UnboundedSender<Event<Bytes, Bytes>>),
 }
 
+/// While this lives, a source is waiting for its events to be finished.
+pub(crate) struct Waiting(watch::Sender<usize>);
+
+impl Drop for Waiting {
+    fn drop(&mut self) {
+        self.0.send_modify(|count| *count -= 1);
+    }
+}
+
 impl Control {
     pub fn new(name: Name, tasks: mpsc::UnboundedSender<Task>) -> Self {
         let settings = Settings {
@@ -64,6 +75,7 @@ impl Control {
             tasks,
             is_stopping: AtomicBool::new(false),
             stop_requested: Notify::new(),
+            waiting: watch::Sender::new(0),
             error: OnceLock::new(),
             dropped_event: OnceLock::new(),
         }
@@ -100,6 +112,17 @@ impl Control {
         if !self.is_stopping() {
             requested.await;
         }
+    }
+
+    pub fn wait_on_sinks(&self) -> Waiting {
+        self.waiting.send_modify(|count| *count += 1);
+        Waiting(self.waiting.clone())
+    }
+
+    /// Returns when a source is waiting for its events to be finished.
+    pub async fn sinks_awaited(&self) {
+        // The sender lives in `self`, so this cannot fail.
+        let _ = self.waiting.subscribe().wait_for(|count| *count > 0).await;
     }
 
     pub fn outcome(&self) -> Result<()> {

@@ -322,6 +322,36 @@ impl Drop for Envelope {
     }
 }
 
+/// Events that are finished together. They share a hold on each chunk, so that the thread that
+/// finishes them does not contend for its count with the one that reads.
+#[derive(Default)]
+pub(crate) struct Held {
+    /// Each with the number of `indices` that belong to it.
+    chunks: Vec<(Arc<Chunk>, usize)>,
+    indices: Vec<usize>,
+}
+
+impl Held {
+    #[inline]
+    pub fn add(&mut self, mut envelope: Envelope) {
+        match self.chunks.last_mut() {
+            Some((chunk, count)) if Arc::ptr_eq(chunk, &envelope.chunk) => *count += 1,
+            _ => self.chunks.push((Arc::clone(&envelope.chunk), 1)),
+        }
+        self.indices.push(envelope.index);
+        // Its chunk still counts it as unfinished.
+        envelope.is_done = true;
+    }
+
+    pub fn done(self) {
+        let mut indices = self.indices.into_iter();
+        for (chunk, count) in self.chunks {
+            let own = indices.by_ref().take(count);
+            own.for_each(|index| chunk.finish(index));
+        }
+    }
+}
+
 /// An error and its causes, short enough to store.
 pub(crate) fn reason(error: &Error) -> String {
     let mut text = format!("{error:?}");

@@ -161,6 +161,11 @@ impl Records for Delivered {
         self.records[index].payload_bytes()
     }
 
+    // The server takes an ack only for its latest page, so a consumer fetches one ahead at most.
+    fn holds_up_source(&self) -> bool {
+        true
+    }
+
     fn key(&self, index: usize) -> Bytes {
         self.records[index].key_bytes()
     }

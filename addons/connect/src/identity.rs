@@ -24,13 +24,16 @@ impl Identity<'_> {
 }
 
 /// A hash of a series of byte strings.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
-pub(crate) struct Digest(Uuid);
+#[derive(
+    Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize, serde::Deserialize,
+)]
+pub(crate) struct Digest(pub Uuid);
 
 impl Digest {
     pub const FORMAT_1: Self = Self(uuid::uuid!("3f6b2c84-51d7-4e0a-9b35-c0ec7a1d0001"));
 
     /// The hash of this series followed by `part`.
+    #[inline]
     pub fn then(self, part: &[u8]) -> Self {
         let pair = [
             self.0.into_bytes(),

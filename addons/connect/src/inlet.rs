@@ -11,7 +11,7 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot};
 use whitewater_client::Result;
 
 use crate::chunk::{Chunk, Records};
-use crate::control::{Control, invalid};
+use crate::control::{Control, Waiting, invalid};
 use crate::event::Envelope;
 use crate::identity::Lineage;
 use crate::{Flow, Pipeline};
@@ -21,12 +21,12 @@ const WINDOW_BYTES: u32 = 16 << 20;
 /// What an event counts for beside its bytes.
 const EVENT_BYTES: usize = 128;
 
-/// Records, and how many of them, from the first, may be committed. It is at least one.
+/// Records, and how many of them, from the first, may be committed.
 pub(crate) type Finished<R> = BoxStream<'static, (Arc<R>, usize)>;
 
 pub(crate) struct Inlet<R> {
     pub control: Arc<Control>,
-    lineage: Lineage,
+    pub lineage: Lineage,
     chunks: mpsc::UnboundedSender<(Arc<R>, Arc<Chunk>)>,
 }
 
@@ -34,6 +34,7 @@ struct InFlight<R> {
     records: Arc<R>,
     finished: oneshot::Receiver<usize>,
     _room: Option<OwnedSemaphorePermit>,
+    _waiting: Option<Waiting>,
 }
 
 impl<R: Records> Inlet<R> {
@@ -91,14 +92,17 @@ impl<R: Records> Inlet<R> {
         let control = Arc::clone(&self.control);
         let (in_flight, released) = mpsc::unbounded_channel();
         let reading = async {
-            Ok(tokio::select! {
+            let outcome = tokio::select! {
                 biased;
                 () = control.stopping() => Ok(()),
                 outcome = self.read(batches, in_flight) => outcome,
-            })
+            };
+            // A flow that is merged with another does not end with this source.
+            Ok((outcome, control.wait_on_sinks()))
         };
         let finished = finished(released, Arc::clone(&control));
-        tokio::try_join!(reading, commit(finished))?.0
+        let ((outcome, _waiting), ()) = tokio::try_join!(reading, commit(finished))?;
+        outcome
     }
 
     async fn read(
@@ -112,12 +116,18 @@ impl<R: Records> Inlet<R> {
             let records = Arc::new(records?);
             let bytes = records.bytes() + records.len() * EVENT_BYTES;
             let cost = u32::try_from(bytes).map_or(WINDOW_BYTES, |bytes| bytes.min(WINDOW_BYTES));
+            let is_full = window.available_permits() < cost as usize;
+            let waiting = is_full.then(|| self.control.wait_on_sinks());
             let _room = Arc::clone(&window).acquire_many_owned(cost).await.ok();
+            drop(waiting);
             let (chunk, finished) =
                 Chunk::new(records.clone(), Arc::clone(&self.control), self.lineage);
             // A chunk that nobody takes comes back unfinished, which stops the pipeline.
             let _ = self.chunks.send((Arc::clone(&records), chunk));
             let _ = in_flight.send(InFlight {
+                _waiting: records
+                    .holds_up_source()
+                    .then(|| self.control.wait_on_sinks()),
                 records,
                 finished,
                 _room,
@@ -133,22 +143,18 @@ fn finished<R: Records>(
 ) -> Finished<R> {
     let start = (released, control, false);
     let next = stream::unfold(start, async |(mut released, control, mut has_gap)| {
-        loop {
-            let chunk = released.recv().await?;
-            let count = chunk.finished.await.unwrap_or(0);
-            // Nothing past an unfinished event is ever committed.
-            let count = if has_gap { 0 } else { count };
-            has_gap |= count < chunk.records.len();
-            if has_gap && !control.is_stopping() {
-                control.note_dropped_event(|| {
-                    invalid("a flow was dropped before its end; each needs a sink")
-                });
-            }
-            if count > 0 {
-                control.finished_events.fetch_add(count as u64, Relaxed);
-                return Some(((chunk.records, count), (released, control, has_gap)));
-            }
+        let chunk = released.recv().await?;
+        let count = chunk.finished.await.unwrap_or(0);
+        // Nothing past an unfinished event is ever committed.
+        let count = if has_gap { 0 } else { count };
+        has_gap |= count < chunk.records.len();
+        if has_gap && !control.is_stopping() {
+            control.note_dropped_event(|| {
+                invalid("a flow was dropped before its end; each needs a sink")
+            });
         }
+        control.finished_events.fetch_add(count as u64, Relaxed);
+        Some(((chunk.records, count), (released, control, has_gap)))
     });
     next.boxed()
 }

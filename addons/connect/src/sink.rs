@@ -1,12 +1,14 @@
 //! The end of a flow, and the loop of sinks that queue an event and confirm it later.
 
+use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
 use futures_util::{FutureExt, StreamExt};
-use tokio::sync::mpsc;
+use tokio::sync::{Mutex, mpsc};
 use whitewater_client::{Error, ErrorKind, Result};
 
 use crate::control::Control;
+use crate::event::Envelope;
 use crate::{Event, Flow};
 
 const MOST_UNCONFIRMED: usize = 32 << 10;
@@ -17,7 +19,8 @@ const REPORT_SILENCE_EVERY: Duration = Duration::from_secs(10);
 pub trait Sink<K, V>: Send + 'static {
     /// Takes events until the flow ends, and calls [`Event::done`] on each once it is durable.
     ///
-    /// Sources wait for that, so never hold events while waiting for more without a time limit.
+    /// Sources wait for that, so never hold events while waiting for more without a time limit;
+    /// [`Flow::next_batch`] gathers them safely.
     /// An error stops the pipeline.
     fn run(self, events: Flow<K, V>) -> impl Future<Output = Result<()>> + Send;
 }
@@ -30,7 +33,23 @@ pub(crate) trait Queue<K, V>: Sync {
         &self,
         event: &Event<K, V>,
     ) -> impl Future<Output = Result<Self::Confirmation>> + Send;
+
+    /// Whether a confirmation's error is one for [`settle`](Self::settle).
+    fn can_settle(_error: &Error) -> bool {
+        false
+    }
+
+    /// Finishes or rejects a refused event and all that were submitted after it. Nothing else is
+    /// submitted meanwhile.
+    fn settle(
+        &self,
+        _answered: Vec<Answered<Self::Confirmation>>,
+    ) -> impl Future<Output = Result<()>> + Send {
+        std::future::ready(Ok(()))
+    }
 }
+
+pub(crate) type Answered<Confirmation> = (Envelope, Confirmation, Result<()>);
 
 /// Whether a destination's refusal is about the event, so that others may pass.
 pub(crate) fn is_bad_event(error: &Error) -> bool {
@@ -40,17 +59,21 @@ pub(crate) fn is_bad_event(error: &Error) -> bool {
     )
 }
 
-pub(crate) async fn deliver<K, V>(
+pub(crate) async fn deliver<K, V, Q: Queue<K, V>>(
     mut events: Flow<K, V>,
-    queue: &impl Queue<K, V>,
+    queue: &Q,
     destination: &str,
 ) -> Result<()> {
     let control = events.control.clone();
     let (submitted, mut unconfirmed) = mpsc::channel(MOST_UNCONFIRMED);
+    let turn = &Mutex::new(());
     let submit = async move {
-        while let Some(event) = events.next().await {
+        while let Some(event) = events.next().await
+            && let Ok(place) = submitted.reserve().await
+        {
+            let _turn = turn.lock().await;
             match queue.submit(&event).await {
-                Ok(confirmation) => drop(submitted.send((event.envelope, confirmation)).await),
+                Ok(confirmation) => place.send((event.envelope, confirmation)),
                 Err(error) if !is_bad_event(&error) => return Err(error),
                 Err(error) => {
                     let error = error.with_context(destination);
@@ -65,14 +88,23 @@ pub(crate) async fn deliver<K, V>(
     let confirm = async {
         let mut waiting = Vec::new();
         while unconfirmed.recv_many(&mut waiting, CONFIRMED_AT_ONCE).await > 0 {
-            for (envelope, mut confirmation) in waiting.drain(..) {
-                // Most are confirmed together with the one before, and need no timer.
-                let outcome = match (&mut confirmation).now_or_never() {
-                    Some(outcome) => outcome,
-                    None => reporting_silence(confirmation, destination, &control).await,
-                };
-                outcome.map_err(|error| error.with_context(envelope.origin()))?;
-                envelope.done();
+            let mut round: VecDeque<_> = waiting.drain(..).collect();
+            while let Some((envelope, mut confirmation)) = round.pop_front() {
+                match reporting_silence(&mut confirmation, destination, &control).await {
+                    Ok(()) => envelope.done(),
+                    Err(error) if Q::can_settle(&error) => {
+                        let _turn = turn.lock().await;
+                        round.extend(std::iter::from_fn(|| unconfirmed.try_recv().ok()));
+                        let mut answered = vec![(envelope, confirmation, Err(error))];
+                        for (envelope, mut later) in round.drain(..) {
+                            let outcome =
+                                reporting_silence(&mut later, destination, &control).await;
+                            answered.push((envelope, later, outcome));
+                        }
+                        queue.settle(answered).await?;
+                    }
+                    Err(error) => return Err(error.with_context(envelope.origin())),
+                }
             }
         }
         Ok(())
@@ -81,11 +113,15 @@ pub(crate) async fn deliver<K, V>(
     outcome.map(drop).map_err(|e| e.with_context(destination))
 }
 
-async fn reporting_silence<T>(
+pub(crate) async fn reporting_silence<T>(
     mut answer: impl Future<Output = T> + Unpin,
     destination: &str,
     control: &Control,
 ) -> T {
+    // Most are confirmed together with the one before, and need no timer.
+    if let Some(answer) = (&mut answer).now_or_never() {
+        return answer;
+    }
     let since = Instant::now();
     loop {
         if let Ok(answer) = tokio::time::timeout(REPORT_SILENCE_EVERY, &mut answer).await {

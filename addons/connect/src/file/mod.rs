@@ -1,9 +1,13 @@
 //! Files with one event on each line.
 
+mod buffers;
 mod checkpoint;
+mod correction;
 mod lines;
+mod output;
 mod sink;
 mod source;
+mod stored;
 
 use std::io;
 use std::path::Path;
@@ -12,9 +16,6 @@ use whitewater_client::{Error, ErrorKind};
 
 pub use self::sink::FileSink;
 pub use self::source::FileSource;
-
-/// The most that a Feed takes in one record.
-const LONGEST_LINE: usize = whitewater_client::wire::limits::MAX_BATCH_BODY_BYTES;
 
 fn io_error(verb: &str, path: &Path, cause: io::Error) -> Error {
     let message = format!("cannot {verb} {}: {cause}", path.display());

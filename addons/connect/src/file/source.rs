@@ -1,9 +1,10 @@
 //! Files as a source.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::fmt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use futures_util::stream::{self, Stream, StreamExt};
@@ -15,18 +16,24 @@ use whitewater_client::codec::{Json, Utf8};
 use whitewater_client::{Codec, Result};
 
 use super::checkpoint::{Checkpoint, Position};
+use super::correction::Corrections;
 use super::lines::{Block, Format, Input, LineReader};
-use super::{LONGEST_LINE, io_error};
+use super::stored::Stored;
+use super::{directory_of, io_error};
 use crate::chunk::Records;
-use crate::control::blocking;
+use crate::control::{Control, blocking};
+use crate::identity::{Digest, Identity, Lineage};
 use crate::inlet::{Finished, Inlet};
 use crate::{Flow, Pipeline, Source};
 
+/// The most that a Feed takes in one record.
+const LONGEST_LINE: usize = whitewater_client::wire::limits::MAX_BATCH_BODY_BYTES;
 const SAVE_EVERY: Duration = Duration::from_millis(100);
 
 /// Reads files one after another, a line for an event, and ends after the last.
 ///
 /// Lines end in LF or CRLF, and a UTF-8 byte order mark is ignored. An event has no key and no time.
+/// A last line without a line break is read once its file has been unchanged for two seconds.
 #[must_use]
 pub struct FileSource<V> {
     paths: Vec<PathBuf>,
@@ -63,6 +70,7 @@ impl<V> FileSource<V> {
             codec: Box::new(codec),
             format: Format {
                 skips_blank_lines: true,
+                needs_line_break: false,
                 longest_line: LONGEST_LINE,
             },
             checkpoint: None,
@@ -75,6 +83,13 @@ impl<V> FileSource<V> {
     /// Without a checkpoint, each run replays the files from their start.
     pub fn checkpoint(mut self, path: impl AsRef<Path>) -> Self {
         self.checkpoint = Some(path.as_ref().into());
+        self
+    }
+
+    /// Leaves a last line without a line break for a later run, however old it is. This is for a
+    /// writer that may pause in the middle of a line.
+    pub fn terminated_lines_only(mut self) -> Self {
+        self.format.needs_line_break = true;
         self
     }
 
@@ -92,7 +107,10 @@ impl<V: 'static> Source for FileSource<V> {
     fn attach(self, pipeline: &Pipeline) -> Flow<(), V> {
         Inlet::attach(
             pipeline,
-            move |block: &Block, index| Ok(((), self.codec.decode(block.payload(index))?)),
+            move |block: &Block, index| {
+                block.handed_out.store(index + 1, Relaxed);
+                Ok(((), self.codec.decode(block.payload(index))?))
+            },
             |inlet| read(self.paths, self.format, self.checkpoint, inlet),
         )
     }
@@ -116,15 +134,20 @@ async fn read(
         Ok((distinct_inputs(paths)?, saved.unwrap_or_default()))
     })
     .await?;
-    let rewrites = Rewrites::default();
+    let ledger = Ledger {
+        control: Arc::clone(&inlet.control),
+        lineage: inlet.lineage,
+        checkpoint_path,
+        opened: Arc::default(),
+    };
     let files = Files {
-        rewrites: Arc::clone(&rewrites),
+        ledger: ledger.clone(),
         inputs: inputs.into_iter(),
         format,
         checkpoint: checkpoint.clone(),
         current: None,
     };
-    let commit = |finished| commit(finished, checkpoint, checkpoint_path, rewrites);
+    let commit = |finished| ledger.commit(finished, checkpoint);
     inlet.run(files.blocks(), commit).await
 }
 
@@ -144,11 +167,8 @@ fn distinct_inputs(paths: Vec<PathBuf>) -> Result<Vec<Input>> {
     Ok(inputs)
 }
 
-/// The files that were found rewritten, with their new starts.
-type Rewrites = Arc<Mutex<Vec<(String, Position)>>>;
-
 struct Files {
-    rewrites: Rewrites,
+    ledger: Ledger,
     inputs: std::vec::IntoIter<Input>,
     format: Format,
     checkpoint: Checkpoint,
@@ -172,50 +192,82 @@ impl Files {
             let Some(input) = self.inputs.next() else {
                 return Ok(None);
             };
-            let file = input.canonical.clone();
-            let reader = LineReader::open(input, self.format, &self.checkpoint)?;
-            let saved = self.checkpoint.files.get(&file);
-            if saved.is_some_and(|saved| saved.seed != reader.seed()) {
-                self.rewrites
-                    .lock()
-                    .push((file, Position::start(reader.seed())));
-            }
+            let input = Arc::new(input);
+            let saved = self.checkpoint.files.get(&input.canonical);
+            let mut reader = LineReader::open(Arc::clone(&input), self.format, saved)?;
+            self.ledger.add(&input, &mut reader)?;
             self.current = Some(reader);
         }
     }
 }
 
-async fn commit(
-    finished: Finished<Block>,
-    mut checkpoint: Checkpoint,
-    path: Option<PathBuf>,
-    rewrites: Rewrites,
-) -> Result<()> {
-    let mut finished = finished.fuse();
-    while let Some(first) = finished.next().await {
-        let (due, mut next) = (Instant::now() + SAVE_EVERY, Some(first));
-        while let Some((block, count)) = next.take() {
-            let file = block.input.canonical.clone();
-            checkpoint.files.insert(file, block.position_after(count));
-            if Instant::now() < due {
-                next = timeout_at(due, finished.next()).await.ok().flatten();
+/// Keeps what the next run must know of this one.
+#[derive(Clone)]
+struct Ledger {
+    control: Arc<Control>,
+    lineage: Lineage,
+    checkpoint_path: Option<PathBuf>,
+    /// By canonical path: where this run began in each file, and its notes.
+    opened: Arc<Mutex<HashMap<String, (Position, Corrections)>>>,
+}
+
+impl Ledger {
+    fn add(&self, input: &Input, reader: &mut LineReader) -> Result<()> {
+        if reader.is_pipe() {
+            return Ok(());
+        }
+        let file = Identity::Digest(Digest::FORMAT_1.then(input.canonical.as_bytes()));
+        let name = file.derive(self.control.name.as_str(), self.lineage);
+        let beside = self.checkpoint_path.as_ref().unwrap_or(&input.given);
+        let path = directory_of(beside).join(format!(".whitewater-{name}"));
+        let opened = (reader.position(), Corrections::apply(path, reader)?);
+        self.opened.lock().insert(input.canonical.clone(), opened);
+        Ok(())
+    }
+
+    async fn commit(self, finished: Finished<Block>, mut checkpoint: Checkpoint) -> Result<()> {
+        let mut finished = finished.fuse();
+        while let Some(first) = finished.next().await {
+            let (due, mut next) = (Instant::now() + SAVE_EVERY, Some(first));
+            while let Some((block, count)) = next.take() {
+                let file = &block.input.canonical;
+                if let Some((_, corrections)) = self.opened.lock().get_mut(file) {
+                    corrections.advance(&block, count);
+                }
+                if count > 0 {
+                    (checkpoint.files).insert(file.clone(), block.position_after(count));
+                }
+                drop(block);
+                if Instant::now() < due {
+                    next = timeout_at(due, finished.next()).await.ok().flatten();
+                }
+            }
+            if let Some(path) = self.checkpoint_path.clone() {
+                checkpoint = blocking(move || checkpoint.save(&path).map(|()| checkpoint)).await?;
             }
         }
-        if let Some(path) = path.clone() {
-            checkpoint = blocking(move || checkpoint.save(&path).map(|()| checkpoint)).await?;
-        }
+        blocking(move || self.close(checkpoint)).await
     }
-    // A file that was emptied has no line to commit, yet what it gets next must count as new.
-    let mut unsaved = std::mem::take(&mut *rewrites.lock());
-    unsaved.retain(|(file, start)| {
-        checkpoint
-            .files
-            .get(file)
-            .is_none_or(|it| it.seed != start.seed)
-    });
-    let Some(path) = path.filter(|_| !unsaved.is_empty()) else {
-        return Ok(());
-    };
-    checkpoint.files.extend(unsaved);
-    blocking(move || checkpoint.save(&path)).await
+
+    fn close(self, mut checkpoint: Checkpoint) -> Result<()> {
+        let opened = std::mem::take(&mut *self.opened.lock());
+        // A file that was emptied has no line to commit, yet what it gets next must count as new.
+        let mut has_changed = false;
+        for (file, (start, _)) in &opened {
+            if let Some(saved) = checkpoint.files.get_mut(file)
+                && saved.seed != start.seed
+            {
+                (*saved, has_changed) = (*start, true);
+            }
+        }
+        if let Some(path) = self.checkpoint_path.as_ref().filter(|_| has_changed) {
+            checkpoint.save(path)?;
+        }
+        for (_, corrections) in opened.into_values() {
+            let saved = corrections.save(self.checkpoint_path.is_some());
+            // The pipeline most likely ends with the error of its bad line, which would hide this.
+            saved.inspect_err(|error| self.control.report(error))?;
+        }
+        Ok(())
+    }
 }

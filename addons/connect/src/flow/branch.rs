@@ -14,6 +14,10 @@ use crate::control::{guarded, invalid};
 /// How many events may wait for one branch before all branches wait.
 const BRANCH_EVENTS: usize = 256;
 
+fn branch_of(bytes: &[u8], branches: usize) -> usize {
+    (XxHash3_64::oneshot(bytes) % branches.max(1) as u64) as usize
+}
+
 impl<K: Send + 'static, V: Send + 'static> Flow<K, V> {
     /// Sends each event to the branch whose index `choose` gives.
     pub fn split(
@@ -24,10 +28,12 @@ impl<K: Send + 'static, V: Send + 'static> Flow<K, V> {
         self.route(branches, move |event| guarded(|| choose(event)))
     }
 
-    /// Sends events to the branches in turn. On a replay an event may take another branch.
+    /// Spreads events evenly over the branches. An event's turn comes from its [id](Event::id) and
+    /// not from its arrival, so it takes the same branch on every replay.
     pub fn split_round_robin(self, branches: usize) -> Vec<Self> {
-        let mut turns = (0..branches).cycle();
-        self.route(branches, move |_| Ok(turns.next().unwrap_or(0)))
+        self.route(branches, move |event| {
+            Ok(branch_of(event.id().as_bytes(), branches))
+        })
     }
 
     /// Sends all events of a key to one branch, which is the same in every run.
@@ -39,7 +45,7 @@ impl<K: Send + 'static, V: Send + 'static> Flow<K, V> {
         self.route(branches, move |event| {
             key.clear();
             event.key.encode(&mut key)?;
-            Ok((XxHash3_64::oneshot(&key) % branches.max(1) as u64) as usize)
+            Ok(branch_of(&key, branches))
         })
     }
 

@@ -9,6 +9,7 @@ use std::ops::ControlFlow;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
+use std::time::Duration;
 
 use futures_util::stream::{self, BoxStream, Stream, StreamExt};
 use whitewater_client::{BoxError, Keyed, Result};
@@ -16,6 +17,9 @@ use whitewater_client::{BoxError, Keyed, Result};
 pub use self::state::KeyedState;
 use crate::control::{Control, guarded, refused};
 use crate::{Event, Sink};
+
+/// How long a flow must be idle before a batch goes early, since more may be on its way.
+const LULL: Duration = Duration::from_millis(5);
 
 /// A `Stream` of events within a [`Pipeline`](crate::Pipeline).
 ///
@@ -197,6 +201,32 @@ impl<K: Send + 'static, V: Send + 'static> Flow<K, V> {
     {
         let control = Arc::clone(&self.control);
         Self::from_steps(control, adapt(self).map(Step::Emit).boxed())
+    }
+
+    /// For a [`Sink`]: waits for an event, and gathers up to `size` within `timeout` of it. A batch
+    /// goes early when events stop coming while a source waits for its own to be finished.
+    ///
+    /// Gives `None` at the flow's end. Cancelling drops the events gathered so far.
+    pub async fn next_batch(&mut self, size: usize, timeout: Duration) -> Option<Vec<Event<K, V>>> {
+        let mut batch = vec![self.next().await?];
+        let fill = async {
+            while batch.len() < size {
+                let is_awaited = async {
+                    self.control.sinks_awaited().await;
+                    tokio::time::sleep(LULL).await;
+                };
+                tokio::select! {
+                    biased;
+                    event = self.events.next() => match event {
+                        Some(event) => batch.push(event),
+                        None => break,
+                    },
+                    () = is_awaited => break,
+                }
+            }
+        };
+        let _full_or_late = tokio::time::timeout(timeout, fill).await;
+        Some(batch)
     }
 
     /// Ends the flow in `sink`.

@@ -2,6 +2,7 @@
 //!
 //! Both take a [`ClientConfig`], and so all of librdkafka's settings for TLS and authentication.
 
+mod refusal;
 mod sink;
 mod source;
 

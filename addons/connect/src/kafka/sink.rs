@@ -1,11 +1,12 @@
 //! A Kafka topic as a sink.
 
 use std::fmt;
+use std::pin::Pin;
 use std::sync::Arc;
+use std::task::{Context, Poll};
 use std::time::Duration;
 
 use futures_util::FutureExt;
-use futures_util::future::Map;
 use rdkafka::client::{DefaultClientContext, OAuthToken};
 use rdkafka::config::RDKafkaLogLevel;
 use rdkafka::error::{KafkaError, RDKafkaErrorCode};
@@ -14,9 +15,10 @@ use rdkafka::producer::{DeliveryFuture, FutureProducer, FutureRecord};
 use rdkafka::{ClientConfig, ClientContext};
 use whitewater_client::{Codecs, Error, ErrorKind, Result, WwCodec};
 
+use super::refusal::{self, Resend, Unsettled};
 use super::{NANOS_PER_MILLI, TOMBSTONE, kafka_error, with_defaults};
 use crate::control::{Control, blocking, invalid};
-use crate::sink::{Queue, deliver};
+use crate::sink::{Answered, Queue, deliver, is_bad_event, reporting_silence};
 use crate::{Event, Flow, Sink};
 
 const DEFAULTS: &[(&str, &str)] = &[
@@ -96,8 +98,10 @@ where
             producer: producer.map_err(|cause| kafka_error(ErrorKind::Invalid, &cause))?,
             name: self.topic,
             codecs: self.codecs,
+            control: Arc::clone(&events.control),
+            destination,
         };
-        let outcome = deliver(events, &topic, &destination).await;
+        let outcome = deliver(events, &topic, &topic.destination).await;
         // Dropping a producer waits for its threads.
         blocking(move || {
             drop(topic);
@@ -156,68 +160,132 @@ struct Topic<K, V, C: ClientContext + 'static> {
     producer: FutureProducer<C>,
     name: String,
     codecs: Codecs<K, V>,
+    control: Arc<Control>,
+    destination: String,
 }
 
-type Report = <DeliveryFuture as Future>::Output;
+/// An encoded event, which is kept in case its batch is refused for another's sake.
+pub(super) struct Outgoing {
+    pub key: Option<Vec<u8>>,
+    payload: Option<Vec<u8>>,
+    millis: Option<i64>,
+    headers: Vec<(String, Vec<u8>)>,
+}
 
-impl<K, V, C> Queue<K, V> for Topic<K, V, C>
-where
-    K: Sync + 'static,
-    V: Sync + 'static,
-    C: ClientContext,
-{
-    type Confirmation = Map<DeliveryFuture, fn(Report) -> Result<()>>;
-
-    async fn submit(&self, event: &Event<K, V>) -> Result<Self::Confirmation> {
+impl<K: 'static, V: 'static, C: ClientContext> Topic<K, V, C> {
+    fn encode(&self, event: &Event<K, V>) -> Result<Outgoing> {
         let (mut key, mut payload) = (Vec::new(), Vec::new());
         self.codecs.key().encode(&event.key, &mut key)?;
         self.codecs.value().encode(&event.value, &mut payload)?;
-        let mut record = FutureRecord::to(&self.name);
-        record.key = Some(&key).filter(|key| !key.is_empty());
-        record.payload = Some(&payload);
-        // librdkafka takes 0 for the present, and Kafka has no times before it.
         let time = event.time_under(&self.codecs)?;
-        record.timestamp = time.map(|time| (time.as_nanos() / NANOS_PER_MILLI).max(1));
 
-        let carried = event.metadata_under(&self.codecs)?;
-        let mut add_header = |key: &str, value: &[u8]| {
-            if key != TOMBSTONE {
-                let headers = record.headers.take().unwrap_or_default();
-                let value = Some(value);
-                record.headers = Some(headers.insert(Header { key, value }));
-            } else if payload.is_empty() {
-                record.payload = None;
-            }
+        let (mut headers, mut is_tombstone) = (Vec::new(), false);
+        let mut add_header = |name: &str, value: &[u8]| match name {
+            TOMBSTONE => is_tombstone = payload.is_empty(),
+            _ => headers.push((name.to_owned(), value.to_owned())),
         };
         self.codecs.metadata(&event.value, &mut add_header)?;
-        for (name, value) in carried {
+        for (name, value) in event.metadata_under(&self.codecs)? {
             add_header(name, value);
         }
+        Ok(Outgoing {
+            key: Some(key).filter(|key| !key.is_empty()),
+            payload: (!is_tombstone).then_some(payload),
+            // librdkafka takes 0 for the present, and Kafka has no times before it.
+            millis: time.map(|time| (time.as_nanos() / NANOS_PER_MILLI).max(1)),
+            headers,
+        })
+    }
 
+    async fn produce(&self, message: &Outgoing) -> Result<DeliveryFuture> {
+        let mut record = FutureRecord::to(&self.name);
+        (record.key, record.payload) = (message.key.as_ref(), message.payload.as_ref());
+        record.timestamp = message.millis;
+        for (key, value) in &message.headers {
+            let (headers, value) = (record.headers.take(), Some(value));
+            let headers = headers.unwrap_or_default();
+            record.headers = Some(headers.insert(Header { key, value }));
+        }
         loop {
-            let (cause, unsent) = match self.producer.send_result(record) {
-                Ok(delivery) => return Ok(delivery.map(confirmed as fn(_) -> _)),
-                Err(refusal) => refusal,
-            };
-            let kind = match cause.rdkafka_error_code() {
-                Some(RDKafkaErrorCode::QueueFull) => {
+            match self.producer.send_result(record) {
+                Ok(delivery) => return Ok(delivery),
+                Err((KafkaError::MessageProduction(RDKafkaErrorCode::QueueFull), unsent)) => {
                     record = unsent;
-                    tokio::time::sleep(FULL_QUEUE_PAUSE).await;
-                    continue;
                 }
-                Some(RDKafkaErrorCode::MessageSizeTooLarge) => ErrorKind::Invalid,
-                _ => ErrorKind::Server,
-            };
-            return Err(kafka_error(kind, &cause));
+                Err((cause, _)) => return Err(not_produced(&cause)),
+            }
+            tokio::time::sleep(FULL_QUEUE_PAUSE).await;
         }
     }
 }
 
-fn confirmed(report: Report) -> Result<()> {
-    let cause = match report {
-        Ok(Ok(_)) => return Ok(()),
-        Ok(Err((cause, _))) => cause,
-        Err(_) => KafkaError::Canceled,
+impl<K: Sync + 'static, V: Sync + 'static, C: ClientContext> Queue<K, V> for Topic<K, V, C> {
+    type Confirmation = Sent;
+
+    async fn submit(&self, event: &Event<K, V>) -> Result<Sent> {
+        let message = self.encode(event)?;
+        let delivery = self.produce(&message).await?;
+        Ok(Sent { message, delivery })
+    }
+
+    fn can_settle(error: &Error) -> bool {
+        is_bad_event(error)
+    }
+
+    async fn settle(&self, answered: Vec<Answered<Sent>>) -> Result<()> {
+        let queue = (answered.into_iter())
+            .map(|(envelope, sent, outcome)| Unsettled::new(envelope, sent.message, outcome))
+            .collect::<Result<_>>()?;
+        refusal::settle(queue, self, &self.destination).await
+    }
+}
+
+impl<K: 'static, V: 'static, C: ClientContext> Resend for Topic<K, V, C> {
+    async fn resend(&self, messages: Vec<&Outgoing>) -> Result<Vec<Result<()>>> {
+        let (mut deliveries, mut outcomes) = (Vec::new(), Vec::new());
+        for message in messages {
+            deliveries.push(self.produce(message).await?);
+        }
+        for delivery in deliveries {
+            let report = reporting_silence(delivery, &self.destination, &self.control).await;
+            outcomes.push(confirmed(report));
+        }
+        Ok(outcomes)
+    }
+}
+
+struct Sent {
+    message: Outgoing,
+    delivery: DeliveryFuture,
+}
+
+impl Future for Sent {
+    type Output = Result<()>;
+
+    fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
+        self.delivery.poll_unpin(context).map(confirmed)
+    }
+}
+
+fn confirmed(report: <DeliveryFuture as Future>::Output) -> Result<()> {
+    match report {
+        Ok(Ok(_)) => Ok(()),
+        Ok(Err((cause, _))) => Err(not_produced(&cause)),
+        Err(_) => Err(not_produced(&KafkaError::Canceled)),
+    }
+}
+
+/// `Invalid` if it is about the message, or about another in its batch.
+fn not_produced(cause: &KafkaError) -> Error {
+    let kind = match cause.rdkafka_error_code() {
+        Some(
+            RDKafkaErrorCode::MessageSizeTooLarge
+            | RDKafkaErrorCode::MessageBatchTooLarge
+            | RDKafkaErrorCode::InvalidTimestamp
+            | RDKafkaErrorCode::InvalidRecord
+            | RDKafkaErrorCode::InvalidDifferentRecord,
+        ) => ErrorKind::Invalid,
+        _ => ErrorKind::Server,
     };
-    Err(kafka_error(ErrorKind::Server, &cause))
+    kafka_error(kind, cause)
 }

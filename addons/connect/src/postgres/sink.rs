@@ -50,6 +50,7 @@ impl<K, V> PostgresSink<K, V> {
     }
 
     /// Sets how long a batch that is not full waits after its first event. The default is 20 ms.
+    /// It does not wait that long while a source is waiting for it.
     pub fn batch_timeout(mut self, timeout: Duration) -> Self {
         self.batch_timeout = timeout;
         self
@@ -129,17 +130,12 @@ impl<K: Send + Sync + 'static, V: Send + Sync + 'static> Sink<K, V> for Postgres
     async fn run(self, mut events: Flow<K, V>) -> Result<()> {
         let control = events.control.clone();
         let mut session = self.connect(&control).await?;
-        while let Some(first) = events.next().await {
-            let mut batch = VecDeque::from([first]);
-            let fill = async {
-                while batch.len() < self.batch_size
-                    && let Some(event) = events.next().await
-                {
-                    batch.push_back(event);
-                }
-            };
-            let _full_or_late = tokio::time::timeout(self.batch_timeout, fill).await;
-            if self.write(batch, &mut session, &control).await?.is_break() {
+        while let Some(batch) = events.next_batch(self.batch_size, self.batch_timeout).await {
+            if self
+                .write(batch.into(), &mut session, &control)
+                .await?
+                .is_break()
+            {
                 break;
             }
         }

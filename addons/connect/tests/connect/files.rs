@@ -1,3 +1,5 @@
+use std::sync::Arc;
+
 use whitewater_connect::{FileSink, FileSource};
 
 use crate::fixture::*;
@@ -45,6 +47,8 @@ async fn what_cannot_be_read_is_named() {
 
     scratch.write(b"\xFF\xFEa\0\n\0");
     assert_mentions(&error(scratch.text()).await, &["/in:1", "UTF-16"]);
+    scratch.write("a\rb\r");
+    assert_mentions(&error(scratch.text()).await, &["/in:1", "CR alone"]);
     scratch.write(b"a\ncaf\xE9\n");
     assert_mentions(&error(scratch.text()).await, &["/in:2", "UTF-8"]);
 
@@ -73,7 +77,47 @@ async fn a_checkpoint_goes_on_where_the_file_has_grown() {
 }
 
 #[tokio::test]
-async fn a_last_line_that_was_half_written_is_read_again_alone() {
+async fn a_line_that_is_being_written_is_never_an_event() {
+    for (written_meanwhile, first_run, later, second_run) in [
+        ("3\n4\n", vec![1, 23], "", vec![4]),
+        ("3", vec![1], "4\n", vec![234]),
+    ] {
+        let (scratch, pipeline, seen) = (Arc::new(Scratch::new()), pipeline(), Log::new());
+        scratch.append("in", "1\n2");
+        let writer = Arc::clone(&scratch);
+        let numbers = pipeline.source(scratch.numbers()).edit(move |n| {
+            if n.value == 1 {
+                writer.append("in", written_meanwhile);
+            }
+        });
+        numbers.sink(seen.clone());
+        run(pipeline).await.unwrap();
+        assert_eq!(seen.get(), first_run);
+        scratch.append("in", later);
+        assert_eq!(scratch.rest().await, second_run);
+    }
+}
+
+#[tokio::test]
+async fn a_last_line_can_be_left_until_it_has_its_break() {
+    let scratch = Scratch::new();
+    let terminated = async || {
+        drain(scratch.numbers().terminated_lines_only())
+            .await
+            .unwrap()
+    };
+    scratch.write("1\n2");
+    assert_eq!(terminated().await, [1]);
+    assert_eq!(scratch.rest().await, [2]);
+    // A line that is held back does not make the file look rewritten.
+    scratch.write("1\n23");
+    assert_eq!(terminated().await, [0; 0]);
+    scratch.write("1\n234\n");
+    assert_eq!(terminated().await, [234]);
+}
+
+#[tokio::test]
+async fn a_last_line_that_grows_after_its_file_had_settled_is_read_again_alone() {
     let scratch = Scratch::new();
     scratch.write("1\n2");
     assert_eq!(scratch.rest().await, [1, 2]);
@@ -121,7 +165,7 @@ async fn the_sink_appends_whole_lines_to_whatever_it_finds() {
         (None, "[7]\n"),
         (Some("[1]\n"), "[1]\n[7]\n"),
         (Some("[1]"), "[1]\n[7]\n"),
-        (Some("[1]\n[2,"), "[1]\n[7]\n"),
+        (Some("12"), "12\n[7]\n"),
         (Some("a note"), "a note\n[7]\n"),
     ] {
         let (scratch, pipeline) = (Scratch::with_lines([7]), pipeline());
@@ -133,6 +177,53 @@ async fn the_sink_appends_whole_lines_to_whatever_it_finds() {
         run(pipeline).await.unwrap();
         assert_eq!(scratch.read("out"), after);
     }
+}
+
+#[tokio::test]
+async fn a_line_that_a_crash_has_cut_is_removed() {
+    let (live, stalling) = (Scratch::with_lines([1, 2]), pipeline());
+    let first = stalling.source(live.text()).map_async(1, async |line| {
+        if line == "2" {
+            std::future::pending::<()>().await;
+        }
+        whitewater_client::Result::<_>::Ok(line)
+    });
+    first.sink(FileSink::lines(live.path("out")));
+    let running = tokio::spawn(stalling.run());
+    let marker = "1 00000000000000000002\n";
+    let is_marked =
+        || std::fs::read_to_string(live.path(".out.writing")).is_ok_and(|it| it == marker);
+    eventually("the golden marker", async || is_marked()).await;
+    running.abort();
+
+    for (crashed, after) in [
+        ("1\n12".to_owned(), "1\n1234\n"),
+        ("1\n[2,".to_owned(), "1\n1234\n"),
+        (format!("1\n5\n{}", "x".repeat(200_000)), "1\n5\n1234\n"),
+        // A synced line stays, even if an editor has taken its break since.
+        ("1".to_owned(), "1\n1234\n"),
+    ] {
+        let (scratch, pipeline) = (Scratch::with_lines([1234]), pipeline());
+        scratch.append("out", &crashed);
+        scratch.append(".out.writing", marker);
+        pipeline
+            .source(scratch.text())
+            .sink(FileSink::lines(scratch.path("out")));
+        run(pipeline).await.unwrap();
+        assert_eq!(scratch.read("out"), after);
+        assert_eq!(scratch.names(), ["checkpoint", "in", "out"]);
+    }
+}
+
+#[tokio::test]
+async fn two_sinks_can_share_a_file() {
+    let (scratch, pipeline) = (Scratch::with_lines(0..3000), pipeline());
+    for branch in pipeline.source(scratch.numbers()).split_round_robin(2) {
+        branch.sink(FileSink::json_lines(scratch.path("out")));
+    }
+    run(pipeline).await.unwrap();
+    assert_eq!(sorted(scratch.read("out").lines()), sorted(texts(0..3000)));
+    assert_eq!(scratch.names(), ["checkpoint", "in", "out"]);
 }
 
 #[tokio::test]

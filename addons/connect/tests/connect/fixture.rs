@@ -69,8 +69,26 @@ impl Scratch {
         self.0.path().join(name)
     }
 
+    /// Writes the file `in`, as if that had been done a while ago.
     pub fn write(&self, content: impl AsRef<[u8]>) {
         std::fs::write(self.path("in"), content).unwrap();
+        let file = std::fs::File::options().append(true).open(self.path("in"));
+        file.unwrap()
+            .set_modified(std::time::SystemTime::now() - MINUTE)
+            .unwrap();
+    }
+
+    pub fn append(&self, name: &str, content: &str) {
+        let file = std::fs::File::options()
+            .append(true)
+            .create(true)
+            .open(self.path(name));
+        std::io::Write::write_all(&mut file.unwrap(), content.as_bytes()).unwrap();
+    }
+
+    pub fn names(&self) -> Vec<String> {
+        let entries = std::fs::read_dir(self.0.path()).unwrap();
+        sorted(entries.map(|it| it.unwrap().file_name().into_string().unwrap()))
     }
 
     pub fn write_lines(&self, lines: impl IntoIterator<Item = impl Display>) {

@@ -140,9 +140,9 @@ async fn a_slow_sink_holds_its_source_to_a_window() {
     pipeline.source(scratch.text()).sink(dam);
     let running = tokio::spawn(run(pipeline));
 
-    eventually("the window fills", async || taken.len() >= 14).await;
+    eventually("the window fills", async || taken.len() >= 15).await;
     tokio::time::sleep(300 * MILLISECOND).await;
-    assert_eq!(taken.len(), 14);
+    assert_eq!(taken.len(), 15);
     release.notify_one();
     assert_eq!(running.await.unwrap().unwrap().events, 24);
 }

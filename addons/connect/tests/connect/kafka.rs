@@ -9,9 +9,10 @@ use whitewater_connect::kafka::rdkafka::mocking::MockCluster;
 use whitewater_connect::kafka::rdkafka::producer::{
     BaseProducer, BaseRecord, DefaultProducerContext, Producer,
 };
+use whitewater_connect::kafka::rdkafka::types::{RDKafkaApiKey, RDKafkaRespErr};
 use whitewater_connect::kafka::rdkafka::{Message, Offset, TopicPartitionList};
 use whitewater_connect::kafka::{ClientConfig, KafkaSink, KafkaSource};
-use whitewater_connect::{FeedSink, FeedSource, Flow};
+use whitewater_connect::{FeedSink, FeedSource, Flow, Pipeline};
 
 use crate::fixture::*;
 use crate::kill::{Victim, kill_and_restart};
@@ -238,6 +239,69 @@ async fn a_message_that_is_too_large_is_a_bad_event() {
     keyed.sink(KafkaSink::new(&kafka.producing(), "out"));
     assert_eq!(run(pipeline).await.unwrap().bad_events, 1);
     assert_eq!(kafka.output_numbers(), [1, 3]);
+}
+
+const TAKEN: RDKafkaRespErr = RDKafkaRespErr::RD_KAFKA_RESP_ERR_NO_ERROR;
+const INVALID: RDKafkaRespErr = RDKafkaRespErr::RD_KAFKA_RESP_ERR_INVALID_RECORD;
+const TOO_LARGE: RDKafkaRespErr = RDKafkaRespErr::RD_KAFKA_RESP_ERR_MSG_SIZE_TOO_LARGE;
+
+/// Produces the file's numbers under one key, to a broker that gives these answers in turn.
+fn refusing(
+    pipeline: &Pipeline,
+    scratch: &Scratch,
+    batch_size: &str,
+    answers: &[RDKafkaRespErr],
+) -> Kafka {
+    let kafka = Kafka::start(1);
+    kafka
+        .cluster
+        .request_errors(RDKafkaApiKey::Produce, answers);
+    let mut config = kafka.producing();
+    config
+        .set("batch.num.messages", batch_size)
+        .set("linger.ms", "300")
+        .set("max.in.flight", "1");
+    let keyed = pipeline.source(scratch.numbers()).key_by(|_| 0_u32);
+    keyed.sink(KafkaSink::new(&config, "out"));
+    kafka
+}
+
+#[tokio::test]
+async fn a_message_that_the_broker_refuses_goes_by_the_policy_and_its_batch_is_written() {
+    // The broker refuses each batch that holds 2: [1, 2, 3], then [2, 3], then [2].
+    let answers = [INVALID, TAKEN, TOO_LARGE, INVALID];
+    let (scratch, stopping) = (Scratch::with_lines(1..=3), pipeline());
+    let kafka = refusing(&stopping, &scratch, "3", &answers);
+    assert_mentions(
+        &failure(stopping).await,
+        &["/in:2", "the topic out", "InvalidRecord"],
+    );
+    assert_eq!(kafka.output_numbers(), [1]);
+    assert_eq!(scratch.rest().await, [2, 3]);
+
+    let shop = Shop::start().await;
+    let lettering = pipeline().dead_letter(&shop.feed("shop.bad").await);
+    for going_on in [pipeline().skip_bad_events(), lettering] {
+        let scratch = Scratch::with_lines(1..=3);
+        let kafka = refusing(&going_on, &scratch, "3", &answers);
+        assert_eq!(run(going_on).await.unwrap().bad_events, 1);
+        assert_eq!(kafka.output_numbers(), [1, 3]);
+        assert_eq!(scratch.rest().await, [0; 0]);
+    }
+    assert_eq!(shop.payloads("shop.bad"), ["2"]);
+}
+
+#[tokio::test]
+async fn a_key_ends_on_its_last_value_after_a_refused_batch() {
+    for (answers, written) in [
+        (&[TOO_LARGE][..], &[2, 1, 2][..]),
+        (&[TOO_LARGE, TAKEN, TOO_LARGE], &[2]),
+    ] {
+        let (scratch, pipeline) = (Scratch::with_lines(1..=2), pipeline().skip_bad_events());
+        let kafka = refusing(&pipeline, &scratch, "1", answers);
+        run(pipeline).await.unwrap();
+        assert_eq!(kafka.output_numbers(), written);
+    }
 }
 
 #[tokio::test]

@@ -1,5 +1,6 @@
 //! Pipelines against the embedded cluster, real files, PostgreSQL and librdkafka's own cluster.
 
+mod corrections;
 mod feeds;
 mod files;
 mod fixture;

@@ -106,10 +106,7 @@ async fn file_to_feed_to_transforms_to_table_survives_kills() {
 
 #[tokio::test]
 async fn a_batch_is_one_transaction_and_goes_when_full_or_late() {
-    let (shop, database) = (
-        Shop::start().await,
-        Database::with("CREATE TABLE t (n int8)").await,
-    );
+    let database = Database::with("CREATE TABLE t (n int8)").await;
     let (scratch, full) = (Scratch::with_lines(0..25), pipeline());
     let sink = database
         .sink(INSERT)
@@ -120,13 +117,63 @@ async fn a_batch_is_one_transaction_and_goes_when_full_or_late() {
     let sizes = database.column("SELECT count(*) FROM t GROUP BY xmin::text ORDER BY min(n)");
     assert_eq!(sizes.await, [10, 10, 5]);
 
-    let (feed, late) = (shop.feed_of("shop.in", 25..28).await, pipeline());
-    let endless = FeedSource::reader(&feed.rebind::<String, u32>(), "r");
-    late.source(endless).sink(database.sink(INSERT));
-    let (handle, running) = (late.handle(), tokio::spawn(run(late)));
-    eventually("the rows", async || database.numbers().await.len() == 28).await;
+    // Events that keep coming leave no lull, so only the timeout can end a batch.
+    let (scratch, late) = (Scratch::with_lines(0..200), pipeline());
+    let trickle = late.source(scratch.numbers()).map_async(1, async |n| {
+        tokio::time::sleep(MILLISECOND).await;
+        Ok::<_, BoxError>(n + 100)
+    });
+    trickle.sink(database.sink(INSERT));
+    run(late).await.unwrap();
+    let sizes = database
+        .column("SELECT count(*) FROM t WHERE n >= 100 GROUP BY xmin::text")
+        .await;
+    assert_eq!(sizes.iter().sum::<i64>(), 200);
+    assert!(sizes.len() > 1, "{sizes:?}");
+}
+
+#[tokio::test]
+async fn a_source_that_waits_for_the_sink_does_not_wait_out_its_timeout() {
+    let (shop, database) = (
+        Shop::start().await,
+        Database::with("CREATE TABLE t (n int8)").await,
+    );
+    let patient = || {
+        database
+            .sink(INSERT)
+            .batch_size(usize::MAX)
+            .batch_timeout(Duration::MAX)
+    };
+    let feed = shop
+        .feed_of("shop.in", 0..1000)
+        .await
+        .rebind::<String, u32>();
+    let idle = shop.feed("shop.idle").await.rebind::<String, u32>();
+    for source in [
+        FeedSource::reader(&feed, "r"),
+        FeedSource::subscription(&feed, "s"),
+    ] {
+        let bounded = pipeline();
+        bounded
+            .source(source.until_caught_up())
+            .key_by(|_| ())
+            .sink(patient());
+        assert_eq!(run(bounded).await.unwrap().events, 1000);
+    }
+
+    // This file fills its window, and then ends while its flow goes on.
+    let large = Scratch::with_lines((0..20).map(|n| format!("{n}{}", " ".repeat(1 << 20))));
+    let merged = pipeline();
+    let endless = merged.source(FeedSource::reader(&idle, "r")).key_by(|_| ());
+    merged
+        .source(large.numbers())
+        .merge(endless)
+        .sink(patient());
+    let (handle, running) = (merged.handle(), tokio::spawn(run(merged)));
+    eventually("the file's rows", async || handle.summary().events == 20).await;
     handle.stop();
     running.await.unwrap().unwrap();
+    assert_eq!(database.numbers().await.len(), 2020);
 }
 
 #[tokio::test]

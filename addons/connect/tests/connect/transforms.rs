@@ -5,7 +5,7 @@ use futures_util::StreamExt;
 use parking_lot::Mutex;
 use tokio::sync::Barrier;
 use whitewater_client::BoxError;
-use whitewater_connect::Flow;
+use whitewater_connect::{FileSource, Flow};
 
 use crate::fixture::*;
 
@@ -91,10 +91,29 @@ async fn keys_run_side_by_side_and_each_in_order() {
 }
 
 #[tokio::test]
-async fn splits_choose_by_turn_or_by_function() {
-    let seen = outputs(2000, |all| labelled(all.split_round_robin(3))).await;
-    assert_eq!(sorted(seen), sorted((0..2000).map(|n| (n as usize % 3, n))));
+async fn a_round_robin_is_even_and_the_same_on_a_replay_from_any_position() {
+    let scratch = Scratch::with_lines(0..3001);
+    let routes = async |source| {
+        let (pipeline, seen) = (pipeline(), Log::new());
+        labelled(pipeline.source(source).split_round_robin(3)).sink(seen.clone());
+        run(pipeline).await.unwrap();
+        sorted(seen.get())
+    };
+    let mut first = routes(FileSource::json_lines([scratch.path("in")])).await;
+    first.retain(|(_, n)| *n != 0);
+    for branch in 0..3 {
+        let share = first.iter().filter(|it| it.0 == branch).count();
+        assert!((800..1200).contains(&share), "{share}");
+    }
 
+    scratch.write_lines([0]);
+    assert_eq!(scratch.rest().await, [0]);
+    scratch.write_lines(0..3001);
+    assert_eq!(routes(scratch.numbers()).await, first);
+}
+
+#[tokio::test]
+async fn splits_choose_by_function() {
     let seen = outputs(4, |all| labelled(all.split(2, |n| n.value as usize / 3))).await;
     assert_eq!(sorted(seen), [(0, 0), (0, 1), (0, 2), (1, 3)]);
 

@@ -8,7 +8,7 @@ use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 use whitewater_testkit::{Cluster, Fault};
 
-use crate::process::{cpu_time, own_command};
+use crate::process::{own_command, user_time};
 
 const CLUSTER_MEMORY_BYTES: usize = 8 << 30;
 
@@ -58,8 +58,9 @@ impl Server {
         Ok(server)
     }
 
-    /// The CPU nanoseconds that the server has used.
-    pub fn cpu_nanoseconds(&mut self) -> Result<f64> {
+    /// The server's user time. Its system time is mostly the first touch of new memory, whose cost
+    /// in a virtual machine depends on what the host has mapped before.
+    pub fn user_nanoseconds(&mut self) -> Result<f64> {
         writeln!(
             self.process
                 .stdin
@@ -107,7 +108,7 @@ pub async fn serve(kind: Kind) -> Result<()> {
 fn answer_parent(address: &str) -> Result<()> {
     println!("{address}");
     for _question in std::io::stdin().lines() {
-        println!("{}", cpu_time()?.as_nanos());
+        println!("{}", user_time()?.as_nanos());
     }
     Ok(())
 }

@@ -88,8 +88,16 @@ impl RawPage {
     }
 
     /// `index` must be below [`len`](Self::len).
+    #[inline]
     pub fn record(&self, index: usize) -> RawRecord {
         RawRecord::new(&self.0, index)
+    }
+
+    pub fn cursor_texts(&self) -> impl Iterator<Item = &[u8]> {
+        self.0
+            .entries
+            .iter()
+            .map(|entry| &self.0.received[entry.cursor.clone()])
     }
 
     pub fn iter(&self) -> impl ExactSizeIterator<Item = RawRecord> + DoubleEndedIterator + use<> {

@@ -34,6 +34,7 @@ pub struct RawRecord {
 }
 
 impl RawRecord {
+    #[inline]
     pub(crate) fn new(page: &Arc<PageData>, index: usize) -> Self {
         Self {
             page: Arc::clone(page),
@@ -50,21 +51,25 @@ impl RawRecord {
     }
 
     /// The key's bytes.
+    #[inline]
     pub fn key(&self) -> &[u8] {
         &self.buffer()[self.entry().key.clone()]
     }
 
     /// The payload's bytes.
+    #[inline]
     pub fn payload(&self) -> &[u8] {
         &self.buffer()[self.entry().payload.clone()]
     }
 
     /// The key's bytes, shared without a copy.
+    #[inline]
     pub fn key_bytes(&self) -> Bytes {
         self.share(&self.entry().key)
     }
 
     /// The payload's bytes, shared without a copy.
+    #[inline]
     pub fn payload_bytes(&self) -> Bytes {
         self.share(&self.entry().payload)
     }
@@ -119,9 +124,13 @@ impl RawRecord {
         })
     }
 
+    #[inline]
+
     fn entry(&self) -> &Entry {
         &self.page.entries[self.index]
     }
+
+    #[inline]
 
     fn buffer(&self) -> &Bytes {
         if self.entry().is_inflated {
@@ -130,6 +139,8 @@ impl RawRecord {
             &self.page.received
         }
     }
+
+    #[inline]
 
     fn share(&self, range: &Range<usize>) -> Bytes {
         self.buffer().slice(range.clone())

@@ -106,16 +106,16 @@ async fn cluster_growth(report: &Report) -> Result<()> {
     let (writer, mut reader) = (feed.writer("ours").await?, feed.reader("ours").await?);
     let mut costs = Vec::new();
     for _ in 0..STEPS {
-        let start = server.cpu_nanoseconds()?;
+        let start = server.user_nanoseconds()?;
         ours::append_all(&writer, &workload, OUTSTANDING).await?;
-        let written = server.cpu_nanoseconds()?;
+        let written = server.user_nanoseconds()?;
         while let page = reader.fetch().await?
             && !page.is_empty()
         {
             reader.ack(&page).await?;
         }
         costs.push(
-            [written - start, server.cpu_nanoseconds()? - written]
+            [written - start, server.user_nanoseconds()? - written]
                 .map(|cpu| cpu / SIZE.records as f64),
         );
     }
@@ -124,7 +124,7 @@ async fn cluster_growth(report: &Report) -> Result<()> {
         let (early, late) = (cost(&costs[..3]), cost(&costs[STEPS - 3..]));
         report.add(&Row::new(
             name,
-            "ns CPU/record",
+            "ns user/record",
             late,
             "its first records",
             early,

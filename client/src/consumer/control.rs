@@ -46,6 +46,8 @@ impl Control {
         self.stop();
     }
 
+    #[inline]
+
     pub fn is_stopping(&self) -> bool {
         self.is_stopping.load(SeqCst)
     }

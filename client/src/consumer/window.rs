@@ -4,6 +4,7 @@
 //! and then lets the application catch up before it commits.
 
 use std::collections::HashSet;
+use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
 use std::sync::atomic::{AtomicBool, AtomicUsize};
@@ -31,12 +32,15 @@ pub(super) struct Work {
 
 impl Work {
     /// Each record is finished at most once, by whoever holds it.
+    #[inline]
     pub fn finish(&self, index: usize) {
         self.is_finished[index].store(true, Relaxed);
         if self.unfinished.fetch_sub(1, AcqRel) == 1 {
             self.control.progress.notify_one();
         }
     }
+
+    #[inline]
 
     pub fn is_finished(&self, index: usize) -> bool {
         self.is_finished[index].load(Relaxed)
@@ -58,8 +62,8 @@ impl Work {
 pub(super) struct Window {
     /// The pages that may have unfinished records.
     pages: Vec<Arc<Work>>,
-    /// The records of the others, whose memory has gone back for the next fetch.
-    retired: Vec<Cursor>,
+    /// The cursors of the others, whose memory has gone back for the next fetch.
+    retired: Cursors,
     fetched_pages: usize,
     fetched_bytes: usize,
     opened: Option<Instant>,
@@ -111,8 +115,9 @@ impl Window {
 
     fn retire_finished_pages(&mut self) {
         for work in self.pages.extract_if(.., |work| work.is_done()) {
-            self.retired
-                .extend(work.records.iter().map(|record| record.cursor()));
+            work.records
+                .cursor_texts()
+                .for_each(|text| self.retired.push(text));
         }
     }
 
@@ -150,7 +155,7 @@ impl Window {
 
     /// Ends the window without a commit, remembering what need not be handled again.
     pub fn abandon(&mut self, now: Instant) {
-        self.finished_earlier.extend(self.retired.drain(..));
+        self.finished_earlier.extend(self.retired.iter());
         for work in &self.pages {
             let finished = work
                 .records
@@ -171,5 +176,32 @@ impl Window {
     /// rival may have handled an earlier record of its key since.
     pub fn forget_finished(&mut self) {
         self.finished_earlier = HashSet::new();
+    }
+}
+
+/// Cursors end to end. They are kept for every record and seldom read.
+#[derive(Default)]
+struct Cursors {
+    text: Vec<u8>,
+    places: Vec<Range<usize>>,
+}
+
+impl Cursors {
+    fn push(&mut self, text: &[u8]) {
+        self.places
+            .push(self.text.len()..self.text.len() + text.len());
+        self.text.extend_from_slice(text);
+    }
+
+    fn iter(&self) -> impl Iterator<Item = Cursor> {
+        let text = |place: &Range<usize>| String::from_utf8_lossy(&self.text[place.clone()]);
+        self.places
+            .iter()
+            .map(move |place| Cursor::new(&text(place)))
+    }
+
+    fn clear(&mut self) {
+        self.text.clear();
+        self.places.clear();
     }
 }

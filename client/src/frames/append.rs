@@ -39,6 +39,7 @@ pub(crate) struct FrameWriter<'a> {
 }
 
 impl<'a> FrameWriter<'a> {
+    #[inline]
     pub fn begin(
         out: &'a mut Vec<u8>,
         writer: &Name,
@@ -98,6 +99,8 @@ impl<'a> FrameWriter<'a> {
         metadata::write_entry(self.out, name, value)
     }
 
+    #[inline]
+
     pub fn finish(self) -> Result<()> {
         let count = metadata::entry_count(self.metadata_entries)?;
         self.out[self.count_at..][..2].copy_from_slice(&count.to_be_bytes());
@@ -114,6 +117,7 @@ impl<'a> FrameWriter<'a> {
     }
 
     /// A codec that replaces the buffer, where it should append, destroys the frame's offsets.
+    #[inline]
     fn is_intact(&self) -> bool {
         let frame = Frame(self.out);
         frame.array(WORD) == *MAGIC
@@ -139,6 +143,7 @@ fn overwritten() -> Error {
 }
 
 /// A length that does not fit belongs to a frame that [`FrameWriter::finish`] refuses.
+#[inline]
 fn put_length(place: &mut [u8], length: usize) {
     place[..WORD].copy_from_slice(&(length as u32).to_be_bytes());
 }

@@ -48,6 +48,8 @@ impl<'a> Input<'a> {
         self.offset..self.offset + self.rest.len()
     }
 
+    #[inline]
+
     pub fn take(&mut self, length: usize) -> Result<Self, FrameError> {
         let (taken, rest) = self
             .rest
@@ -63,6 +65,8 @@ impl<'a> Input<'a> {
         };
         Ok(taken)
     }
+
+    #[inline]
 
     pub fn array<const N: usize>(&mut self) -> Result<[u8; N], FrameError> {
         self.take(N)?
@@ -92,6 +96,8 @@ impl<'a> Input<'a> {
         let length = self.le_u32()?;
         self.take(length)
     }
+
+    #[inline]
 
     pub fn text(&self) -> Result<&'a str, FrameError> {
         str::from_utf8(self.rest)

@@ -96,10 +96,19 @@ impl Visitor<'_> for Base64Text {
     }
 
     fn visit_bytes<E: Error>(self, text: &[u8]) -> Result<Base64, E> {
-        match ENGINE.decode(text) {
-            Ok(bytes) => Ok(bytes.into()),
-            Err(cause) => Err(E::custom(format_args!("invalid base64: {cause}"))),
-        }
+        // With no spare capacity, the vector becomes `Bytes` without a second allocation.
+        let padding = text
+            .iter()
+            .rev()
+            .take(2)
+            .filter(|byte| **byte == b'=')
+            .count();
+        let mut bytes = vec![0; base64::decoded_len_estimate(text.len()) - padding];
+        let length = ENGINE
+            .decode_slice(text, &mut bytes)
+            .map_err(|cause| E::custom(format_args!("invalid base64: {cause}")))?;
+        bytes.truncate(length);
+        Ok(bytes.into())
     }
 
     fn visit_str<E: Error>(self, text: &str) -> Result<Base64, E> {

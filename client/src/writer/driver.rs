@@ -109,6 +109,8 @@ impl Driver {
         let options = CallOptions {
             deadline: Some(dispatch.deadline.saturating_duration_since(Instant::now())),
             once: dispatch.once,
+            // A lane keeps to one node, and so to one connection whose buffers are warm.
+            preferred_node: Some(self.core.first_node + self.index),
             ..CallOptions::default()
         };
         let reply: wire::WriterAppendBatchResponse = client
@@ -127,9 +129,16 @@ impl Driver {
         match outcome {
             Outcome::Stored(entries, results) => {
                 self.release(&entries);
-                let mut receipts = Receipt::for_each(results);
-                for run in entries.chunk_by(share_a_ticket) {
-                    self.report_run(run, &mut receipts);
+                // Batches are split but never joined, so one of the first size is the first batch.
+                match entries.first().map(|entry| &entry.recipient) {
+                    Some(Recipient::Slot(ticket, _)) if ticket.issued() == entries.len() => {
+                        ticket.settle_all(results)
+                    }
+                    _ => {
+                        for (entry, receipt) in entries.iter().zip(Receipt::for_each(results)) {
+                            self.tell(&entry.recipient, Ok(receipt));
+                        }
+                    }
                 }
             }
             Outcome::AlreadyWritten(entry) => {
@@ -144,29 +153,15 @@ impl Driver {
         }
     }
 
-    fn report_run(&self, run: &[Entry], receipts: &mut impl ExactSizeIterator<Item = Receipt>) {
-        let outcomes = run.iter().zip(receipts);
-        match run.first().map(|entry| &entry.recipient) {
-            Some(Recipient::Slot(ticket, _)) => ticket.settle(
-                run.len(),
-                outcomes.filter_map(|(entry, receipt)| match entry.recipient {
-                    Recipient::Slot(_, slot) => Some((slot, Slot::Stored(receipt))),
-                    Recipient::Late(_) => None,
-                }),
-            ),
-            _ => outcomes.for_each(|(entry, receipt)| self.tell(&entry.recipient, Ok(receipt))),
-        }
-    }
-
     fn tell(&self, recipient: &Recipient, outcome: Result<Receipt>) {
         match recipient {
             Recipient::Late(settlement) => settlement.conclude(outcome),
             Recipient::Slot(ticket, slot) => {
                 let outcome = match outcome {
                     Ok(receipt) => Slot::Stored(receipt),
-                    Err(error) => Slot::Failed(Box::new(self.core.ledger.enter(error))),
+                    Err(error) => Slot::Failed(self.core.ledger.enter(error)),
                 };
-                ticket.settle(1, [(*slot, outcome)].into_iter());
+                ticket.settle(*slot, outcome);
             }
         }
     }
@@ -176,10 +171,6 @@ impl Driver {
             .buffer
             .add_permits(entries.iter().map(|entry| entry.cost as usize).sum());
     }
-}
-
-fn share_a_ticket(a: &Entry, b: &Entry) -> bool {
-    matches!((&a.recipient, &b.recipient), (Recipient::Slot(a, _), Recipient::Slot(b, _)) if Arc::ptr_eq(a, b))
 }
 
 // Also runs when the runtime shuts down, so that no record is dropped unreported.

@@ -2,8 +2,9 @@
 
 use std::fmt;
 use std::pin::Pin;
-use std::sync::Arc;
-use std::task::{Context, Poll, Waker};
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
+use std::task::{Context, Poll, Waker, ready};
 
 use parking_lot::Mutex;
 use uuid::Uuid;
@@ -16,29 +17,29 @@ use crate::{Cursor, Error, ErrorKind, Result, wire};
 /// It shares the reply to its batch. To remember a few records of many, keep their cursors.
 #[derive(Clone)]
 pub struct Receipt {
-    results: Option<Arc<Vec<wire::WriterAppendResponse>>>,
+    ticket: Option<Arc<Ticket>>,
     index: usize,
 }
 
 impl Receipt {
     /// For a derived id that the Feed holds with other content.
     pub(super) const ALREADY_WRITTEN: Self = Self {
-        results: None,
+        ticket: None,
         index: 0,
     };
 
-    pub(super) fn for_each(
-        results: Vec<wire::WriterAppendResponse>,
-    ) -> impl ExactSizeIterator<Item = Self> {
-        let results = Arc::new(results);
-        (0..results.len()).map(move |index| Self {
-            results: Some(Arc::clone(&results)),
+    /// The receipts for the results of a batch that was regrouped on its way.
+    pub(super) fn for_each(results: Vec<wire::WriterAppendResponse>) -> impl Iterator<Item = Self> {
+        let (count, ticket) = (results.len(), Arc::<Ticket>::default());
+        ticket.settle_all(results);
+        (0..count).map(move |index| Self {
+            ticket: Some(Arc::clone(&ticket)),
             index,
         })
     }
 
     fn result(&self) -> Option<&wire::WriterAppendResponse> {
-        self.results.as_ref()?.get(self.index)
+        self.ticket.as_ref()?.results.get()?.get(self.index)
     }
 
     /// The record's position. It is `None` only where a [derived id](crate::Append::derived_id)
@@ -69,7 +70,13 @@ impl fmt::Debug for Receipt {
 
 /// The outcomes of the records that were queued into one batch.
 #[derive(Default)]
-pub(super) struct Ticket(Mutex<Vec<Slot>>);
+pub(super) struct Ticket {
+    /// How many receipts were given out.
+    issued: AtomicUsize,
+    /// Set if one reply has them all, as is usual. A receipt then takes no lock and no copy.
+    results: OnceLock<Vec<wire::WriterAppendResponse>>,
+    slots: Mutex<Vec<Slot>>,
+}
 
 #[derive(Default)]
 pub(super) enum Slot {
@@ -77,25 +84,49 @@ pub(super) enum Slot {
     Empty,
     Awaited(Waker),
     Stored(Receipt),
-    Failed(Box<UnseenFailure>),
+    Failed(UnseenFailure),
 }
 
 impl Ticket {
-    /// Fills slots under one lock, and only then wakes those who wait for them.
-    pub fn settle(&self, count: usize, outcomes: impl Iterator<Item = (usize, Slot)>) {
-        let mut wakers = Vec::new();
-        {
-            let mut slots = self.0.lock();
-            let missing = count.saturating_sub(slots.len());
-            slots.reserve(missing);
-            for (index, outcome) in outcomes {
-                if let Slot::Awaited(waker) = std::mem::replace(slot_at(&mut slots, index), outcome)
-                {
-                    wakers.push(waker);
-                }
+    pub fn issued(&self) -> usize {
+        self.issued.load(Relaxed)
+    }
+
+    /// Every record is stored, with these results in turn.
+    pub fn settle_all(&self, results: Vec<wire::WriterAppendResponse>) {
+        self.results.get_or_init(|| results);
+        let slots = std::mem::take(&mut *self.slots.lock());
+        slots.into_iter().for_each(Slot::wake);
+    }
+
+    pub fn settle(&self, index: usize, outcome: Slot) {
+        let before = std::mem::replace(slot_at(&mut self.slots.lock(), index), outcome);
+        before.wake();
+    }
+
+    fn poll_slot(&self, index: usize, waker: &Waker) -> Poll<Option<Result<Receipt>>> {
+        let mut slots = self.slots.lock();
+        // `settle_all` may have taken the wakers since the caller looked.
+        if self.results.get().is_some() {
+            return Poll::Ready(None);
+        }
+        let slot = slot_at(&mut slots, index);
+        match std::mem::take(slot) {
+            Slot::Stored(receipt) => Poll::Ready(Some(Ok(receipt))),
+            Slot::Failed(failure) => Poll::Ready(Some(Err(failure.observe()))),
+            Slot::Empty | Slot::Awaited(_) => {
+                *slot = Slot::Awaited(waker.clone());
+                Poll::Pending
             }
         }
-        wakers.into_iter().for_each(Waker::wake);
+    }
+}
+
+impl Slot {
+    fn wake(self) {
+        if let Self::Awaited(waker) = self {
+            waker.wake();
+        }
     }
 }
 
@@ -117,7 +148,9 @@ pub struct PendingReceipt {
 }
 
 impl PendingReceipt {
+    /// The lane's lock must be held, and `index` be the next of this ticket.
     pub(super) fn new(ticket: Arc<Ticket>, index: usize) -> Self {
+        ticket.issued.store(index + 1, Relaxed);
         Self {
             ticket: Some(ticket),
             index,
@@ -128,6 +161,7 @@ impl PendingReceipt {
 impl Future for PendingReceipt {
     type Output = Result<Receipt>;
 
+    #[inline]
     fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
         let Some(ticket) = &self.ticket else {
             return Poll::Ready(Err(Error::new(
@@ -135,19 +169,13 @@ impl Future for PendingReceipt {
                 "the receipt was already taken",
             )));
         };
-        let mut slots = ticket.0.lock();
-        let slot = slot_at(&mut slots, self.index);
-        let outcome = match std::mem::take(slot) {
-            Slot::Stored(receipt) => Ok(receipt),
-            Slot::Failed(failure) => Err(failure.observe()),
-            Slot::Empty | Slot::Awaited(_) => {
-                *slot = Slot::Awaited(context.waker().clone());
-                return Poll::Pending;
-            }
+        let index = self.index;
+        let own_outcome = match ticket.results.get() {
+            Some(_) => None,
+            None => ready!(ticket.poll_slot(index, context.waker())),
         };
-        drop(slots);
-        self.ticket = None;
-        Poll::Ready(outcome)
+        let ticket = self.ticket.take();
+        Poll::Ready(own_outcome.unwrap_or(Ok(Receipt { ticket, index })))
     }
 }
 

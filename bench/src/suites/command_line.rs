@@ -32,12 +32,20 @@ pub async fn run(options: &Options, report: &Report) -> Result<()> {
         (
             "ww_produce",
             Contender::Write(Form::Binary),
-            vec!["produce", FEED, &path, "--key", "id", "--create"],
+            vec!["produce", FEED, &path, "--key", "id", "--create", "--quiet"],
         ),
         (
             "ww_consume",
             Contender::Read(Form::Binary),
-            vec!["consume", FEED, "--reader", "ww", "--until-idle", "1"],
+            vec![
+                "consume",
+                FEED,
+                "--reader",
+                "ww",
+                "--until-idle",
+                "1",
+                "--quiet",
+            ],
         ),
     ];
     let mut figures = [const { (Vec::new(), Vec::new()) }; 2];

@@ -105,6 +105,7 @@ impl RawRecord {
     }
 
     /// Decodes the key and the payload. The error keeps this record.
+    #[inline]
     pub fn decode<K: 'static, V: 'static>(self, codecs: &Codecs<K, V>) -> Result<Record<K, V>> {
         let undecodable = |part: &str, cause: CodecError| {
             Error::from(cause)

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use futures_util::future::try_join_all;
+use futures_util::{StreamExt, TryStreamExt, stream};
 use whitewater_client::wire::WriterAppendBatch;
 
 use super::Options;
@@ -69,7 +70,7 @@ async fn time_per_record(workload: Workload, tasks: usize, outstanding: usize) -
     Ok(microseconds(all).await? * 1000.0 / (tasks * workload.size.records) as f64)
 }
 
-/// Each reply is held for 5 ms. What that allows is taken from the round trip of one full batch.
+/// Each reply is held for 5 ms. Bare POSTs of full batches, as many at once, show what that allows.
 async fn slow_network() -> Result<Row> {
     let server = Server::start(Kind::Whitewater(Duration::from_millis(5)))?;
     let workload = Workload::new(Size {
@@ -78,12 +79,12 @@ async fn slow_network() -> Result<Row> {
     });
     let encoder = Encoder::open(&server.address, Form::Binary).await?;
     let route = Route::of::<WriterAppendBatch>(&server.address, Form::Binary)?;
-    let mut round_trips = Vec::new();
-    for _ in 0..50 {
-        let body = encoder.batch(workload.records().take(ours::MOST_RECORDS))?;
-        round_trips.push(microseconds(route.post_and_discard(body.into())).await?);
-    }
-    let allowed = median(round_trips) * 1000.0 / (ours::MOST_RECORDS * ours::IN_FLIGHT) as f64;
+    let batches = workload.size.records / ours::MOST_RECORDS;
+    let bodies = (0..batches).map(|_| encoder.batch(workload.records().take(ours::MOST_RECORDS)));
+    let posts = stream::iter(bodies.collect::<Result<Vec<_>>>()?)
+        .map(|body| route.post_and_discard(body.into()))
+        .buffer_unordered(ours::IN_FLIGHT);
+    let allowed = microseconds(posts.try_collect()).await? * 1000.0 / workload.size.records as f64;
 
     let writer = ours::feed(&server.address, Form::Binary)
         .await?

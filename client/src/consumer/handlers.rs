@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::panic::AssertUnwindSafe;
+use std::pin::{Pin, pin};
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -12,7 +13,7 @@ use super::control::{Control, InHand};
 use super::failure::{Attempts, Verdict, handler_failed, handler_panicked};
 use super::window::Work;
 use super::{Consumer, Running};
-use crate::{BoxError, Record, Result};
+use crate::{BoxError, Error, Record, Result};
 
 impl<K: 'static, V: 'static> Consumer<K, V> {
     /// Hands each record to `handler`, one at a time, until the consumer ends.
@@ -33,8 +34,11 @@ impl<K: 'static, V: 'static> Consumer<K, V> {
                 for index in 0..work.records.len() {
                     let mut turn = running.turn(&work, index);
                     while let Some(record) = turn.next_attempt() {
-                        turn.conclude(guarded(async { Ok(handler(record?).await) }).await)
-                            .await;
+                        let call = pin!(async { Ok(handler(record?).await) });
+                        match guarded(call).await {
+                            Ok(()) => turn.finish(),
+                            Err(error) => turn.fail(error).await,
+                        }
                     }
                 }
             }
@@ -121,13 +125,17 @@ fn by_key(work: &Work) -> Vec<Vec<usize>> {
 }
 
 /// Runs a call of the handler, which fails if its input did not decode, or by an error or a panic.
-async fn guarded<E: Into<BoxError>>(
-    call: impl Future<Output = Result<Result<(), E>>>,
-) -> Result<()> {
-    match AssertUnwindSafe(call).catch_unwind().await {
-        Ok(outcome) => outcome?.map_err(handler_failed),
-        Err(panic) => Err(handler_panicked(&*panic)),
-    }
+///
+/// The call is pinned by the caller, since moving it costs as much as a light handler does.
+fn guarded<E: Into<BoxError>>(
+    call: Pin<&mut impl Future<Output = Result<Result<(), E>>>>,
+) -> impl Future<Output = Result<()>> {
+    AssertUnwindSafe(call)
+        .catch_unwind()
+        .map(|caught| match caught {
+            Ok(outcome) => outcome?.map_err(handler_failed),
+            Err(panic) => Err(handler_panicked(&*panic)),
+        })
 }
 
 /// One record's attempts, until it is finished or the consumer stops.
@@ -139,6 +147,7 @@ struct Turn<'a, K, V> {
 }
 
 impl<K: 'static, V: 'static> Turn<'_, K, V> {
+    #[inline]
     fn next_attempt(&self) -> Option<Result<Record<K, V>>> {
         let is_due =
             !self.work.is_finished(self.index) && !self.running.failures.control.is_stopping();
@@ -150,19 +159,13 @@ impl<K: 'static, V: 'static> Turn<'_, K, V> {
         })
     }
 
-    async fn conclude(&mut self, outcome: Result<()>) {
-        match outcome {
-            Ok(()) => self.work.finish(self.index),
-            Err(error) => {
-                Box::pin(self.running.failures.should_retry(
-                    self.work,
-                    self.index,
-                    error,
-                    &mut self.attempts,
-                ))
-                .await;
-            }
-        }
+    fn finish(&self) {
+        self.work.finish(self.index);
+    }
+
+    async fn fail(&mut self, error: Error) {
+        let failures = &self.running.failures;
+        Box::pin(failures.should_retry(self.work, self.index, error, &mut self.attempts)).await;
     }
 }
 
@@ -191,8 +194,11 @@ impl<K: 'static, V: 'static> Running<K, V> {
         for index in indexes {
             let mut turn = self.turn(work, index);
             while let Some(record) = turn.next_attempt() {
-                turn.conclude(guarded(async { Ok(handler(record?).await) }).await)
-                    .await;
+                let call = pin!(async { Ok(handler(record?).await) });
+                match guarded(call).await {
+                    Ok(()) => turn.finish(),
+                    Err(error) => turn.fail(error).await,
+                }
             }
         }
     }
@@ -212,7 +218,7 @@ impl<K: 'static, V: 'static> Running<K, V> {
             let page: Vec<_> = rest.iter().map_while(decode).collect();
             let (these, later) = rest.split_at(page.len().max(1));
             if page.len() > 1 {
-                match guarded(async { Ok(handler(page).await) }).await {
+                match guarded(pin!(async { Ok(handler(page).await) })).await {
                     Ok(()) => these.iter().for_each(|index| work.finish(*index)),
                     Err(error) => match self.failures.judge(&error, &mut attempts).await {
                         Verdict::TryAgain | Verdict::Stopping => continue,
@@ -223,8 +229,11 @@ impl<K: 'static, V: 'static> Running<K, V> {
             for index in these {
                 let mut turn = self.turn(work, *index);
                 while let Some(record) = turn.next_attempt() {
-                    turn.conclude(guarded(async { Ok(handler(vec![record?]).await) }).await)
-                        .await;
+                    let call = pin!(async { Ok(handler(vec![record?]).await) });
+                    match guarded(call).await {
+                        Ok(()) => turn.finish(),
+                        Err(error) => turn.fail(error).await,
+                    }
                 }
             }
             (rest, attempts) = (later, None);

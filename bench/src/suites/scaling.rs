@@ -46,7 +46,13 @@ pub async fn run(options: &Options, report: &Report) -> Result<()> {
     ] {
         report.add(&Row::new(name, UNIT, time, "one task, many keys", usual))?;
     }
-    report.add(&slow_network().await?)?;
+    let size = Size {
+        records: 1_000_000,
+        payload_bytes: 100,
+    };
+    report.add(&slow_network("round_trip_5ms", Workload::new(size)).await?)?;
+    let distinct = Workload::with_keys(size, 0..size.records);
+    report.add(&slow_network("round_trip_5ms_distinct_keys", distinct).await?)?;
     cluster_growth(report).await
 }
 
@@ -71,12 +77,8 @@ async fn time_per_record(workload: Workload, tasks: usize, outstanding: usize) -
 }
 
 /// Each reply is held for 5 ms. Bare POSTs of full batches, as many at once, show what that allows.
-async fn slow_network() -> Result<Row> {
+async fn slow_network(name: &str, workload: Workload) -> Result<Row> {
     let server = Server::start(Kind::Whitewater(Duration::from_millis(5)))?;
-    let workload = Workload::new(Size {
-        records: 1_000_000,
-        payload_bytes: 100,
-    });
     let encoder = Encoder::open(&server.address, Form::Binary).await?;
     let route = Route::of::<WriterAppendBatch>(&server.address, Form::Binary)?;
     let batches = workload.size.records / ours::MOST_RECORDS;
@@ -92,7 +94,7 @@ async fn slow_network() -> Result<Row> {
         .await?;
     let took = microseconds(ours::append_all(&writer, &workload, 4 * OUTSTANDING)).await?;
     Ok(Row::new(
-        "round_trip_5ms",
+        name,
         UNIT,
         took * 1000.0 / workload.size.records as f64,
         "full batches in flight",

@@ -46,13 +46,9 @@ pub async fn run(options: &Options, report: &Report) -> Result<()> {
     ] {
         report.add(&Row::new(name, UNIT, time, "one task, many keys", usual))?;
     }
-    let size = Size {
-        records: 1_000_000,
-        payload_bytes: 100,
-    };
-    report.add(&slow_network("round_trip_5ms", Workload::new(size)).await?)?;
-    let distinct = Workload::with_keys(size, 0..size.records);
-    report.add(&slow_network("round_trip_5ms_distinct_keys", distinct).await?)?;
+    report.add(&slow_network("round_trip_5ms", ours::MOST_RECORDS).await?)?;
+    // With full batches the embedded cluster's one thread is the limit, and not the delay.
+    report.add(&slow_network("round_trip_5ms_batches_of_100", 100).await?)?;
     cluster_growth(report).await
 }
 
@@ -77,12 +73,17 @@ async fn time_per_record(workload: Workload, tasks: usize, outstanding: usize) -
 }
 
 /// Each reply is held for 5 ms. Bare POSTs of full batches, as many at once, show what that allows.
-async fn slow_network(name: &str, workload: Workload) -> Result<Row> {
+async fn slow_network(name: &str, per_batch: usize) -> Result<Row> {
+    const BATCHES: usize = 1000;
+    let workload = Workload::new(Size {
+        records: BATCHES * per_batch,
+        payload_bytes: 100,
+    });
     let server = Server::start(Kind::Whitewater(Duration::from_millis(5)))?;
     let encoder = Encoder::open(&server.address, Form::Binary).await?;
     let route = Route::of::<WriterAppendBatch>(&server.address, Form::Binary)?;
-    let batches = workload.size.records / ours::MOST_RECORDS;
-    let bodies = (0..batches).map(|_| encoder.batch(workload.records().take(ours::MOST_RECORDS)));
+
+    let bodies = (0..BATCHES).map(|_| encoder.batch(workload.records().take(per_batch)));
     let posts = stream::iter(bodies.collect::<Result<Vec<_>>>()?)
         .map(|body| route.post_and_discard(body.into()))
         .buffer_unordered(ours::IN_FLIGHT);
@@ -91,6 +92,7 @@ async fn slow_network(name: &str, workload: Workload) -> Result<Row> {
     let writer = ours::feed(&server.address, Form::Binary)
         .await?
         .writer("ours")
+        .batch_records(per_batch)
         .await?;
     let took = microseconds(ours::append_all(&writer, &workload, 4 * OUTSTANDING)).await?;
     Ok(Row::new(

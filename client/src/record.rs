@@ -126,13 +126,11 @@ impl RawRecord {
     }
 
     #[inline]
-
     fn entry(&self) -> &Entry {
         &self.page.entries[self.index]
     }
 
     #[inline]
-
     fn buffer(&self) -> &Bytes {
         if self.entry().is_inflated {
             &self.page.inflated
@@ -142,7 +140,6 @@ impl RawRecord {
     }
 
     #[inline]
-
     fn share(&self, range: &Range<usize>) -> Bytes {
         self.buffer().slice(range.clone())
     }

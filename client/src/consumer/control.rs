@@ -47,7 +47,6 @@ impl Control {
     }
 
     #[inline]
-
     pub fn is_stopping(&self) -> bool {
         self.is_stopping.load(SeqCst)
     }

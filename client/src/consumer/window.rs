@@ -41,7 +41,6 @@ impl Work {
     }
 
     #[inline]
-
     pub fn is_finished(&self, index: usize) -> bool {
         self.is_finished[index].load(Relaxed)
     }

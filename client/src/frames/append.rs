@@ -100,7 +100,6 @@ impl<'a> FrameWriter<'a> {
     }
 
     #[inline]
-
     pub fn finish(self) -> Result<()> {
         let count = metadata::entry_count(self.metadata_entries)?;
         self.out[self.count_at..][..2].copy_from_slice(&count.to_be_bytes());

@@ -49,7 +49,6 @@ impl<'a> Input<'a> {
     }
 
     #[inline]
-
     pub fn take(&mut self, length: usize) -> Result<Self, FrameError> {
         let (taken, rest) = self
             .rest
@@ -67,7 +66,6 @@ impl<'a> Input<'a> {
     }
 
     #[inline]
-
     pub fn array<const N: usize>(&mut self) -> Result<[u8; N], FrameError> {
         self.take(N)?
             .rest
@@ -98,7 +96,6 @@ impl<'a> Input<'a> {
     }
 
     #[inline]
-
     pub fn text(&self) -> Result<&'a str, FrameError> {
         str::from_utf8(self.rest)
             .map_err(|_| FrameError::Malformed("a name or cursor is not UTF-8"))

@@ -55,7 +55,7 @@ impl Endpoints {
         let length = match self.absences[index] {
             None => FIRST_ABSENCE,
             // Requests that were in flight together show one failure, not many.
-            Some(absence) if began <= absence.since => return,
+            Some(absence) if began <= absence.since => absence.length,
             Some(absence) => (absence.length * 2).min(LONGEST_ABSENCE),
         };
         self.absences[index] = Some(Absence {

@@ -25,8 +25,7 @@ pub(super) struct Core {
     pub name: Name,
     pub settings: Settings,
     pub lanes: Box<[LaneCell]>,
-    /// The endpoint that the first lane prefers. The others take those after it.
-    pub first_node: usize,
+
     /// One permit for each free byte.
     pub buffer: Semaphore,
     pub ledger: Arc<Ledger>,
@@ -71,7 +70,7 @@ impl Core {
         };
         let core = Arc::new(Self {
             lanes: (0..settings.in_flight).map(lane).collect(),
-            first_node: fastrand::usize(..feed.client.endpoints().len()),
+
             buffer: Semaphore::new(settings.buffer_bytes as usize),
             ledger: Ledger::new(Arc::clone(&settings.on_undelivered)),
             reopening: tokio::sync::Mutex::default(),

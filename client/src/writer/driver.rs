@@ -109,8 +109,7 @@ impl Driver {
         let options = CallOptions {
             deadline: Some(dispatch.deadline.saturating_duration_since(Instant::now())),
             once: dispatch.once,
-            // A lane keeps to one node, and so to one connection whose buffers are warm.
-            preferred_node: Some(self.core.first_node + self.index),
+
             ..CallOptions::default()
         };
         let reply: wire::WriterAppendBatchResponse = client

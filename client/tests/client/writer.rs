@@ -508,3 +508,24 @@ async fn a_reply_with_too_few_results_is_no_success() {
     error.undelivered().unwrap().settled().await.unwrap();
     assert_eq!(fixture.stored(), ["a1"]);
 }
+
+#[tokio::test]
+async fn an_ambiguous_record_settles_whichever_node_stays_isolated() {
+    for node in 1..=3 {
+        let fixture = Fixture::start().await;
+        let settings = fixture.feed.writer("ingest").in_flight(1);
+        let writer = settings.delivery_timeout(SHORT_DELIVERY).await.unwrap();
+        let outage = fixture.inject(Fault::lose_reply().on(APPEND));
+        let error = writer
+            .append((&"a".into(), &"first".into()))
+            .await
+            .unwrap_err();
+
+        fixture.cluster.isolate_node(node).await.unwrap();
+        outage.clear();
+        let settled = error.undelivered().unwrap().settled();
+        let outcome = tokio::time::timeout(Duration::from_secs(30), settled).await;
+        outcome.expect("the probes never left that node").unwrap();
+        assert_eq!(fixture.stored(), ["first"]);
+    }
+}

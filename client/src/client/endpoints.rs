@@ -52,14 +52,15 @@ impl Endpoints {
 
     /// An attempt that `began` then has failed.
     pub fn failed(&mut self, index: usize, began: Instant, now: Instant) {
-        let length = match self.absences[index] {
-            None => FIRST_ABSENCE,
-            // Requests that were in flight together show one failure, not many.
-            Some(absence) if began <= absence.since => absence.length,
-            Some(absence) => (absence.length * 2).min(LONGEST_ABSENCE),
+        let (since, length) = match self.absences[index] {
+            None => (now, FIRST_ABSENCE),
+            // Only a probe counts: not requests in flight together, nor those sent while all
+            // nodes were away.
+            Some(Absence { since, length, .. }) if began < since + length => (since, length),
+            Some(absence) => (now, (absence.length * 2).min(LONGEST_ABSENCE)),
         };
         self.absences[index] = Some(Absence {
-            since: now,
+            since,
             until: now + length,
             length,
         });

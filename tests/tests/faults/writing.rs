@@ -6,6 +6,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use fastrand::Rng;
+use futures_util::FutureExt;
 use futures_util::future::join_all;
 use tokio::time::sleep;
 use whitewater_client::{Append, Error, PendingReceipt, Receipt, Result, Timestamp, Uuid, Writer};
@@ -162,7 +163,13 @@ impl Application<'_> {
             1 => self.note(serial, &record.settled().await),
             // A resend that fails says nothing about the first sending.
             2 => {
-                if let Ok(receipt) = self.writer.resend(record).await
+                let resent = self.writer.resend(record).await;
+                // If the first sending has failed for good meanwhile, later records of its key
+                // were free to go, and the resend takes a new place behind them.
+                if let Some(Err(_)) = record.settled().now_or_never() {
+                    journal.add(Event::Abandoned(serial));
+                }
+                if let Ok(receipt) = resent
                     && let Ok(receipt) = receipt.await
                 {
                     self.note(serial, &Ok(receipt));

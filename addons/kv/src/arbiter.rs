@@ -131,7 +131,7 @@ impl Claim {
             "version {} of the row `{}` in {} was refused until the deadline, yet never appeared: \
              the store is busy, or something other than whitewater-kv deleted the row",
             self.version,
-            self.key.escape_ascii(),
+            row::shown(&self.key),
             rows.name()
         );
         Error::new(ErrorKind::TimedOut, message)

@@ -7,6 +7,7 @@
 //! - [`Kv`]: an ordered key-value store with counters, transactions and [`Batch`]es.
 
 mod arbiter;
+mod foreign;
 mod kv;
 mod opening;
 pub mod register;

@@ -9,8 +9,9 @@ use crate::{
     row::{self, Kind, Rows, Stored},
 };
 
+/// The least of our keys.
 pub(crate) fn marker_key() -> Bytes {
-    row::reserved_key("layer", b"")
+    row::own_key("", b"")
 }
 
 /// Declares the store and returns its layer's settings: `settings`, unless it was opened before.
@@ -54,8 +55,16 @@ async fn mark(rows: &Rows, claim: &Claim) -> Result<Stored> {
     Stored::read(&latest, Kind::Marker, &claim.key)
         .await?
         .ok_or_else(|| match first_row {
-            Some(first) => row::foreign(&first.key).with_context(rows.name()),
-            None => row::rows_removed(rows),
+            Some(first) if !row::is_own_key(&first.key) => {
+                let message = format!(
+                    "the row `{}` was written by something other than whitewater-kv, which needs \
+                     a store to itself: open another than {}, or delete each of its rows",
+                    row::shown(&first.key),
+                    rows.name()
+                );
+                Error::new(ErrorKind::Conflict, message)
+            }
+            _ => row::rows_removed(rows),
         })
 }
 
@@ -72,7 +81,7 @@ async fn check_guarantee(rows: &Rows, marker: &Claim, sequence: u64) -> Result<(
     let same_id = rows
         .write()
         .id(row::mutation_id(&marker.key, marker.version));
-    match same_id.delete(row::reserved_key("unused", b"")).await {
+    match same_id.delete(row::own_key("unused", b"")).await {
         Err(error) if error.is_conflict() => Ok(()),
         Err(error) => Err(error),
         Ok(_) => unfit("accepted two different writes under one mutation id"),

@@ -1,4 +1,4 @@
-//! The format of every row that this crate writes, and the mutation id it is written under.
+//! The key and format of every row that this crate writes, and the mutation id it is written under.
 //!
 //! A payload is `0xF7 'W'`, the format, the [`Kind`], a big-endian `u64` version, and the body.
 //! No UTF-8 text begins with `0xF7`, so a plain string or JSON row is never taken for ours.
@@ -12,6 +12,12 @@ pub(crate) type Rows = Store<Bytes, Bytes>;
 
 const MAGIC: [u8; 2] = [0xF7, b'W'];
 const FORMAT: u8 = 1;
+
+/// Begins the key of each row of ours. It sorts above any text, and any integer or UUID in binary.
+const OWN_PREFIX: [u8; 17] = [0xFF; 17];
+
+/// How many lookups one call has in flight.
+pub(crate) const CONCURRENT_READS: usize = 32;
 
 /// Follows the version where two writers might otherwise send equal bytes, and both seem to win.
 pub(crate) const NONCE_BYTES: usize = 16;
@@ -46,7 +52,7 @@ impl Stored {
         if *magic == MAGIC && *format != FORMAT {
             let message = format!(
                 "the row `{}` has format {format}, and this whitewater-kv reads format {FORMAT}",
-                key.escape_ascii()
+                shown(key)
             );
             return Err(Error::new(ErrorKind::Unsupported, message));
         }
@@ -96,17 +102,33 @@ pub(crate) fn mutation_id(key: &[u8], version: u64) -> Uuid {
     uuid::Builder::from_custom_bytes(id).into_uuid()
 }
 
-/// A key that no user's key can equal.
-pub(crate) fn reserved_key(name: &str, suffix: &[u8]) -> Bytes {
-    [RESERVED_KEY_PREFIX, b"kv/", name.as_bytes(), suffix]
-        .concat()
-        .into()
+/// The key of a row of ours. No user's key equals it, so a plain put and ours never meet.
+pub(crate) fn own_key(name: &str, suffix: &[u8]) -> Bytes {
+    [&OWN_PREFIX, name.as_bytes(), suffix].concat().into()
+}
+
+/// The `suffix` that [`own_key`] was given with `name`.
+pub(crate) fn own_suffix(name: &str, key: &Bytes) -> Option<Bytes> {
+    let suffix = key.strip_prefix(&OWN_PREFIX)?.strip_prefix(name.as_bytes());
+    suffix.map(|suffix| key.slice_ref(suffix))
+}
+
+pub(crate) fn is_own_key(key: &[u8]) -> bool {
+    key.starts_with(&OWN_PREFIX)
+}
+
+/// A row's key, for a message.
+pub(crate) fn shown(key: &[u8]) -> String {
+    match key.strip_prefix(&OWN_PREFIX) {
+        Some(rest) => format!("(17 x \\xff){}", rest.escape_ascii()),
+        None => key.escape_ascii().to_string(),
+    }
 }
 
 pub(crate) fn check_user_key(key: &[u8]) -> Result<()> {
-    if key.is_empty() || key.starts_with(RESERVED_KEY_PREFIX) {
+    if key.is_empty() || key.starts_with(RESERVED_KEY_PREFIX) || is_own_key(key) {
         return Err(invalid(format!(
-            "a key may not be empty, or begin with `{}`",
+            "a key may not be empty, or begin with `{}` or with 17 bytes of 0xFF",
             RESERVED_KEY_PREFIX.escape_ascii()
         )));
     }
@@ -118,9 +140,14 @@ pub(crate) fn invalid(message: impl Into<String>) -> Error {
 }
 
 pub(crate) fn foreign(key: &[u8]) -> Error {
+    let remedy = if is_own_key(key) {
+        "it replaced one of the layer's own, whose last put is in the store's journal: put that back"
+    } else {
+        "remove it with `Store::delete`, which leaves the layer's own value of that key as it was"
+    };
     let message = format!(
-        "the row `{}` was written by something other than this layer of whitewater-kv",
-        key.escape_ascii()
+        "the row `{}` was written by something other than this layer of whitewater-kv; {remedy}",
+        shown(key)
     );
     Error::new(ErrorKind::Conflict, message)
 }
@@ -143,7 +170,7 @@ mod tests {
             encode(Kind::Data, 258, b"hi"),
             b"\xF7W\x01d\0\0\0\0\0\0\x01\x02hi"[..]
         );
-        assert_eq!(reserved_key("log/", b"7"), b"\0whitewater/kv/log/7"[..]);
+        assert_eq!(own_key("log/", b"7"), [&[0xFF; 17][..], b"log/7"].concat());
         assert_eq!(
             mutation_id(b"k", 1).to_string(),
             "cf5d7cca-1829-8f7d-9cb3-568eb91a9983"

@@ -7,7 +7,7 @@ use std::{
 };
 
 use bytes::Bytes;
-use futures_util::{StreamExt, TryStreamExt, stream};
+use futures_util::{StreamExt, TryStreamExt, future::try_join, stream};
 use whitewater_client::{Backoff, Error, ErrorKind, Result, store::Freshness};
 
 use super::{
@@ -16,10 +16,9 @@ use super::{
 };
 use crate::{
     arbiter::{self, Cas},
-    row::{Kind, Stored},
+    foreign::Keys,
+    row::{self, CONCURRENT_READS, Kind, Stored},
 };
-
-const CONCURRENT_READS: usize = 32;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Isolation {
@@ -38,6 +37,8 @@ pub(super) struct Slice {
 pub(super) struct Attempt {
     log: Arc<Log>,
     snapshot: Arc<Ring>,
+    /// How far the replica that gave the snapshot had got, which may be past its last commit.
+    applied: u64,
     /// For each key written since the snapshot, the first commit that did, up to `followed_to`.
     changed: BTreeMap<Key, u64>,
     followed_to: u64,
@@ -45,25 +46,23 @@ pub(super) struct Attempt {
     pub expired: bool,
     /// What was read from the snapshot.
     reads: HashMap<Key, Option<Bytes>>,
-    pub ranges_read: Vec<Range<Key>>,
+    ranges_read: Vec<Range<Key>>,
     pub writes: Writes,
-    /// Keys that are known not to hold a foreign row.
-    pub vetted: HashSet<Key>,
 }
 
 impl Attempt {
     pub async fn begin(log: &Arc<Log>) -> Result<Self> {
-        let (snapshot, _) = log.refresh(0).await?;
+        let (snapshot, freshness) = log.refresh(0).await?;
         Ok(Self {
             log: log.clone(),
             followed_to: snapshot.head(),
             snapshot,
+            applied: freshness.applied,
             changed: BTreeMap::new(),
             expired: false,
             reads: HashMap::new(),
             ranges_read: Vec::new(),
             writes: Writes::new(),
-            vetted: HashSet::new(),
         })
     }
 
@@ -76,19 +75,18 @@ impl Attempt {
     }
 
     /// Reads `keys` from the snapshot, each once and all at the same time.
-    pub async fn load(&mut self, keys: Vec<Key>) -> Result<()> {
-        let mut in_rows = HashSet::new();
+    pub async fn load(&mut self, mut keys: HashSet<Key>) -> Result<()> {
+        keys.retain(|key| !self.writes.contains_key(key) && !self.reads.contains_key(key));
+        let user_keys = Keys::These(keys.iter().map(Key::user_key).collect());
+        let (mut in_ring, mut in_rows) = (Vec::new(), Vec::new());
         for key in keys {
-            if self.writes.contains_key(&key) || self.reads.contains_key(&key) {
-                continue;
-            }
-            if let Some(value) = self.snapshot.get(&key) {
-                self.reads.insert(key, value.clone());
-            } else {
-                in_rows.insert(key);
+            match self.snapshot.get(&key) {
+                Some(value) => in_ring.push((key, value.clone())),
+                None => in_rows.push(key),
             }
         }
-        let found = self.read_rows(in_rows).await?;
+        let (found, ()) = try_join(self.read_rows(in_rows), self.check(user_keys)).await?;
+        self.reads.extend(in_ring);
         // A row says which commit wrote it. An absent one cannot, so the log must vouch for it.
         let absences = found.iter().filter(|(_, row, _)| row.is_none());
         self.follow_past(absences.map(|(_, _, freshness)| *freshness).collect())
@@ -107,7 +105,31 @@ impl Attempt {
         Ok(())
     }
 
-    async fn read_rows(&self, keys: HashSet<Key>) -> Result<Vec<(Key, Option<Stored>, Freshness)>> {
+    async fn check(&self, keys: Keys) -> Result<()> {
+        keys.check(&self.log.rows, self.applied).await
+    }
+
+    /// Fails if a key that is to be written has a foreign row. One that was read was checked then,
+    /// and is left out unless `recheck` is set.
+    pub async fn check_writes(&self, recheck: bool) -> Result<()> {
+        let keys = self.writes.keys();
+        let keys = keys.filter(|key| recheck || !self.reads.contains_key(key));
+        self.check(Keys::These(keys.map(Key::user_key).collect()))
+            .await
+    }
+
+    /// Notes that the caller depends on all of `range`, and fails if it holds a foreign row.
+    pub async fn use_range(&mut self, range: Range<Key>) -> Result<()> {
+        self.check(commit::user_keys(&range)).await?;
+        // A long scan then keeps one range, and not one for each batch.
+        match self.ranges_read.last_mut() {
+            Some(last) if last.end == range.start => last.end = range.end,
+            _ => self.ranges_read.push(range),
+        }
+        Ok(())
+    }
+
+    async fn read_rows(&self, keys: Vec<Key>) -> Result<Vec<(Key, Option<Stored>, Freshness)>> {
         let rows = &self.log.rows_at(self.snapshot.sequence());
         let reads = stream::iter(keys).map(|key| async move {
             let row_key = key.row_key();
@@ -121,7 +143,7 @@ impl Attempt {
     }
 
     /// Reads the first part of `range`, which must not be empty, through up to `limit` data rows.
-    /// The caller adds what it uses to `ranges_read`.
+    /// The caller passes what it uses to [`use_range`](Self::use_range).
     pub async fn slice(&mut self, range: &Range<Key>, limit: usize) -> Result<Slice> {
         let at_snapshot = self.log.rows_at(self.snapshot.sequence());
         let query = at_snapshot
@@ -130,11 +152,9 @@ impl Attempt {
         let page = query.limit(limit).fetch().await?;
         let mut rows = BTreeMap::new();
         for found in page.rows {
-            let key = Key::of_row(&found.key);
+            let key = Key::of_row(&found.key).filter(|key| range.contains(key));
+            let key = key.ok_or_else(|| row::foreign(&found.key))?;
             let stored = Stored::decode(Kind::Data, &found.key, found.value, found.sequence)?;
-            if !range.contains(&key) {
-                return Err(crate::row::foreign(&found.key));
-            }
             rows.insert(key, stored.body);
         }
         let last = rows.last_key_value().filter(|_| page.truncated);
@@ -160,6 +180,14 @@ impl Attempt {
             rows,
             end: part.end,
         })
+    }
+
+    /// As [`slice`](Self::slice), for a caller that uses all of it.
+    pub async fn whole_slice(&mut self, range: &Range<Key>, limit: usize) -> Result<Slice> {
+        let slice = self.slice(range, limit).await?;
+        self.use_range(range.start.clone()..slice.end.clone())
+            .await?;
+        Ok(slice)
     }
 
     /// Follows the log at least as far as any of these reads of data rows could have seen.
@@ -219,13 +247,6 @@ impl Attempt {
     /// Commits the writes. Returns `false`, with nothing changed, if the transaction must run again.
     pub async fn commit(&mut self, isolation: Isolation, backoff: &mut Backoff) -> Result<bool> {
         let body = commit::encode(&self.writes)?;
-        let unseen = self.writes.keys().filter(|key| {
-            !self.vetted.contains(key)
-                && !self.reads.contains_key(key)
-                && self.snapshot.get(key).is_none()
-        });
-        self.read_rows(unseen.cloned().collect()).await?;
-
         let mut ring = self.log.latest();
         loop {
             self.follow(&ring);

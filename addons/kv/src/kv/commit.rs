@@ -9,6 +9,7 @@ use bytes::{Buf, BufMut, Bytes};
 use whitewater_client::Result;
 
 use crate::{
+    foreign::Keys,
     row::{self, NONCE_BYTES, Stored},
     sortable,
 };
@@ -20,6 +21,9 @@ pub const MAX_COMMIT_BYTES: usize = 60_000;
 
 /// The longest encoded key. A row holds its key up to three times over beside a full-size value.
 pub const MAX_KEY_BYTES: usize = 2_048;
+
+/// Goes before a [`Key`] in that of its data row.
+const DATA_ROW: &str = "data/";
 
 /// A value to put, or `None` to delete.
 pub(super) type Writes = BTreeMap<Key, Option<Bytes>>;
@@ -45,11 +49,8 @@ impl Key {
         Self::new(space, b"")..Self(vec![space as u8 + 1].into())
     }
 
-    pub fn of_row(row_key: &[u8]) -> Self {
-        match row_key.strip_prefix(&counter_row(b"")[..]) {
-            Some(counter) => Self::new(Space::Counters, counter),
-            None => Self::new(Space::Values, row_key),
-        }
+    pub fn of_row(row_key: &Bytes) -> Option<Self> {
+        row::own_suffix(DATA_ROW, row_key).map(Self)
     }
 
     /// The least key above this one.
@@ -61,13 +62,8 @@ impl Key {
         self.0.slice(1..)
     }
 
-    /// A value's row is at the user's own key, so that a foreign row there is noticed.
     pub fn row_key(&self) -> Bytes {
-        if self.0.starts_with(&[Space::Counters as u8]) {
-            counter_row(&self.user_key())
-        } else {
-            self.user_key()
-        }
+        row::own_key(DATA_ROW, &self.0)
     }
 
     /// The named-key value that orders its row.
@@ -83,8 +79,13 @@ impl Key {
     }
 }
 
-fn counter_row(user_key: &[u8]) -> Bytes {
-    row::reserved_key("counter/", user_key)
+/// The user's keys in `range`, which must not be empty.
+pub(super) fn user_keys(range: &Range<Key>) -> Keys {
+    let ends_within_the_space = range.end.0.first() == range.start.0.first();
+    Keys::Range {
+        start: range.start.user_key(),
+        end: ends_within_the_space.then(|| range.end.user_key()),
+    }
 }
 
 pub(super) fn check_size(bytes: usize) -> Result<()> {
@@ -166,9 +167,9 @@ mod tests {
             Key::new(Space::Counters, b"n"),
             Key::new(Space::Values, b"k\0"),
         );
-        assert_eq!(counter.row_key(), b"\0whitewater/kv/counter/n"[..]);
+        assert_eq!(counter.row_key(), row::own_key("data/cn", b""));
         assert_eq!(value.listing(), b"vk\x02\x01"[..]);
-        assert_eq!(Key::of_row(&counter.row_key()), counter);
+        assert_eq!(Key::of_row(&counter.row_key()).unwrap(), counter);
 
         let writes = Writes::from([(counter, None), (value, Some("hi".into()))]);
         let body = encode(&writes).unwrap();

@@ -31,6 +31,9 @@ pub(super) const BY_NUMBER: NamedKey<Bytes, i64> = NamedKey::new("kv_commit", fa
 /// Lists the data rows in key order, free of the limits of `iterate`.
 pub(super) const BY_KEY: NamedKey<Bytes, Bytes> = NamedKey::new("kv_key", false);
 
+/// Goes before a slot's number in the key of its row.
+const SLOT_ROW: &str = "log/";
+
 /// The ring can turn under a read of several pages. A gap that lasts this many reads is damage.
 const READS_OF_A_GAP: usize = 4;
 /// A read of several pages gives up once it has fetched the ring this many times over.
@@ -141,12 +144,15 @@ impl Log {
                 // The known head is asked for again, to notice a store that was cleared.
                 let from = i64::try_from(ring.head()).unwrap_or(i64::MAX);
                 let rows = self.rows_at(sequence.max(ring.sequence()));
-                let page = rows
+                let mut page = rows
                     .get_by(BY_NUMBER)
                     .range(from..)
                     .limit(limits::MAX_QUERY_ROWS)
                     .fetch()
                     .await?;
+                // A foreign row that is listed here must not stop the calls on other keys.
+                page.rows
+                    .retain(|found| row::own_suffix(SLOT_ROW, &found.key).is_some());
                 if page.rows.is_empty() && from > 0 {
                     return Err(row::rows_removed(&self.rows));
                 }
@@ -191,7 +197,7 @@ impl Log {
         let number = ring.head() + 1;
         let claim = Claim {
             kind: Kind::Commit,
-            key: row::reserved_key("log/", (number % self.length).to_string().as_bytes()),
+            key: row::own_key(SLOT_ROW, (number % self.length).to_string().as_bytes()),
             version: number,
             body: body.clone(),
             named: vec![(BY_NUMBER.name(), Value::I64(number.cast_signed()))],

@@ -1,6 +1,6 @@
 //! The operations that batches are made of, and what they do to an attempt.
 
-use std::{collections::HashSet, ops::Range};
+use std::ops::Range;
 
 use bytes::Bytes;
 use whitewater_client::{Result, wire::limits};
@@ -47,10 +47,10 @@ impl Op {
         }
     }
 
-    pub fn key(&self) -> Option<&Key> {
+    fn key_read(&self) -> Option<&Key> {
         match self {
-            Self::Read(key) | Self::Write(key, _) | Self::Update { key, .. } => Some(key),
-            Self::DeleteRange { .. } => None,
+            Self::Read(key) | Self::Update { key, .. } => Some(key),
+            Self::Write(..) | Self::DeleteRange { .. } => None,
         }
     }
 }
@@ -134,10 +134,9 @@ impl Undo<'_> {
                     error.with_context(format_args!("delete-range fits a maximum of {count} here"))
                 })?;
                 self.write(&key, None);
-                self.attempt.vetted.insert(key);
                 count += 1;
             }
-            self.attempt.ranges_read.push(rest.start..end.clone());
+            self.attempt.use_range(rest.start..end.clone()).await?;
             rest.start = end;
         }
         Ok(count)
@@ -146,20 +145,9 @@ impl Undo<'_> {
 
 /// Fetches what `ops` read, all at once, and applies them in order for as long as their writes fit
 /// in `room` bytes. After an error none is applied.
-pub(super) async fn apply(
-    attempt: &mut Attempt,
-    ops: &[Op],
-    vetted: &HashSet<Key>,
-    room: usize,
-) -> Result<Vec<Outcome>> {
-    let keys = ops.iter().filter_map(Op::key);
-    attempt
-        .vetted
-        .extend(keys.filter(|key| vetted.contains(key)).cloned());
-    let reads = ops.iter().filter(|op| !matches!(op, Op::Write(..)));
-    attempt
-        .load(reads.filter_map(Op::key).cloned().collect())
-        .await?;
+pub(super) async fn apply(attempt: &mut Attempt, ops: &[Op], room: usize) -> Result<Vec<Outcome>> {
+    let reads = ops.iter().filter_map(Op::key_read);
+    attempt.load(reads.cloned().collect()).await?;
 
     let mut round = Undo {
         attempt,

@@ -48,12 +48,7 @@ impl Scan {
         let slice = match self.session.scope.clone() {
             Some(scope) => {
                 let (rest, limit) = (self.rest.clone(), self.session.scan_batch);
-                let read = async move {
-                    let mut attempt = scope.attempt().await?;
-                    let slice = attempt.slice(&rest, limit).await?;
-                    attempt.ranges_read.push(rest.start..slice.end.clone());
-                    Ok(slice)
-                };
+                let read = async move { scope.attempt().await?.whole_slice(&rest, limit).await };
                 unattended(read).await?
             }
             None => self.slice_own_snapshot().await?,
@@ -67,7 +62,7 @@ impl Scan {
         match &mut self.pinned {
             None => session.barrier().await?,
             Some(attempt) => {
-                let slice = attempt.slice(&self.rest, session.scan_batch).await;
+                let slice = attempt.whole_slice(&self.rest, session.scan_batch).await;
                 if !(attempt.expired && session.scans_resume) {
                     return slice;
                 }
@@ -76,7 +71,7 @@ impl Scan {
         let mut backoff = session.backoff();
         loop {
             let attempt = self.pinned.insert(Attempt::begin(&session.log).await?);
-            let slice = attempt.slice(&self.rest, session.scan_batch).await;
+            let slice = attempt.whole_slice(&self.rest, session.scan_batch).await;
             if !attempt.expired {
                 return slice;
             }

@@ -1,6 +1,6 @@
 //! Runs transactions and rounds until they commit. Nothing here knows the user's types.
 
-use std::{collections::HashSet, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use tokio::sync::{MappedMutexGuard, Mutex, MutexGuard};
 use whitewater_client::{Backoff, Error, ErrorKind, Result};
@@ -8,7 +8,7 @@ use whitewater_client::{Backoff, Error, ErrorKind, Result};
 use super::{
     attempt::{Attempt, Isolation},
     batch::{Batch, Step},
-    commit::{Key, MAX_COMMIT_BYTES},
+    commit::MAX_COMMIT_BYTES,
     log::Log,
     op::{self, Op, Outcome},
     unattended::unattended,
@@ -81,6 +81,7 @@ impl Session {
             return Err(row::invalid("a transaction cannot begin inside another").into());
         }
         let mut backoff = self.backoff();
+        let mut is_rerun = false;
         self.barrier().await?;
         loop {
             let scope = Scope(Arc::new(Mutex::new(Some(Attempt::begin(&self.log).await?))));
@@ -96,18 +97,26 @@ impl Session {
                 if attempt.writes.is_empty() {
                     return Ok(value);
                 }
-                match unattended(self.clone().commit(attempt, backoff)).await? {
+                match unattended(self.clone().commit(attempt, is_rerun, backoff)).await? {
                     Cas::Won(()) => return Ok(value),
                     Cas::Lost(rest) => backoff = rest,
                 }
             }
             self.pause(&mut backoff).await?;
+            is_rerun = true;
         }
     }
 
     /// A conflict gives back what is left of `backoff`.
-    async fn commit(self, mut attempt: Attempt, mut backoff: Backoff) -> Result<Cas<(), Backoff>> {
+    async fn commit(
+        self,
+        mut attempt: Attempt,
+        is_rerun: bool,
+        mut backoff: Backoff,
+    ) -> Result<Cas<(), Backoff>> {
         let _turn = self.turn(&backoff).await?;
+        // A rerun that took one request more than its rival's writes would lose every race.
+        attempt.check_writes(!is_rerun).await?;
         let committed = attempt.commit(self.isolation, &mut backoff).await?;
         Ok(if committed {
             Cas::Won(())
@@ -118,44 +127,36 @@ impl Session {
 
     /// Runs `batch` to its end, and counts the rounds.
     pub async fn run<T>(&self, mut batch: Batch<T>) -> Result<(T, usize)> {
-        let (mut rounds, mut vetted) = (0, HashSet::new());
+        let mut rounds = 0;
         loop {
             let (ops, resume) = match batch.0 {
                 Step::Ready(result) => return Ok((result?, rounds)),
                 Step::Waiting { ops, resume, .. } => (ops, resume),
             };
-            let outcomes;
-            (outcomes, vetted) = unattended(self.clone().round(ops, vetted)).await?;
+            let outcomes = unattended(self.clone().round(ops)).await?;
             rounds += 1;
             batch = resume(&mut outcomes.into_iter());
         }
     }
 
-    /// Runs all of `ops`, and adds their keys to those that are known not to hold a foreign row.
-    async fn round(
-        self,
-        ops: Vec<Op>,
-        mut vetted: HashSet<Key>,
-    ) -> Result<(Vec<Outcome>, HashSet<Key>)> {
+    async fn round(self, ops: Vec<Op>) -> Result<Vec<Outcome>> {
         if let Some(scope) = &self.scope {
             let mut attempt = scope.attempt().await?;
-            let outcomes = op::apply(&mut attempt, &ops, &vetted, usize::MAX).await?;
-            return Ok((outcomes, vetted));
+            return op::apply(&mut attempt, &ops, usize::MAX).await;
         }
         let mut outcomes = Vec::with_capacity(ops.len());
         while outcomes.len() < ops.len() {
             let part = op::likely_to_fit(&ops[outcomes.len()..]);
-            outcomes.extend(self.atomically(part, &vetted).await?);
+            outcomes.extend(self.atomically(part).await?);
         }
-        vetted.extend(ops.iter().filter_map(Op::key).cloned());
-        Ok((outcomes, vetted))
+        Ok(outcomes)
     }
 
     /// Runs as many of `ops` as fit one commit, as a transaction of their own.
     ///
     /// Winning a commit proves that what was read is current, so a barrier is needed only when
     /// nothing comes to be written. No code of the user's sees the snapshot before then.
-    async fn atomically(&self, ops: &[Op], vetted: &HashSet<Key>) -> Result<Vec<Outcome>> {
+    async fn atomically(&self, ops: &[Op]) -> Result<Vec<Outcome>> {
         let mut backoff = self.backoff();
         let read_only = ops.iter().all(|op| matches!(op, Op::Read(_)));
         let mut fresh = read_only;
@@ -167,10 +168,11 @@ impl Session {
         };
         loop {
             let mut attempt = Attempt::begin(&self.log).await?;
-            let result = op::apply(&mut attempt, ops, vetted, MAX_COMMIT_BYTES).await;
+            let result = op::apply(&mut attempt, ops, MAX_COMMIT_BYTES).await;
             if attempt.expired {
                 self.pause(&mut backoff).await?;
             } else if !attempt.writes.is_empty() {
+                attempt.check_writes(false).await?;
                 if attempt
                     .commit(Isolation::Serializable, &mut backoff)
                     .await?

@@ -5,16 +5,20 @@ mod query;
 use std::fmt;
 
 use bytes::Bytes;
+use futures_util::future::try_join;
 use whitewater_client::{Arg, NamedKey, Result, Store, Value, store::Consistency};
 
 pub use self::query::{Bookmark, Entry, Page, Query};
 use crate::{
     arbiter::{self, Cas, Claim},
+    foreign::Keys,
     opening,
     row::{self, Kind, NONCE_BYTES, Rows, Stored},
     sortable,
 };
 
+/// Goes before the user's key in that of a register's row.
+const ROW: &str = "register/";
 const DELETED: u8 = 0;
 const PRESENT: u8 = 1;
 
@@ -92,10 +96,10 @@ impl<K: 'static, V: 'static> Registers<K, V> {
     /// The value and version at `key`. Cancelling is safe.
     pub async fn get(&self, key: impl Arg<K>) -> Result<Versioned<V>> {
         let key = self.encode_key(key)?;
-        self.read(&key, self.reads).await
+        self.checked_read(&key, self.reads).await
     }
 
-    /// Writes `value` if the register is still at `expected`, in one write. A loss carries a
+    /// Writes `value` if the register is still at `expected`, in one read and one write. A loss carries a
     /// version later than `expected`, which need not be the latest.
     ///
     /// If cancelled, the write may still be made.
@@ -121,14 +125,14 @@ impl<K: 'static, V: 'static> Registers<K, V> {
         self.swap(&key, expected, None).await
     }
 
-    /// Writes `value` if the register is absent, in one read and one write. A loss always carries
+    /// Writes `value` if the register is absent, in two reads and one write. A loss always carries
     /// a value.
     ///
     /// If cancelled, the write may still be made.
     pub async fn create(&self, key: impl Arg<K>, value: &V) -> Result<Cas<Version, Versioned<V>>> {
         let key = self.encode_key(key)?;
         let mut backoff = arbiter::backoff(&self.rows, None);
-        let mut current = self.read(&key, Consistency::OwnWrites).await?;
+        let mut current = self.read(&key).await?;
         loop {
             if current.value.is_none()
                 && let won @ Cas::Won(_) = self.swap(&key, current.version, Some(value)).await?
@@ -136,7 +140,7 @@ impl<K: 'static, V: 'static> Registers<K, V> {
                 return Ok(won);
             }
             // The value that stands in the way may have been deleted since.
-            current = self.read(&key, Consistency::Latest).await?;
+            current = self.checked_read(&key, Consistency::Latest).await?;
             if current.value.is_some() {
                 return Ok(Cas::Lost(current));
             }
@@ -158,7 +162,7 @@ impl<K: 'static, V: 'static> Registers<K, V> {
         let key = self.encode_key(key)?;
         let mut backoff = arbiter::backoff(&self.rows, None);
         loop {
-            let current = self.read(&key, Consistency::OwnWrites).await?;
+            let current = self.read(&key).await?;
             let value = change(current.value);
             if let Cas::Won(version) = self.swap(&key, current.version, value.as_ref()).await? {
                 return Ok(Versioned { value, version });
@@ -175,14 +179,29 @@ impl<K: 'static, V: 'static> Registers<K, V> {
         Query::new(self.clone(), named_key.name())
     }
 
-    async fn read(&self, key: &Bytes, consistency: Consistency) -> Result<Versioned<V>> {
-        match Stored::read(
-            &self.rows.with_consistency(consistency),
-            Kind::Register,
-            key,
-        )
-        .await?
-        {
+    async fn refuse_foreign_row(&self, key: &Bytes) -> Result<()> {
+        Keys::These(vec![key.clone()]).check(&self.rows, 0).await
+    }
+
+    async fn checked_read(&self, key: &Bytes, consistency: Consistency) -> Result<Versioned<V>> {
+        if consistency == Consistency::Latest {
+            self.rows.barrier().await?;
+        }
+        let (row, ()) = try_join(self.row(key), self.refuse_foreign_row(key)).await?;
+        self.versioned(key, row)
+    }
+
+    /// For a read that a write follows, since that looks for a foreign row itself.
+    async fn read(&self, key: &Bytes) -> Result<Versioned<V>> {
+        self.versioned(key, self.row(key).await?)
+    }
+
+    async fn row(&self, key: &[u8]) -> Result<Option<Stored>> {
+        Stored::read(&self.rows, Kind::Register, &row::own_key(ROW, key)).await
+    }
+
+    fn versioned(&self, key: &[u8], row: Option<Stored>) -> Result<Versioned<V>> {
+        match row {
             Some(row) => self.decode(key, &row),
             None => Ok(Versioned {
                 value: None,
@@ -206,7 +225,7 @@ impl<K: 'static, V: 'static> Registers<K, V> {
         let number = expected
             .number
             .checked_add(1)
-            .ok_or_else(|| row::foreign(key))?;
+            .ok_or_else(|| row::foreign(&row::own_key(ROW, key)))?;
         let mut body = row::nonce();
         let mut named = Vec::new();
         body.push(value.map_or(DELETED, |_| PRESENT));
@@ -217,11 +236,12 @@ impl<K: 'static, V: 'static> Registers<K, V> {
         }
         let claim = Claim {
             kind: Kind::Register,
-            key: key.clone(),
+            key: row::own_key(ROW, key),
             version: number,
             body: body.into(),
             named,
         };
+        self.refuse_foreign_row(key).await?;
         Ok(match claim.contest(&self.rows).await? {
             Cas::Won(_) => Cas::Won(Version { number, ..expected }),
             Cas::Lost(row) => Cas::Lost(self.decode(key, &row)?),
@@ -246,7 +266,7 @@ impl<K: 'static, V: 'static> Registers<K, V> {
                 self.typed
                     .decode_value(key, row.body.slice(NONCE_BYTES + 1..))?,
             ),
-            _ => return Err(row::foreign(key)),
+            _ => return Err(row::foreign(&row::own_key(ROW, key))),
         };
         Ok(Versioned {
             value,

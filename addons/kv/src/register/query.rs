@@ -11,8 +11,9 @@ use whitewater_client::{
     Arg, ArgRange, Error, ErrorKind, NamedKey, Parts, Result, ToValue, store::Consistency,
 };
 
-use super::{Registers, Version};
+use super::{ROW, Registers, Version};
 use crate::{
+    foreign::Keys,
     row::{self, Kind, Stored},
     sortable::{self, ABOVE_ALL, ABOVE_NULL},
 };
@@ -190,16 +191,25 @@ impl<K: 'static, V: 'static> Search<K, V> {
             .fetch()
             .await?;
 
+        let keys = page
+            .rows
+            .iter()
+            .map(|found| row::own_suffix(ROW, &found.key).ok_or_else(|| row::foreign(&found.key)));
+        let keys = keys.collect::<Result<Vec<_>>>()?;
+        Keys::These(keys.clone())
+            .check(&self.registers.rows, page.freshness.applied)
+            .await?;
+
         let mut entries = Vec::with_capacity(page.rows.len());
         let mut last = self.after.clone();
-        for found in page.rows {
+        for (key, found) in keys.into_iter().zip(page.rows) {
             let stored = Stored::decode(Kind::Register, &found.key, found.value, found.sequence)?;
-            let versioned = self.registers.decode(&found.key, &stored)?;
+            let versioned = self.registers.decode(&key, &stored)?;
             let value = versioned.value.ok_or_else(|| row::foreign(&found.key))?;
             if page.truncated {
-                last = Some(self.bookmark(&found.key, &value, last.as_ref())?);
+                last = Some(self.bookmark(&key, &value, last.as_ref())?);
             }
-            let key = self.registers.typed.decode_key(found.key)?;
+            let key = self.registers.typed.decode_key(key)?;
             entries.push(Entry {
                 key,
                 value,

@@ -3,6 +3,7 @@
 mod batches;
 mod chaos;
 mod crashes;
+mod foreign;
 mod linearizability;
 mod opening;
 mod operations;

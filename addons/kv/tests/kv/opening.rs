@@ -1,5 +1,5 @@
 use serde::{Deserialize, Serialize};
-use whitewater_client::{ErrorKind, WwCodec, store::RESERVED_KEY_PREFIX, wire};
+use whitewater_client::{ErrorKind, WwCodec, wire};
 use whitewater_kv::{Kv, Registers};
 use whitewater_testkit::Fault;
 
@@ -133,9 +133,7 @@ async fn a_cleared_store_or_a_deleted_commit_is_an_error_and_not_a_loop() {
             .await
     };
 
-    raw.delete(&[RESERVED_KEY_PREFIX, b"kv/log/3"].concat()[..])
-        .await
-        .unwrap();
+    raw.delete(&own_key("log/3")[..]).await.unwrap();
     fails(reopen().await, "deleted rows");
     raw.clear().await.unwrap();
     fails(kv.put("k", &1).await, "cleared the store");

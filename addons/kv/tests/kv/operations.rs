@@ -2,7 +2,7 @@ use std::collections::{BTreeMap, HashMap};
 
 use futures_util::{StreamExt, TryStreamExt};
 use whitewater_client::{
-    Bytes, Codecs, ErrorKind,
+    Bytes, Codecs,
     codec::{Json, Utf8},
 };
 use whitewater_kv::{Batch, Cas, Kv, MAX_COMMIT_BYTES, MAX_KEY_BYTES};
@@ -63,7 +63,7 @@ async fn counters_refuse_overflow_and_are_apart_from_values() {
 async fn golden_row_bytes() {
     let (cluster, kv) = start::<u32>().await;
     let raw = store::<u32>(&cluster.client()).raw();
-    let row = async |key: &str| raw.find(key).await.unwrap().unwrap();
+    let row = async |key: &str| raw.find(&own_key(key)[..]).await.unwrap().unwrap();
     kv.run(
         kv.batch()
             .put("k", &42)
@@ -71,7 +71,7 @@ async fn golden_row_bytes() {
     )
     .await
     .unwrap();
-    let commit = row("\0whitewater/kv/log/1").await;
+    let commit = row("log/1").await;
     assert_eq!(&commit[..12], b"\xF7W\x01c\0\0\0\0\0\0\0\x01");
     assert_eq!(
         &commit[28..],
@@ -79,15 +79,9 @@ async fn golden_row_bytes() {
     );
 
     turn_the_ring(&kv).await;
-    assert_eq!(row("k").await, b"\xF7W\x01d\0\0\0\0\0\0\0\x0142"[..]);
-    assert_eq!(
-        &row("\0whitewater/kv/counter/n").await[12..],
-        b"\0\0\0\0\0\0\x01\x02"
-    );
-    assert_eq!(
-        row("\0whitewater/kv/layer").await,
-        b"\xF7W\x01m\0\0\0\0\0\0\0\x01kv\0\x04"[..]
-    );
+    assert_eq!(row("data/vk").await, b"\xF7W\x01d\0\0\0\0\0\0\0\x0142"[..]);
+    assert_eq!(&row("data/cn").await[12..], b"\0\0\0\0\0\0\x01\x02");
+    assert_eq!(row("").await, b"\xF7W\x01m\0\0\0\0\0\0\0\x01kv\0\x04"[..]);
 }
 
 #[tokio::test]
@@ -168,42 +162,12 @@ async fn the_largest_rows_fit_and_scan_past_the_servers_iterate_budget() {
     );
     fails(kv.get(&[1; MAX_KEY_BYTES + 1][..]).await, "a key may have");
     fails(kv.put("", &largest).await, "may not be empty");
-    fails(
-        kv.delete("\0whitewater/kv/layer").await,
-        "may not be empty, or begin",
-    );
+    for reserved in [&b"\0whitewater/barrier"[..], &own_key("")] {
+        fails(kv.delete(reserved).await, "may not be empty, or begin");
+    }
     assert_eq!(cluster.request_count(MUTATE).unwrap(), writes);
     fails(kv.delete_range(.., 76).await, "fits a maximum of 29");
     assert_eq!(kv.delete_range(.., 29).await.unwrap(), 29);
-}
-
-#[tokio::test]
-async fn a_foreign_row_is_an_error_and_nothing_changes() {
-    let (cluster, kv) = start::<u32>().await;
-    let plain = store::<u32>(&cluster.client());
-    plain.put("theirs", &7).await.unwrap();
-    let with_another = kv
-        .run(
-            kv.batch()
-                .put("mine", &1)
-                .join(kv.batch().put("theirs", &1)),
-        )
-        .await;
-    for error in [
-        fails(kv.get("theirs").await, "`theirs`"),
-        fails(kv.delete("theirs").await, "`theirs`"),
-        fails(with_another, "`theirs`"),
-    ] {
-        assert_eq!(error.kind(), ErrorKind::Conflict);
-    }
-    turn_the_ring(&kv).await;
-    assert_eq!(
-        (
-            plain.find("theirs").await.unwrap(),
-            kv.get("mine").await.unwrap()
-        ),
-        (Some(7), None)
-    );
 }
 
 #[tokio::test]

@@ -33,7 +33,9 @@ async fn a_register_is_created_swapped_in_one_write_deleted_and_created_again() 
         .unwrap()
         .won()
         .unwrap();
-    assert_eq!(recording.exchanges().len(), 1);
+    // The lookup is for a foreign row.
+    let requests = [MUTATE, LOOKUP].map(|route| recording.of(route).len());
+    assert_eq!((requests, recording.exchanges().len()), ([1, 1], 2));
     // Even the very same write must not win twice.
     let again = registers.compare_and_set("k", first, &2).await.unwrap();
     assert!(matches!(again, Cas::Lost(found) if found.version == second));
@@ -62,14 +64,14 @@ async fn golden_row_bytes() {
     let (cluster, registers) = start().await;
     let raw = store::<u32>(&cluster.client()).raw();
     let row = async || {
-        let row = raw.find("k").await.unwrap().unwrap();
+        let row = raw.find(&own_key("register/k")[..]).await.unwrap().unwrap();
         [&row[..12], &row[28..]].concat()
     };
     let version = registers.create("k", &42).await.unwrap().won().unwrap();
     assert_eq!(row().await, b"\xF7W\x01r\0\0\0\0\0\0\0\x01\x0142");
     assert!(registers.delete("k", version).await.unwrap().is_won());
     assert_eq!(row().await, b"\xF7W\x01r\0\0\0\0\0\0\0\x02\0");
-    let marker = raw.find("\0whitewater/kv/layer").await.unwrap().unwrap();
+    let marker = raw.find(&own_key("")[..]).await.unwrap().unwrap();
     assert_eq!(marker, b"\xF7W\x01m\0\0\0\0\0\0\0\x01registers"[..]);
 }
 
@@ -177,7 +179,11 @@ async fn foreign_rows_are_left_alone_and_a_removed_row_ends_the_retries() {
     assert_eq!(plain.find("theirs").await.unwrap(), Some(7));
 
     assert!(registers.create("k", &1).await.unwrap().is_won());
-    plain.delete("k").await.unwrap();
+    plain
+        .raw()
+        .delete(&own_key("register/k")[..])
+        .await
+        .unwrap();
     let error = registers.create("k", &2).await.unwrap_err();
     // On a slow machine the deadline may fall within a request instead.
     assert!(

@@ -11,6 +11,7 @@ use whitewater_testkit::{Cluster, ClusterBuilder, Fault};
 pub const MUTATE: &str = "state_store.mutate";
 pub const LOOKUP: &str = "state_store.lookup";
 pub const GET_BY: &str = "state_store.get_by";
+pub const ITERATE: &str = "state_store.iterate";
 pub const FOR_EVER: Duration = Duration::from_secs(3600);
 /// Short, so that a few commits are enough to turn the ring.
 pub const LOG_LENGTH: u16 = 4;
@@ -47,11 +48,17 @@ pub async fn stormy(builder: ClusterBuilder) -> Cluster {
                     .on(MUTATE)
                     .on(LOOKUP)
                     .on(GET_BY)
+                    .on(ITERATE)
                     .probability(0.01, seed),
             )
             .unwrap();
     }
     cluster
+}
+
+/// The key of one of the crate's own rows.
+pub fn own_key(name: &str) -> Vec<u8> {
+    [&[0xFF; 17], name.as_bytes()].concat()
 }
 
 pub fn store<V: WwCodec>(client: &Client) -> Store<String, V> {

@@ -141,7 +141,7 @@ pub(crate) fn invalid(message: impl Into<String>) -> Error {
 
 pub(crate) fn foreign(key: &[u8]) -> Error {
     let remedy = if is_own_key(key) {
-        "it replaced one of the layer's own, whose last put is in the store's journal: put that back"
+        "it replaced one of the layer's own, whose last put is in the store's journal: repeat that put"
     } else {
         "remove it with `Store::delete`, which leaves the layer's own value of that key as it was"
     };

@@ -120,6 +120,17 @@ async fn a_scan_finds_the_row_in_a_store_too_large_to_iterate() {
 }
 
 #[tokio::test]
+async fn behind_more_rows_than_the_server_can_pass_only_ranges_fail() {
+    let (_cluster, kv, plain) = start_beside_a_plain_writer().await;
+    let (raw, large) = (plain.raw(), vec![0xFF; 59_000].into());
+    for n in 0..80 {
+        raw.put(format!("a{n}").as_bytes(), &large).await.unwrap();
+    }
+    put_all(&kv, &["y", "z"]).await.unwrap();
+    refused(kv.scan("y"..).try_next().await, "a0");
+}
+
+#[tokio::test]
 async fn a_delete_range_fails_whole_if_it_reaches_the_row() {
     let (_cluster, kv, plain) = start_beside_a_plain_writer().await;
     put_all(&kv, &["a", "b", "d"]).await.unwrap();

@@ -1,13 +1,15 @@
-//! What pipelines cost: `cargo bench -p whitewater-connect --features postgres`.
+//! What pipelines cost: `cargo bench -p whitewater-connect --features postgres [-- CASE…]`.
 //!
-//! `WHITEWATER_TEST_POSTGRES` names a scratch server. Files go to the temporary directory.
+//! The cases are `memory`, `files`, `feeds` and `postgres`, and the default is all of them.
+//! For the last, `WHITEWATER_TEST_POSTGRES` names a scratch server. Files go to the temporary
+//! directory.
 
 use std::fs::File;
 use std::io::{BufRead, BufReader, BufWriter, Write};
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use futures_util::StreamExt;
+use futures_util::{FutureExt, StreamExt};
 use nix::sys::resource::{UsageWho, getrusage};
 use nix::sys::time::TimeValLike;
 use serde::{Deserialize, Serialize};
@@ -18,7 +20,8 @@ use whitewater_testkit::Cluster;
 
 type Result<T = ()> = std::result::Result<T, BoxError>;
 
-const ROUNDS: usize = 7;
+const CASES: [&str; 4] = ["memory", "files", "feeds", "postgres"];
+const ROUNDS: usize = 15;
 
 #[derive(Serialize, Deserialize, WwCodec)]
 struct Order {
@@ -64,7 +67,9 @@ fn write_orders(path: &Path, count: i64) -> Result<u64> {
 }
 
 /// Seconds of CPU, and seconds on the clock.
-async fn cost(who: UsageWho, work: impl Future<Output = Result>) -> Result<[f64; 2]> {
+type Cost = [f64; 2];
+
+async fn cost(who: UsageWho, work: impl Future<Output = Result>) -> Result<Cost> {
     let cpu = || getrusage(who).map(|it| (it.user_time() + it.system_time()).num_microseconds());
     let (cpu_before, start) = (cpu()?, Instant::now());
     work.await?;
@@ -74,14 +79,31 @@ async fn cost(who: UsageWho, work: impl Future<Output = Result>) -> Result<[f64;
     ])
 }
 
-fn compare(what: &str, events: i64, rounds: &[[[f64; 2]; 2]]) {
+/// The costs of the loop and of the pipeline, which take turns at going first.
+async fn in_turn(
+    round: usize,
+    by_hand: impl Future<Output = Result<Cost>>,
+    pipeline: impl Future<Output = Result<Cost>>,
+) -> Result<[Cost; 2]> {
+    if round.is_multiple_of(2) {
+        return Ok([by_hand.await?, pipeline.await?]);
+    }
+    let pipeline = pipeline.await?;
+    Ok([by_hand.await?, pipeline])
+}
+
+fn median(values: impl Iterator<Item = f64>) -> f64 {
+    let mut values: Vec<_> = values.collect();
+    values.sort_by(f64::total_cmp);
+    values[values.len() / 2]
+}
+
+/// A ratio is taken within each round, whose two sides share the machine's mood.
+fn compare(what: &str, events: i64, rounds: &[[Cost; 2]]) {
     for (measure, name) in ["CPU", "clock"].into_iter().enumerate() {
-        let [by_hand, pipeline] = [0, 1].map(|side| {
-            let mut costs: Vec<_> = rounds.iter().map(|round| round[side][measure]).collect();
-            costs.sort_by(f64::total_cmp);
-            costs[costs.len() / 2] * 1e9 / events as f64
-        });
-        let ratio = pipeline / by_hand;
+        let pairs = (rounds.iter()).map(|round| round.map(|it| it[measure] * 1e9 / events as f64));
+        let [by_hand, pipeline] = [0, 1].map(|side| median(pairs.clone().map(|pair| pair[side])));
+        let ratio = median(pairs.map(|[by_hand, pipeline]| pipeline / by_hand));
         println!("{what}, {name}: loop {by_hand:.0} ns, pipeline {pipeline:.0} ns, {ratio:.2}x");
     }
 }
@@ -124,16 +146,18 @@ async fn memory(input: &Path, output: &Path) -> Result {
 async fn files(input: &Path, output: &Path) -> Result {
     let (count, who, mut rounds) = (1_000_000, UsageWho::RUSAGE_SELF, Vec::new());
     write_orders(input, count)?;
-    let take_output = || -> Result<u64> {
-        let bytes = output.metadata()?.len();
+    file_loop(input, output)?;
+    let expected = output.metadata()?.len();
+    std::fs::remove_file(output)?;
+    let checked = |cost: Result<Cost>| {
+        assert_eq!(output.metadata()?.len(), expected);
         std::fs::remove_file(output)?;
-        Ok(bytes)
+        cost
     };
-    for _ in 0..ROUNDS {
-        let by_hand = cost(who, async { file_loop(input, output) }).await?;
-        let expected = take_output()?;
-        rounds.push([by_hand, cost(who, file_pipeline(input, output)).await?]);
-        assert_eq!(take_output()?, expected);
+    for round in 0..ROUNDS {
+        let by_hand = cost(who, async { file_loop(input, output) }).map(checked);
+        let pipeline = cost(who, file_pipeline(input, output)).map(checked);
+        rounds.push(in_turn(round, by_hand, pipeline).await?);
     }
     compare("file to file", count, &rounds);
     Ok(())
@@ -171,11 +195,18 @@ async fn feed_loop(
     Ok(handle.stopped().await?)
 }
 
+async fn feed_pipeline(input: &Feed<String, Order>, output: &Feed<String, Order>) -> Result {
+    let pipeline = Pipeline::new("bench")?;
+    let source = FeedSource::reader(input, "bench").until_caught_up();
+    bills(pipeline.source(source)).sink(FeedSink::new(output));
+    Ok(pipeline.run().await.map(drop)?)
+}
+
 /// The embedded cluster has a thread of its own, which is left out of the CPU time.
 async fn feeds(input: &Path) -> Result {
     let (count, who, mut rounds) = (100_000, UsageWho::RUSAGE_THREAD, Vec::new());
     write_orders(input, count)?;
-    for _ in 0..ROUNDS {
+    for round in 0..ROUNDS {
         let cluster = Cluster::start().await?;
         let feed = |name| cluster.client().feed::<String, Order>(name);
         let (orders, first, second) = (feed("shop.in")?, feed("shop.a")?, feed("shop.b")?);
@@ -185,12 +216,9 @@ async fn feeds(input: &Path) -> Result {
         lines.keyed().sink(FeedSink::new(&orders));
         import.run().await?;
 
-        let by_hand = cost(who, feed_loop(&orders, &first, count)).await?;
-        let pipeline = Pipeline::new("bench")?;
-        let source = FeedSource::reader(&orders, "bench").until_caught_up();
-        bills(pipeline.source(source)).sink(FeedSink::new(&second));
-        let run = async { Ok(pipeline.run().await.map(drop)?) };
-        rounds.push([by_hand, cost(who, run).await?]);
+        let by_hand = cost(who, feed_loop(&orders, &first, count));
+        let pipeline = cost(who, feed_pipeline(&orders, &second));
+        rounds.push(in_turn(round, by_hand, pipeline).await?);
         assert_eq!(
             cluster.records("shop.a")?.len(),
             cluster.records("shop.b")?.len()
@@ -200,13 +228,15 @@ async fn feeds(input: &Path) -> Result {
     Ok(())
 }
 
-async fn postgres(input: &Path, mut config: Config, synchronous_commit: &str) -> Result {
+async fn postgres(input: &Path, synchronous_commit: &str) -> Result {
     const TABLE: &str = "DROP TABLE IF EXISTS whitewater_bench;
                          CREATE TABLE whitewater_bench (id int8 PRIMARY KEY, customer text, cents int8)";
     const UPSERT: &str = "INSERT INTO whitewater_bench VALUES ($1, $2, $3)
                           ON CONFLICT (id) DO UPDATE SET customer = $2, cents = $3";
     let count = 200_000;
     write_orders(input, count)?;
+    let server = std::env::var("WHITEWATER_TEST_POSTGRES");
+    let mut config: Config = server.map_err(|_| "set WHITEWATER_TEST_POSTGRES")?.parse()?;
     config.options(format!("-c synchronous_commit={synchronous_commit}"));
     let (client, connection) = config.connect(NoTls).await?;
     tokio::spawn(connection);
@@ -250,17 +280,25 @@ async fn postgres(input: &Path, mut config: Config, synchronous_commit: &str) ->
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> Result {
-    let server = std::env::var("WHITEWATER_TEST_POSTGRES");
-    let config: Config = server
-        .map_err(|_| "set WHITEWATER_TEST_POSTGRES")?
-        .parse()?;
+    let named: Vec<_> = (std::env::args().skip(1).filter(|it| it != "--bench")).collect();
+    if let Some(unknown) = named.iter().find(|it| !CASES.contains(&it.as_str())) {
+        return Err(format!("there is no case `{unknown}`; choose among {CASES:?}").into());
+    }
+    let runs = |case: &str| named.is_empty() || named.iter().any(|it| it == case);
     let directory = tempfile::tempdir()?;
     let [input, output] = ["in", "out"].map(|name| directory.path().join(name));
-    memory(&input, &output).await?;
-    files(&input, &output).await?;
-    feeds(&input).await?;
-    for synchronous_commit in ["on", "off"] {
-        postgres(&input, config.clone(), synchronous_commit).await?;
+    if runs("memory") {
+        memory(&input, &output).await?;
+    }
+    if runs("files") {
+        files(&input, &output).await?;
+    }
+    if runs("feeds") {
+        feeds(&input).await?;
+    }
+    if runs("postgres") {
+        postgres(&input, "on").await?;
+        postgres(&input, "off").await?;
     }
     Ok(())
 }

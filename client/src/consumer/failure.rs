@@ -14,6 +14,15 @@ use crate::{Append, BoxError, Error, ErrorKind, Name, RawRecord, Result, RetryPo
 
 const LONGEST_REASON: usize = 4096;
 
+impl Error {
+    /// The message and its causes, cut to 4,096 bytes, as a dead letter stores them.
+    pub fn reason(&self) -> String {
+        let mut reason = WithCauses(self).to_string();
+        reason.truncate(reason.floor_char_boundary(LONGEST_REASON));
+        reason
+    }
+}
+
 /// [`OnFailure`], ready to act.
 pub(super) enum Destination {
     Stop,
@@ -52,8 +61,7 @@ impl DeadLetters {
     }
 
     async fn write(&self, record: &RawRecord, error: &Error) -> Result<()> {
-        let mut reason = WithCauses(error).to_string();
-        reason.truncate(reason.floor_char_boundary(LONGEST_REASON));
+        let reason = error.reason();
         let (key, payload, cursor) = (record.key_bytes(), record.payload_bytes(), record.cursor());
         let letter = Append::new(&key, &payload)
             .metadata_of(record)

@@ -236,7 +236,9 @@ async fn postgres(input: &Path, synchronous_commit: &str) -> Result {
     let count = 200_000;
     write_orders(input, count)?;
     let server = std::env::var("WHITEWATER_TEST_POSTGRES");
-    let mut config: Config = server.map_err(|_| "set WHITEWATER_TEST_POSTGRES")?.parse()?;
+    let mut config: Config = server
+        .map_err(|_| "set WHITEWATER_TEST_POSTGRES")?
+        .parse()?;
     config.options(format!("-c synchronous_commit={synchronous_commit}"));
     let (client, connection) = config.connect(NoTls).await?;
     tokio::spawn(connection);

@@ -1,6 +1,7 @@
-//! Events that a source read together, and the count of what each still has unfinished.
+//! Events that a source read together, and the first of them that was left unfinished.
 
 use std::collections::HashSet;
+use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
@@ -11,7 +12,7 @@ use whitewater_client::{Bytes, Codecs, Error, Result, Timestamp};
 
 use crate::Origin;
 use crate::control::Control;
-use crate::identity::{Identity, Lineage};
+use crate::identity::{Digest, Lineage};
 
 /// Events as their source holds them. What few events are asked for is worked out on demand.
 pub(crate) trait Records: Send + Sync + 'static {
@@ -19,12 +20,17 @@ pub(crate) trait Records: Send + Sync + 'static {
     /// The memory that their bytes take.
     fn bytes(&self) -> usize;
     fn origin(&self, index: usize) -> Origin;
-    fn identity(&self, index: usize) -> Identity<'_>;
+    fn identity(&self, index: usize) -> Digest;
     fn payload(&self, index: usize) -> Bytes;
 
     /// Whether their source may be unable to read on, or to see its end, until they are finished.
     fn holds_up_source(&self) -> bool {
         false
+    }
+
+    /// Is told that the pipeline stops at this event, before the application is.
+    fn stop_at(&self, _index: usize) -> Result<()> {
+        Ok(())
     }
 
     fn key(&self, _index: usize) -> Bytes {
@@ -57,6 +63,7 @@ pub(crate) fn decode<K: 'static, V: 'static>(
 }
 
 /// Every event holds its chunk, which tells the source how far it got when the last one lets go.
+/// So to finish an event is just to let go, and only one that is left unfinished has to say so.
 pub(crate) struct Chunk {
     pub records: Arc<dyn Records>,
     pub control: Arc<Control>,
@@ -64,8 +71,7 @@ pub(crate) struct Chunk {
     pub lineage: Lineage,
     /// The events that have a dead letter.
     pub lettered: Mutex<HashSet<usize>>,
-    /// For each source event, how many of the events derived from it are not finished.
-    unfinished: Box<[AtomicUsize]>,
+    first_unfinished: AtomicUsize,
     released: Option<oneshot::Sender<usize>>,
 }
 
@@ -75,36 +81,45 @@ impl Chunk {
         records: Arc<dyn Records>,
         control: Arc<Control>,
         lineage: Lineage,
-    ) -> (Arc<Self>, oneshot::Receiver<usize>) {
+    ) -> (Unread, oneshot::Receiver<usize>) {
         let (released, finished) = oneshot::channel();
         let chunk = Self {
-            unfinished: (0..records.len()).map(|_| AtomicUsize::new(1)).collect(),
+            first_unfinished: AtomicUsize::new(records.len()),
             records,
             control,
             lineage,
             lettered: Mutex::default(),
             released: Some(released),
         };
-        (Arc::new(chunk), finished)
+        let unread = Unread {
+            indices: 0..chunk.records.len(),
+            chunk: Arc::new(chunk),
+        };
+        (unread, finished)
     }
 
-    pub fn add_derived(&self, index: usize) {
-        self.unfinished[index].fetch_add(1, Relaxed);
-    }
-
-    #[inline]
-    pub fn finish(&self, index: usize) {
-        self.unfinished[index].fetch_sub(1, Relaxed);
+    pub fn leave_unfinished(&self, index: usize) {
+        self.first_unfinished.fetch_min(index, Relaxed);
     }
 }
 
 impl Drop for Chunk {
     fn drop(&mut self) {
-        let counts = self.unfinished.iter_mut().map(|count| *count.get_mut());
-        let finished = counts.take_while(|count| *count == 0).count();
         if let Some(released) = self.released.take() {
             // If the source is gone, nothing is committed.
-            let _ = released.send(finished);
+            let _ = released.send(*self.first_unfinished.get_mut());
         }
+    }
+}
+
+/// The records of a chunk that have not become events. Dropping it leaves them unfinished.
+pub(crate) struct Unread {
+    pub chunk: Arc<Chunk>,
+    pub indices: Range<usize>,
+}
+
+impl Drop for Unread {
+    fn drop(&mut self) {
+        self.chunk.leave_unfinished(self.indices.start);
     }
 }

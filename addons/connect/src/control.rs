@@ -13,12 +13,14 @@ use tokio::sync::{Notify, mpsc, watch};
 use tokio::task::JoinError;
 use whitewater_client::{Backoff, BoxError, Bytes, Error, ErrorKind, Name, Result, RetryPolicy};
 
+use crate::identity::Digest;
 use crate::{BadEvent, Event};
 
 pub(crate) type Task = BoxFuture<'static, Result<()>>;
 
 pub(crate) struct Control {
     pub name: Name,
+    pub name_digest: Digest,
     pub settings: Mutex<Settings>,
     pub source_count: AtomicU64,
     pub finished_events: AtomicU64,
@@ -67,6 +69,7 @@ impl Control {
             drain_timeout: Duration::from_secs(30),
         };
         Self {
+            name_digest: Digest::FORMAT_1.then(name.as_str().as_bytes()),
             name,
             settings: Mutex::new(settings),
             source_count: AtomicU64::new(0),
@@ -103,6 +106,7 @@ impl Control {
         self.stop();
     }
 
+    #[inline]
     pub fn is_stopping(&self) -> bool {
         self.is_stopping.load(SeqCst)
     }

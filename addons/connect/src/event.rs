@@ -14,8 +14,6 @@ use crate::control::{Policy, invalid, refused};
 use crate::flow::Step;
 use crate::identity::Lineage;
 
-const LONGEST_REASON: usize = 4096;
-
 /// A key and a value on their way, with the metadata and event time that they came with.
 ///
 /// Whoever takes an event out of a [`Flow`](crate::Flow) must pass it on, or call
@@ -43,9 +41,9 @@ impl<K, V> Event<K, V> {
 
     /// When the event happened, if its source says.
     pub fn event_time(&self) -> Option<Timestamp> {
-        let Envelope { chunk, index, .. } = &self.envelope;
-        let edited = self.envelope.edits.as_ref().and_then(|edits| edits.time);
-        edited.or_else(|| chunk.records.event_time(*index))
+        let Envelope { chunk, edits, .. } = &self.envelope;
+        let edited = edits.as_ref().and_then(|edits| edits.time);
+        edited.or_else(|| chunk.records.event_time(self.envelope.index()))
     }
 
     /// Sets when the event happened.
@@ -55,9 +53,9 @@ impl<K, V> Event<K, V> {
 
     /// The metadata entries, or Kafka's headers.
     pub fn metadata(&self) -> Vec<(&str, &[u8])> {
-        let Envelope { chunk, index, .. } = &self.envelope;
-        let Some(edits) = &self.envelope.edits else {
-            return chunk.records.metadata(*index);
+        let Envelope { chunk, edits, .. } = &self.envelope;
+        let Some(edits) = edits else {
+            return chunk.records.metadata(self.envelope.index());
         };
         let entries = edits.metadata.iter();
         entries.map(|(name, value)| (&**name, &**value)).collect()
@@ -177,10 +175,10 @@ pub struct BadEvent {
     pub payload: Bytes,
 }
 
-/// All of an event but its key and value.
+/// All of an event but its key and value. It is kept small, since each transform moves it.
 pub(crate) struct Envelope {
     chunk: Arc<Chunk>,
-    index: usize,
+    index: u32,
     lineage: Lineage,
     edits: Option<Box<Edits>>,
     is_dead_letter: bool,
@@ -198,12 +196,17 @@ impl Envelope {
     pub fn new(chunk: Arc<Chunk>, index: usize, lineage: Lineage) -> Self {
         Self {
             chunk,
-            index,
+            index: index as u32,
             lineage,
             edits: None,
             is_dead_letter: false,
             is_done: false,
         }
+    }
+
+    #[inline]
+    fn index(&self) -> usize {
+        self.index as usize
     }
 
     #[inline]
@@ -226,20 +229,18 @@ impl Envelope {
 
     /// One more event that must be finished before the source's is.
     pub fn derive(&self, branch: u64) -> Self {
-        self.chunk.add_derived(self.index);
-        let mut derived = Self::new(self.chunk.clone(), self.index, self.lineage.turn(branch));
+        let mut derived = Self::new(self.chunk.clone(), self.index(), self.lineage.turn(branch));
         derived.edits.clone_from(&self.edits);
         derived
     }
 
     #[inline]
     pub fn done(mut self) {
-        self.chunk.finish(self.index);
         self.is_done = true;
     }
 
     pub fn origin(&self) -> Origin {
-        self.chunk.records.origin(self.index)
+        self.chunk.records.origin(self.index())
     }
 
     pub fn stand_in_time(&self) -> Option<Timestamp> {
@@ -247,8 +248,8 @@ impl Envelope {
     }
 
     pub fn id(&self) -> Uuid {
-        let identity = self.chunk.records.identity(self.index);
-        identity.derive(self.chunk.control.name.as_str(), self.lineage)
+        let identity = self.chunk.records.identity(self.index());
+        identity.id(self.chunk.control.name_digest, self.lineage)
     }
 
     #[cold]
@@ -256,7 +257,12 @@ impl Envelope {
         let Chunk {
             control, records, ..
         } = &*self.chunk;
-        let origin = self.origin();
+        let (origin, settings) = (self.origin(), control.settings.lock().clone());
+        if (self.is_dead_letter || matches!(settings.policy, Policy::Stop))
+            && let Err(error) = records.stop_at(self.index())
+        {
+            control.report(&error);
+        }
         if self.is_dead_letter {
             control.fail(error.with_context(format_args!("the dead letter of {origin}")));
             return ControlFlow::Break(());
@@ -264,10 +270,9 @@ impl Envelope {
         let bad = BadEvent {
             error: error.with_context(&origin),
             origin,
-            key: records.key(self.index),
-            payload: records.payload(self.index),
+            key: records.key(self.index()),
+            payload: records.payload(self.index()),
         };
-        let settings = control.settings.lock().clone();
         control.bad_events.fetch_add(1, Relaxed);
         (settings.on_bad_event)(&bad);
         match settings.policy {
@@ -277,7 +282,7 @@ impl Envelope {
             }
             Policy::Skip => {}
             // The letter is the source's event, so one serves for all that was derived from it.
-            Policy::DeadLetter(..) if !self.chunk.lettered.lock().insert(self.index) => {}
+            Policy::DeadLetter(..) if !self.chunk.lettered.lock().insert(self.index()) => {}
             // A letter that is not taken is dropped unfinished, which holds its source back.
             Policy::DeadLetter(_, letters) => drop(letters.send(self.dead_letter(bad))),
         }
@@ -293,15 +298,16 @@ impl Envelope {
         let key = Some(bad.key).filter(|key| !key.is_empty());
         let key = key.unwrap_or_else(|| envelope.id().to_string().into());
         let mut letter = envelope.around(key, bad.payload);
-        letter.set_metadata("dead_letter.error", reason(&bad.error));
+        letter.set_metadata("dead_letter.error", bad.error.reason());
         letter.set_metadata("dead_letter.origin", bad.origin.to_string());
         letter.set_metadata("dead_letter.pipeline", self.chunk.control.name.as_str());
         letter
     }
 
     fn edits(&mut self) -> &mut Edits {
+        let index = self.index();
         self.edits.get_or_insert_with(|| {
-            let entries = self.chunk.records.metadata(self.index).into_iter();
+            let entries = self.chunk.records.metadata(index).into_iter();
             let metadata = entries.map(|(name, value)| (name.to_owned(), value.to_owned()));
             Box::new(Edits {
                 time: None,
@@ -309,52 +315,43 @@ impl Envelope {
             })
         })
     }
+
+    #[cold]
+    fn leave_unfinished(&self) {
+        self.chunk.leave_unfinished(self.index());
+        self.chunk.control.note_dropped_event(|| {
+            invalid("the event was dropped unfinished").with_context(self.origin())
+        });
+    }
 }
 
 impl Drop for Envelope {
     #[inline]
     fn drop(&mut self) {
         if !self.is_done {
-            self.chunk.control.note_dropped_event(|| {
-                invalid("the event was dropped unfinished").with_context(self.origin())
-            });
+            self.leave_unfinished();
         }
     }
 }
 
-/// Events that are finished together. They share a hold on each chunk, so that the thread that
-/// finishes them does not contend for its count with the one that reads.
+/// Events that are finished together. Nothing is committed past an unfinished event, so the
+/// earliest of a chunk stands for the others.
 #[derive(Default)]
-pub(crate) struct Held {
-    /// Each with the number of `indices` that belong to it.
-    chunks: Vec<(Arc<Chunk>, usize)>,
-    indices: Vec<usize>,
-}
+pub(crate) struct Held(Vec<Envelope>);
 
 impl Held {
     #[inline]
-    pub fn add(&mut self, mut envelope: Envelope) {
-        match self.chunks.last_mut() {
-            Some((chunk, count)) if Arc::ptr_eq(chunk, &envelope.chunk) => *count += 1,
-            _ => self.chunks.push((Arc::clone(&envelope.chunk), 1)),
+    pub fn take_over(&mut self, envelope: &mut Envelope) {
+        let stands_for_it = |held: &Envelope| {
+            Arc::ptr_eq(&held.chunk, &envelope.chunk) && held.index <= envelope.index
+        };
+        if !self.0.last().is_some_and(stands_for_it) {
+            self.0.push(envelope.derive(0));
         }
-        self.indices.push(envelope.index);
-        // Its chunk still counts it as unfinished.
         envelope.is_done = true;
     }
 
     pub fn done(self) {
-        let mut indices = self.indices.into_iter();
-        for (chunk, count) in self.chunks {
-            let own = indices.by_ref().take(count);
-            own.for_each(|index| chunk.finish(index));
-        }
+        self.0.into_iter().for_each(Envelope::done);
     }
-}
-
-/// An error and its causes, short enough to store.
-pub(crate) fn reason(error: &Error) -> String {
-    let mut text = format!("{error:?}");
-    text.truncate(text.floor_char_boundary(LONGEST_REASON));
-    text
 }

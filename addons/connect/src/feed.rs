@@ -14,7 +14,7 @@ use whitewater_client::{
 
 use crate::chunk::{Records, decode};
 use crate::control::{Policy, invalid};
-use crate::identity::Identity;
+use crate::identity::Digest;
 use crate::inlet::{Finished, Inlet};
 use crate::sink::{Queue, deliver};
 use crate::{Event, Flow, Origin, Pipeline, Sink, Source};
@@ -153,8 +153,8 @@ impl Records for Delivered {
         }
     }
 
-    fn identity(&self, index: usize) -> Identity<'_> {
-        Identity::Record(&self.records[index])
+    fn identity(&self, index: usize) -> Digest {
+        Digest::FORMAT_1.then(self.records[index].cursor().as_str().as_bytes())
     }
 
     fn payload(&self, index: usize) -> Bytes {

@@ -2,44 +2,45 @@
 
 use twox_hash::{XxHash3_64, XxHash3_128};
 use uuid::Uuid;
-use whitewater_client::{RawRecord, derived_request_id};
 
-/// What a source knows an event by.
-pub(crate) enum Identity<'a> {
-    Record(&'a RawRecord),
-    Digest(Digest),
-}
-
-impl Identity<'_> {
-    /// The id of what `pipeline` derives from this event along `lineage`.
-    pub fn derive(&self, pipeline: &str, lineage: Lineage) -> Uuid {
-        match self {
-            Self::Record(record) => derived_request_id(record, pipeline, lineage.0),
-            Self::Digest(digest) => Uuid::new_v5(
-                &digest.0,
-                &[&lineage.0.to_be_bytes(), pipeline.as_bytes()].concat(),
-            ),
-        }
-    }
-}
-
-/// A hash of a series of byte strings.
+/// A hash of a series of byte strings. A source knows each event by one.
 #[derive(
     Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize, serde::Deserialize,
 )]
-pub(crate) struct Digest(pub Uuid);
+#[serde(from = "Uuid", into = "Uuid")]
+pub(crate) struct Digest(u128);
 
 impl Digest {
-    pub const FORMAT_1: Self = Self(uuid::uuid!("3f6b2c84-51d7-4e0a-9b35-c0ec7a1d0001"));
+    pub const FORMAT_1: Self = Self(0x3f6b2c84_51d7_4e0a_9b35_c0ec7a1d0001);
 
     /// The hash of this series followed by `part`.
     #[inline]
     pub fn then(self, part: &[u8]) -> Self {
-        let pair = [
-            self.0.into_bytes(),
-            XxHash3_128::oneshot(part).to_be_bytes(),
-        ];
-        Self(Uuid::from_u128(XxHash3_128::oneshot(pair.as_flattened())))
+        Self(hash([self.0, XxHash3_128::oneshot(part)]))
+    }
+
+    /// The id of what the pipeline of this name derives from this event along `lineage`.
+    #[inline]
+    pub fn id(self, pipeline: Self, lineage: Lineage) -> Uuid {
+        let id = hash([self.0, pipeline.0, lineage.0.into()]);
+        uuid::Builder::from_custom_bytes(id.to_be_bytes()).into_uuid()
+    }
+}
+
+#[inline]
+fn hash<const N: usize>(numbers: [u128; N]) -> u128 {
+    XxHash3_128::oneshot(numbers.map(u128::to_le_bytes).as_flattened())
+}
+
+impl From<Uuid> for Digest {
+    fn from(stored: Uuid) -> Self {
+        Self(stored.as_u128())
+    }
+}
+
+impl From<Digest> for Uuid {
+    fn from(digest: Digest) -> Self {
+        Self::from_u128(digest.0)
     }
 }
 
@@ -62,8 +63,8 @@ mod tests {
     #[test]
     fn ids_keep_their_golden_value() {
         let digest = Digest::FORMAT_1.then(b"/data/a").then(b"line");
-        let id = Identity::Digest(digest).derive("import", Lineage(1).turn(2));
-        assert_eq!(id.to_string(), "2a456f1e-3ecc-584a-b585-d4a895891099");
+        let id = digest.id(Digest::FORMAT_1.then(b"import"), Lineage(1).turn(2));
+        assert_eq!(id.to_string(), "7c0ada7b-a41d-8c49-954c-f6eb3ca9464e");
     }
 
     #[test]

@@ -1,6 +1,6 @@
 //! Between a source and its flow: a bounded window of chunks, given back in order when finished.
 
-use std::ops::Range;
+use std::ops::ControlFlow;
 use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -10,16 +10,21 @@ use futures_util::stream::{self, BoxStream, Stream, StreamExt};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot};
 use whitewater_client::Result;
 
-use crate::chunk::{Chunk, Records};
+use crate::chunk::{Chunk, Records, Unread};
 use crate::control::{Control, Waiting, invalid};
 use crate::event::Envelope;
 use crate::identity::Lineage;
 use crate::{Flow, Pipeline};
 
 /// How much of one source may be read and not yet finished.
-const WINDOW_BYTES: u32 = 16 << 20;
+pub(crate) const WINDOW_BYTES: usize = 16 << 20;
 /// What an event counts for beside its bytes.
 const EVENT_BYTES: usize = 128;
+
+/// How much of the window these records take.
+pub(crate) fn window_bytes(records: &impl Records) -> usize {
+    (records.bytes() + records.len() * EVENT_BYTES).min(WINDOW_BYTES)
+}
 
 /// Records, and how many of them, from the first, may be committed.
 pub(crate) type Finished<R> = BoxStream<'static, (Arc<R>, usize)>;
@@ -27,7 +32,7 @@ pub(crate) type Finished<R> = BoxStream<'static, (Arc<R>, usize)>;
 pub(crate) struct Inlet<R> {
     pub control: Arc<Control>,
     pub lineage: Lineage,
-    chunks: mpsc::UnboundedSender<(Arc<R>, Arc<Chunk>)>,
+    chunks: mpsc::UnboundedSender<(Arc<R>, Unread)>,
 }
 
 struct InFlight<R> {
@@ -59,26 +64,30 @@ impl<R: Records> Inlet<R> {
             chunks,
         }));
 
-        let mut current: Option<(Arc<R>, Arc<Chunk>, Range<usize>)> = None;
-        let steps = stream::poll_fn(move |context| {
+        let mut current: Option<(Arc<R>, Unread)> = None;
+        Flow::from_fn(Arc::clone(&control), move |context, slot| {
             // What has not been handed out by the time of a stop is left for the next run.
-            while !control.is_stopping() {
-                if let Some((records, chunk, indices)) = &mut current
-                    && let Some(index) = indices.next()
-                {
-                    let envelope = Envelope::new(Arc::clone(chunk), index, lineage);
-                    return Poll::Ready(Some(envelope.carry(decode(records, index))));
-                }
-                current = None;
-                let Some((records, chunk)) = ready!(queued.poll_recv(context)) else {
-                    break;
-                };
-                let indices = 0..records.len();
-                current = Some((records, chunk, indices));
+            if control.is_stopping() {
+                return Poll::Ready(ControlFlow::Break(()));
             }
-            Poll::Ready(None)
-        });
-        Flow::from_steps(Arc::clone(&pipeline.control), steps)
+            if let Some((records, unread)) = &mut current
+                && let Some(index) = unread.indices.next()
+            {
+                let envelope = Envelope::new(Arc::clone(&unread.chunk), index, lineage);
+                match decode(records, index) {
+                    Ok((key, value)) => *slot = Some(envelope.around(key, value)),
+                    Err(error) => return Poll::Ready(envelope.reject(error)),
+                }
+            } else {
+                // The source may be waiting for this chunk before it sends another.
+                current = None;
+                current = ready!(queued.poll_recv(context));
+                if current.is_none() {
+                    return Poll::Ready(ControlFlow::Break(()));
+                }
+            }
+            Poll::Ready(ControlFlow::Continue(()))
+        })
     }
 
     /// Reads `batches` until they end or the pipeline stops, while `commit` takes what is finished.
@@ -110,15 +119,17 @@ impl<R: Records> Inlet<R> {
         batches: impl Stream<Item = Result<R>>,
         in_flight: mpsc::UnboundedSender<InFlight<R>>,
     ) -> Result<()> {
-        let window = Arc::new(Semaphore::new(WINDOW_BYTES as usize));
+        let window = Arc::new(Semaphore::new(WINDOW_BYTES));
         let mut batches = pin!(batches);
         while let Some(records) = batches.next().await {
             let records = Arc::new(records?);
-            let bytes = records.bytes() + records.len() * EVENT_BYTES;
-            let cost = u32::try_from(bytes).map_or(WINDOW_BYTES, |bytes| bytes.min(WINDOW_BYTES));
-            let is_full = window.available_permits() < cost as usize;
+            let cost = window_bytes(&*records);
+            let is_full = window.available_permits() < cost;
             let waiting = is_full.then(|| self.control.wait_on_sinks());
-            let _room = Arc::clone(&window).acquire_many_owned(cost).await.ok();
+            let _room = Arc::clone(&window)
+                .acquire_many_owned(cost as u32)
+                .await
+                .ok();
             drop(waiting);
             let (chunk, finished) =
                 Chunk::new(records.clone(), Arc::clone(&self.control), self.lineage);

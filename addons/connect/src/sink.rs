@@ -1,10 +1,13 @@
 //! The end of a flow, and the loop of sinks that queue an event and confirm it later.
 
 use std::collections::VecDeque;
-use std::time::{Duration, Instant};
+use std::ops::ControlFlow;
+use std::pin::pin;
+use std::time::Duration;
 
+use futures_util::future::OptionFuture;
 use futures_util::{FutureExt, StreamExt};
-use tokio::sync::{Mutex, mpsc};
+use tokio::time::Instant;
 use whitewater_client::{Error, ErrorKind, Result};
 
 use crate::control::Control;
@@ -12,7 +15,7 @@ use crate::event::Envelope;
 use crate::{Event, Flow};
 
 const MOST_UNCONFIRMED: usize = 32 << 10;
-const CONFIRMED_AT_ONCE: usize = 1024;
+const SUBMITTED_AT_ONCE: usize = 1024;
 const REPORT_SILENCE_EVERY: Duration = Duration::from_secs(10);
 
 /// Something that a pipeline writes events to.
@@ -60,75 +63,164 @@ pub(crate) fn is_bad_event(error: &Error) -> bool {
 }
 
 pub(crate) async fn deliver<K, V, Q: Queue<K, V>>(
-    mut events: Flow<K, V>,
+    events: Flow<K, V>,
     queue: &Q,
     destination: &str,
 ) -> Result<()> {
     let control = events.control.clone();
-    let (submitted, mut unconfirmed) = mpsc::channel(MOST_UNCONFIRMED);
-    let turn = &Mutex::new(());
-    let submit = async move {
-        while let Some(event) = events.next().await
-            && let Ok(place) = submitted.reserve().await
-        {
-            let _turn = turn.lock().await;
-            match queue.submit(&event).await {
-                Ok(confirmation) => place.send((event.envelope, confirmation)),
-                Err(error) if !is_bad_event(&error) => return Err(error),
-                Err(error) => {
-                    let error = error.with_context(destination);
-                    if event.envelope.reject(error).is_break() {
-                        break;
-                    }
-                }
-            }
-        }
-        Ok(())
+    let delivery = Delivery {
+        queue,
+        unconfirmed: VecDeque::new(),
+        silence: Silence::new(destination, &control),
     };
-    let confirm = async {
-        let mut waiting = Vec::new();
-        while unconfirmed.recv_many(&mut waiting, CONFIRMED_AT_ONCE).await > 0 {
-            let mut round: VecDeque<_> = waiting.drain(..).collect();
-            while let Some((envelope, mut confirmation)) = round.pop_front() {
-                match reporting_silence(&mut confirmation, destination, &control).await {
-                    Ok(()) => envelope.done(),
-                    Err(error) if Q::can_settle(&error) => {
-                        let _turn = turn.lock().await;
-                        round.extend(std::iter::from_fn(|| unconfirmed.try_recv().ok()));
-                        let mut answered = vec![(envelope, confirmation, Err(error))];
-                        for (envelope, mut later) in round.drain(..) {
-                            let outcome =
-                                reporting_silence(&mut later, destination, &control).await;
-                            answered.push((envelope, later, outcome));
-                        }
-                        queue.settle(answered).await?;
-                    }
-                    Err(error) => return Err(error.with_context(envelope.origin())),
-                }
-            }
-        }
-        Ok(())
-    };
-    let outcome = tokio::try_join!(submit, confirm);
-    outcome.map(drop).map_err(|e| e.with_context(destination))
+    let outcome = delivery.run(events).await;
+    outcome.map_err(|error| error.with_context(destination))
 }
 
-pub(crate) async fn reporting_silence<T>(
-    mut answer: impl Future<Output = T> + Unpin,
-    destination: &str,
-    control: &Control,
-) -> T {
-    // Most are confirmed together with the one before, and need no timer.
-    if let Some(answer) = (&mut answer).now_or_never() {
-        return answer;
-    }
-    let since = Instant::now();
-    loop {
-        if let Ok(answer) = tokio::time::timeout(REPORT_SILENCE_EVERY, &mut answer).await {
-            return answer;
+/// Submits and confirms by turns, as many events as are ready, so that none needs a lock.
+struct Delivery<'a, K, V, Q: Queue<K, V>> {
+    queue: &'a Q,
+    unconfirmed: VecDeque<(Envelope, Q::Confirmation)>,
+    silence: Silence<'a>,
+}
+
+impl<K, V, Q: Queue<K, V>> Delivery<'_, K, V, Q> {
+    async fn run(mut self, events: Flow<K, V>) -> Result<()> {
+        let mut open = Some(events);
+        while open.is_some() || !self.unconfirmed.is_empty() {
+            let count = self.unconfirmed.len();
+            let oldest = OptionFuture::from(self.unconfirmed.front_mut().map(|it| &mut it.1));
+            let events = open.as_mut().filter(|_| count < MOST_UNCONFIRMED);
+            let next = OptionFuture::from(events.map(async |events| (events.next().await, events)));
+            tokio::select! {
+                biased;
+                Some(answer) = oldest => self.confirm(answer).await?,
+                Some((first, events)) = next => {
+                    let goes_on = match first {
+                        Some(first) => self.submit(first, events).await?.is_continue(),
+                        None => false,
+                    };
+                    if !goes_on {
+                        // Sources wait for the events that are held upstream.
+                        open = None;
+                    }
+                }
+                () = self.silence.report(), if count > 0 => {}
+            }
         }
-        let seconds = since.elapsed().as_secs();
+        Ok(())
+    }
+
+    /// Submits `first`, and the events that are ready after it. After `Break`, none may follow.
+    async fn submit(
+        &mut self,
+        first: Event<K, V>,
+        events: &mut Flow<K, V>,
+    ) -> Result<ControlFlow<()>> {
+        if self.unconfirmed.is_empty() {
+            self.silence.end();
+        }
+        let (mut next, mut count) = (Some(first), 0);
+        while let Some(event) = &next {
+            let outcome = {
+                let mut submitting = pin!(self.queue.submit(event));
+                match submitting.as_mut().now_or_never() {
+                    Some(outcome) => outcome,
+                    None => self.silence.until(submitting).await,
+                }
+            };
+            let Some(Event { envelope, .. }) = next else {
+                break;
+            };
+            match outcome {
+                Ok(confirmation) => self.unconfirmed.push_back((envelope, confirmation)),
+                Err(error) if !is_bad_event(&error) => return Err(error),
+                Err(error) => {
+                    let error = error.with_context(self.silence.destination);
+                    if envelope.reject(error).is_break() {
+                        return Ok(ControlFlow::Break(()));
+                    }
+                }
+            }
+            count += 1;
+            if count == SUBMITTED_AT_ONCE {
+                // The task that sends them may share this thread.
+                tokio::task::yield_now().await;
+                break;
+            }
+            next = None;
+            events.fill_if_ready(&mut next);
+        }
+        Ok(ControlFlow::Continue(()))
+    }
+
+    /// Takes the answer to the oldest event, and those that have come with it.
+    async fn confirm(&mut self, first: Result<()>) -> Result<()> {
+        let mut next = Some(first);
+        while let Some(answer) = next
+            && let Some((envelope, confirmation)) = self.unconfirmed.pop_front()
+        {
+            match answer {
+                Ok(()) => envelope.done(),
+                Err(error) if Q::can_settle(&error) => {
+                    let mut answered = vec![(envelope, confirmation, Err(error))];
+                    for (envelope, mut later) in self.unconfirmed.drain(..) {
+                        let outcome = self.silence.until(&mut later).await;
+                        answered.push((envelope, later, outcome));
+                    }
+                    self.queue.settle(answered).await?;
+                }
+                Err(error) => return Err(error.with_context(envelope.origin())),
+            }
+            next = (self.unconfirmed.front_mut()).and_then(|(_, oldest)| oldest.now_or_never());
+        }
+        self.silence.end();
+        Ok(())
+    }
+}
+
+/// Tells the application, now and then, that a destination does not answer.
+pub(crate) struct Silence<'a> {
+    destination: &'a str,
+    control: &'a Control,
+    since: Instant,
+    reported: Instant,
+}
+
+impl<'a> Silence<'a> {
+    pub fn new(destination: &'a str, control: &'a Control) -> Self {
+        let since = Instant::now();
+        Self {
+            destination,
+            control,
+            since,
+            reported: since,
+        }
+    }
+
+    fn end(&mut self) {
+        *self = Self::new(self.destination, self.control);
+    }
+
+    async fn report(&mut self) {
+        tokio::time::sleep_until(self.reported + REPORT_SILENCE_EVERY).await;
+        self.reported = Instant::now();
+        let (destination, seconds) = (self.destination, self.since.elapsed().as_secs());
         let message = format!("{destination} has not answered for {seconds} s");
-        control.report(&Error::new(ErrorKind::TimedOut, message));
+        self.control
+            .report(&Error::new(ErrorKind::TimedOut, message));
+    }
+
+    pub async fn until<T>(&mut self, mut answer: impl Future<Output = T> + Unpin) -> T {
+        loop {
+            tokio::select! {
+                biased;
+                answer = &mut answer => {
+                    self.end();
+                    return answer;
+                }
+                () = self.report() => {}
+            }
+        }
     }
 }

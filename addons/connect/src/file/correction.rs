@@ -3,25 +3,31 @@
 //! When a bad line stops a run, later lines may have reached a state or a Feed already, and any
 //! edit before them would change their digests. So the run notes them, and the next one finds them
 //! by their content, wherever the correction has moved them.
+//!
+//! No run gets further than a window past a line that it has not finished. That much is noted
+//! before anybody is told of the line, so it does not matter how this run or an earlier one ends.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::path::PathBuf;
-use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 
+use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use whitewater_client::Result;
 
 use super::checkpoint::Position;
-use super::lines::{Aliases, Block, LineReader};
+use super::lines::{Block, LineReader};
 use super::stored::Stored;
 use crate::chunk::Records;
 use crate::identity::Digest;
+use crate::inlet::{WINDOW_BYTES, window_bytes};
 
 /// How many more lines a correction may add than were noted.
 const ADDED_LINES: u64 = 1000;
 
-#[derive(Default, PartialEq, Serialize, Deserialize)]
+/// By their digests, the lines that keep the identity that they had before a correction.
+type Aliases = BTreeMap<Digest, Digest>;
+
+#[derive(Default, Serialize, Deserialize)]
 struct Notes {
     aliases: Aliases,
     unfinished: Option<Unfinished>,
@@ -32,8 +38,8 @@ impl Stored for Notes {
     const VERSION: u32 = 1;
 }
 
-/// The lines that were handed out from the first unfinished one on.
-#[derive(PartialEq, Serialize, Deserialize)]
+/// The line at which a run stopped, and those that may have been handed out after it.
+#[derive(Serialize, Deserialize)]
 struct Unfinished {
     after: Position,
     lines: Vec<Noted>,
@@ -43,86 +49,90 @@ struct Unfinished {
 type Noted = (Digest, Digest);
 
 fn content(block: &Block, index: usize) -> Digest {
-    Digest::FORMAT_1.then(&block.payload(index))
+    Digest::FORMAT_1.then(block.line(index))
 }
 
 /// One file's notes, through one run.
 pub(super) struct Corrections {
     path: PathBuf,
-    loaded: Notes,
-    aliases: Arc<Aliases>,
-    /// The noted lines that the file still has, each with the position after it.
-    found: Vec<(Position, Noted)>,
-    now: Unfinished,
+    aliases: Aliases,
+    /// Whether an earlier run has stopped at a line, and none has got to the end since.
+    was_stopped: bool,
+    /// How many lines come before those that this run has noted.
+    noted_after: Mutex<Option<u64>>,
 }
 
 impl Corrections {
-    /// Loads the notes at `path`, and tells `reader` which lines they identify.
-    pub fn apply(path: PathBuf, reader: &mut LineReader) -> Result<Self> {
-        let loaded = Notes::load(&path)?;
-        let found = match &loaded.unfinished {
-            Some(unfinished) => unfinished.find(reader)?,
-            None => Vec::new(),
-        };
-        let mut aliases = loaded.aliases.clone();
-        aliases.extend(found.iter().map(|(place, (_, id))| (place.digest, *id)));
+    /// Loads the notes at `path`, and finds their lines in the file of `reader`.
+    pub fn load(path: PathBuf, reader: &LineReader) -> Result<Self> {
+        let Notes {
+            mut aliases,
+            unfinished,
+        } = Notes::load(&path)?;
+        if let Some(unfinished) = &unfinished {
+            aliases.extend(unfinished.find(reader)?);
+        }
         aliases.retain(|digest, id| digest != id);
-        reader.aliases = Arc::new(aliases);
         Ok(Self {
             path,
-            loaded,
-            aliases: Arc::clone(&reader.aliases),
-            found,
-            now: Unfinished {
-                after: reader.position(),
-                lines: Vec::new(),
-            },
+            aliases,
+            was_stopped: unfinished.is_some(),
+            noted_after: Mutex::new(None),
         })
     }
 
-    /// Takes each block in turn, with the number of its lines that are committed.
-    pub fn advance(&mut self, block: &Block, committed: usize) {
-        if committed > 0 {
-            self.now.after = block.position_after(committed);
-        }
-        let unfinished = committed..block.handed_out.load(Relaxed);
-        let lines = unfinished.map(|index| (content(block, index), block.known_as(index)));
-        self.now.lines.extend(lines);
+    #[inline]
+    pub fn identity_of(&self, digest: Digest) -> Digest {
+        *self.aliases.get(&digest).unwrap_or(&digest)
     }
 
-    /// Leaves what the next run needs. Past a checkpoint, committed lines are never read again.
-    pub fn save(mut self, has_checkpoint: bool) -> Result<()> {
-        let reached = self.now.after.events + self.now.lines.len() as u64;
-        let earlier = self.loaded.unfinished.as_ref();
-        let is_short_of_earlier = earlier.is_some_and(|it| reached < it.after.events);
-        // A line keeps its id when it is the only one, and nothing before it is corrected.
-        let has_run_ahead = self.now.lines.len() > 1;
-        if !is_short_of_earlier {
-            self.found.retain(|(place, _)| place.events > reached);
-            self.now.lines.extend(self.found.iter().map(|it| it.1));
-        } else if !has_run_ahead && !self.found.is_empty() {
+    /// Notes the line at which this run stops, unless it has stopped at an earlier one.
+    pub fn note(&self, stopped: &Block, index: usize) -> Result<()> {
+        let (after, mut noted_after) = (stopped.position_after(index), self.noted_after.lock());
+        // No run has got past a line that cannot be decoded, unless a correction has made it so.
+        let may_be_overtaken = stopped.is_decoded(index) || self.was_stopped;
+        if !may_be_overtaken || noted_after.is_some_and(|noted| noted <= after.events) {
             return Ok(());
         }
-        let is_needed = has_run_ahead || earlier.is_some() && !self.now.lines.is_empty();
-        let mut notes = Notes {
-            aliases: Aliases::new(),
-            unfinished: is_needed.then_some(self.now),
-        };
-        if !has_checkpoint {
-            notes.aliases = Arc::unwrap_or_clone(self.aliases);
+        *noted_after = Some(after.events);
+        let (mut reader, mut lines, mut bytes) = (stopped.reopen_at(index)?, Vec::new(), 0);
+        // No run has got past a line that cannot be read.
+        while bytes < WINDOW_BYTES
+            && let Ok(Some(block)) = reader.next_block()
+        {
+            bytes += window_bytes(&block);
+            lines.extend((0..block.len()).map(|it| (content(&block, it), block.identity(it))));
         }
-        if notes == self.loaded {
-            Ok(())
-        } else if notes == Notes::default() {
-            Notes::remove(&self.path)
-        } else {
-            notes.save(&self.path)
+        // A file that has changed while it was read counts as rewritten.
+        if lines.first().map(|(_, id)| *id) != Some(stopped.identity(index)) {
+            return Ok(());
         }
+        self.save(Some(Unfinished { after, lines }))
+    }
+
+    /// After a run that has finished every line. Past a checkpoint, they are never read again.
+    pub fn close(&self, has_checkpoint: bool) -> Result<()> {
+        let is_needed = !has_checkpoint && !self.aliases.is_empty();
+        match (is_needed, self.was_stopped) {
+            (true, true) => self.save(None),
+            (false, true) => Notes::remove(&self.path),
+            (_, false) => Ok(()),
+        }
+    }
+
+    fn save(&self, unfinished: Option<Unfinished>) -> Result<()> {
+        let aliases = self.aliases.clone();
+        Notes {
+            aliases,
+            unfinished,
+        }
+        .save(&self.path)
     }
 }
 
 impl Unfinished {
-    fn find(&self, reader: &LineReader) -> Result<Vec<(Position, Noted)>> {
+    /// The noted lines that the file still has: the digest of each, and its identity.
+    fn find(&self, reader: &LineReader) -> Result<Vec<(Digest, Digest)>> {
         let Some(mut reader) = reader.reopen_at(&self.after)? else {
             return Ok(Vec::new());
         };
@@ -141,7 +151,7 @@ impl Unfinished {
                 if place.events <= reach
                     && let Some(id) = ids.get_mut(&content).and_then(VecDeque::pop_front)
                 {
-                    found.push((place, (content, id)));
+                    found.push((place.digest, id));
                 }
             }
         }

@@ -3,24 +3,24 @@
 //! A line is known by the digest of its file's name and of all lines up to itself. So it keeps its
 //! id when the file grows, and gets a new one when anything before it has changed.
 
-use std::collections::BTreeMap;
 use std::fs::File;
-use std::io::{self, BufRead, BufReader, Read, Seek};
+use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom};
 use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
-use std::time::{Duration, Instant};
+use std::sync::atomic::Ordering::Relaxed;
 
 use whitewater_client::{Bytes, Error, Result, Timestamp};
 
 use super::buffers::Buffers;
 use super::checkpoint::Position;
+use super::correction::Corrections;
 use super::io_error;
 use crate::Origin;
 use crate::chunk::Records;
 use crate::control::invalid;
-use crate::identity::{Digest, Identity};
+use crate::identity::Digest;
 
 /// Each block costs a change of thread, and often a sync at the sink.
 const BLOCK_BYTES: usize = 2 << 20;
@@ -28,15 +28,29 @@ const BLOCK_LINES: usize = 16 << 10;
 /// Room for the part of a line that the block before has left over.
 const CARRIED_BYTES: usize = 64 << 10;
 const UTF8_BOM: &[u8] = b"\xEF\xBB\xBF";
-/// How long a file must have been unchanged for a last line without a break to count as whole.
-const SETTLED_AFTER: Duration = Duration::from_secs(2);
-const SETTLED_POLL: Duration = Duration::from_millis(20);
 
 #[derive(Debug, Clone, Copy)]
 pub(super) struct Format {
-    pub skips_blank_lines: bool,
-    pub needs_line_break: bool,
+    pub content: Content,
+    pub last_line: LastLine,
     pub longest_line: usize,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(super) enum Content {
+    /// Even a blank line is an event.
+    Text,
+    Json,
+    Encoded,
+}
+
+/// What becomes of a last line that has no line break.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(super) enum LastLine {
+    /// It is an event if it cannot be the start of a longer one, and otherwise an error.
+    Checked,
+    Taken,
+    Left,
 }
 
 impl Format {
@@ -44,15 +58,22 @@ impl Format {
     fn longest_raw_line(&self) -> usize {
         self.longest_line.saturating_add(UTF8_BOM.len() + 2)
     }
+
+    /// Whether a writer might yet make another event of a line that has no break. No time of quiet
+    /// rules that out, but JSON other than a number shows its own end.
+    fn may_be_cut(&self, text: &[u8]) -> bool {
+        let shows_its_end = || {
+            let parsed = serde_json::from_slice::<serde_json::Value>(text);
+            !text.last().is_some_and(u8::is_ascii_digit) && !parsed.is_err_and(|it| it.is_eof())
+        };
+        self.last_line == LastLine::Checked && !(self.content == Content::Json && shows_its_end())
+    }
 }
 
 pub(super) struct Input {
     pub given: PathBuf,
     pub canonical: String,
 }
-
-/// By their digests, the lines that keep the identity that they had before a correction.
-pub(super) type Aliases = BTreeMap<Digest, Digest>;
 
 #[derive(Clone, Copy, PartialEq)]
 enum End {
@@ -64,7 +85,7 @@ enum End {
 }
 
 pub(super) struct LineReader {
-    pub aliases: Arc<Aliases>,
+    pub corrections: Option<Arc<Corrections>>,
     input: Arc<Input>,
     format: Format,
     file: File,
@@ -75,6 +96,8 @@ pub(super) struct LineReader {
     buffers: Buffers,
     /// Read, and not yet made into lines.
     rest: Bytes,
+    /// Where `rest` begins in the file.
+    offset: u64,
     end: End,
     line_number: u64,
     position: Position,
@@ -88,7 +111,7 @@ impl LineReader {
         let first_seed = Digest::FORMAT_1.then(input.canonical.as_bytes());
         let length = metadata.is_file().then_some(metadata.len());
         let mut reader = Self {
-            aliases: Arc::default(),
+            corrections: None,
             input,
             format,
             file,
@@ -97,6 +120,7 @@ impl LineReader {
             unread: length.unwrap_or(u64::MAX),
             buffers: Buffers::default(),
             rest: Bytes::new(),
+            offset: 0,
             end: End::NotReached,
             line_number: 0,
             position: Position::start(saved.map_or(first_seed, |saved| saved.seed)),
@@ -146,10 +170,15 @@ impl LineReader {
     }
 
     fn rewind(&mut self, seed: Digest) -> Result<()> {
-        (self.position, self.line_number) = (Position::start(seed), 0);
+        self.go_to(0, 0, Position::start(seed))
+    }
+
+    fn go_to(&mut self, offset: u64, line_number: u64, position: Position) -> Result<()> {
+        (self.offset, self.line_number, self.position) = (offset, line_number, position);
         (self.rest, self.end) = (Bytes::new(), End::NotReached);
-        self.unread = self.length.unwrap_or(u64::MAX);
-        self.file.rewind().map_err(|cause| self.unreadable(cause))
+        self.unread = self.length.unwrap_or(u64::MAX).saturating_sub(offset);
+        let sought = self.file.seek(SeekFrom::Start(offset));
+        sought.map(drop).map_err(|cause| self.unreadable(cause))
     }
 
     fn skip(&mut self, events: u64) -> Result<()> {
@@ -174,20 +203,23 @@ impl LineReader {
                     None if self.end == End::Whole => self.rest.len(),
                     None => break,
                 };
-                match self.take_line(used..end) {
-                    Ok(line) => lines.extend(line),
+                match self.take_line(used..end, &mut lines) {
+                    Ok(()) => {}
                     Err(fault) if lines.is_empty() => return Err(fault),
                     // It is met again after the lines before it have been delivered.
                     Err(_) => break,
                 }
                 used = end;
             }
-            let bytes = self.rest.split_to(used);
+            let (bytes, offset) = (self.rest.split_to(used), self.offset);
+            self.offset += used as u64;
             if !lines.is_empty() {
                 return Ok(Some(Block {
                     input: Arc::clone(&self.input),
-                    aliases: Arc::clone(&self.aliases),
-                    handed_out: AtomicUsize::new(0),
+                    format: self.format,
+                    corrections: self.corrections.clone(),
+                    decoded: AtomicUsize::new(0),
+                    offset,
                     modified: self.modified,
                     bytes,
                     lines,
@@ -202,9 +234,9 @@ impl LineReader {
         }
     }
 
-    /// Counts the line at this place of `rest`, and gives it if it is an event.
+    /// Counts the line at this place of `rest`, and adds it to `lines` if it is an event.
     #[inline]
-    fn take_line(&mut self, place: Range<usize>) -> Result<Option<Line>> {
+    fn take_line(&mut self, place: Range<usize>, lines: &mut Vec<Line>) -> Result<()> {
         let start = place.start + self.mark_length(&self.rest[place.clone()]);
         let whole = &self.rest[start..place.end];
         let ended = whole.strip_suffix(b"\n");
@@ -216,18 +248,33 @@ impl LineReader {
         if ended.is_none() && self.line_number == 0 && text.contains(&b'\r') {
             return Err(self.refuse("the lines end in CR alone; save the file with LF or CRLF"));
         }
-        self.line_number += 1;
-        if whole.is_empty() || self.format.skips_blank_lines && text.trim_ascii_start().is_empty() {
-            return Ok(None);
+        // Spaces may yet follow a last JSON value, and do not make it another.
+        let counted = match self.format.content {
+            Content::Json => text.trim_ascii_end(),
+            Content::Text | Content::Encoded => text,
+        };
+        let is_blank = self.format.content != Content::Text && text.trim_ascii_start().is_empty();
+        if whole.is_empty() || is_blank {
+            self.line_number += 1;
+            return Ok(());
         }
+        if ended.is_none() && !self.is_pipe() && self.format.may_be_cut(text) {
+            return Err(self.refuse(
+                "the last line has no line break, so it may be only partly written; end it with \
+                 one, or set `FileSource::complete_files` or `FileSource::terminated_lines_only`",
+            ));
+        }
+        let digest = self.position.digest.then(counted);
+        self.line_number += 1;
         self.position.events += 1;
-        self.position.digest = self.position.digest.then(text);
-        self.position.open_line = ended.is_none().then_some(text.len());
-        Ok(Some(Line {
+        self.position.digest = digest;
+        self.position.open_line = ended.is_none().then_some(counted.len());
+        lines.push(Line {
             bytes: start..start + text.len(),
             number: self.line_number,
-            digest: self.position.digest,
-        }))
+            digest,
+        });
+        Ok(())
     }
 
     /// The length of the byte order mark at the start of the next line.
@@ -266,30 +313,23 @@ impl LineReader {
         Ok(())
     }
 
-    /// Waits until a last line without a break gets one, or until the file has settled.
+    /// Reads on to the end of a last line, if the file has grown since it was opened.
     fn finish_last_line(&mut self) -> io::Result<End> {
         if self.rest.is_empty() || self.is_pipe() {
             return Ok(End::Whole);
         }
-        let age = self.file.metadata()?.modified()?.elapsed();
-        let due = Instant::now() + SETTLED_AFTER.saturating_sub(age.unwrap_or_default());
         let mut line = self.rest.to_vec();
         let mut more = BufReader::new(&self.file).take(self.format.longest_raw_line() as u64);
-        loop {
-            let has_changed = Some(self.file.metadata()?.len()) != self.length;
-            more.read_until(b'\n', &mut line)?;
-            if line.ends_with(b"\n") {
-                self.rest = line.into();
-                return Ok(End::Whole);
-            }
-            if self.format.needs_line_break || has_changed || line.len() > self.rest.len() {
-                return Ok(End::Growing);
-            }
-            if Instant::now() >= due {
-                return Ok(End::Whole);
-            }
-            std::thread::sleep(SETTLED_POLL);
+        more.read_until(b'\n', &mut line)?;
+        if line.ends_with(b"\n") {
+            self.rest = line.into();
+            return Ok(End::Whole);
         }
+        let has_changed = Some(self.file.metadata()?.len()) != self.length;
+        if has_changed || self.format.last_line == LastLine::Left {
+            return Ok(End::Growing);
+        }
+        Ok(End::Whole)
     }
 
     fn unreadable(&self, cause: io::Error) -> Error {
@@ -326,8 +366,11 @@ struct Line {
 pub(super) struct Block {
     pub input: Arc<Input>,
     /// How many of the lines have become events.
-    pub handed_out: AtomicUsize,
-    aliases: Arc<Aliases>,
+    pub decoded: AtomicUsize,
+    format: Format,
+    corrections: Option<Arc<Corrections>>,
+    /// Where `bytes` begin in the file.
+    offset: u64,
     modified: Option<Timestamp>,
     bytes: Bytes,
     lines: Vec<Line>,
@@ -349,9 +392,23 @@ impl Block {
         }
     }
 
-    pub fn known_as(&self, index: usize) -> Digest {
-        let digest = &self.lines[index].digest;
-        *self.aliases.get(digest).unwrap_or(digest)
+    #[inline]
+    pub fn line(&self, index: usize) -> &[u8] {
+        &self.bytes[self.lines[index].bytes.clone()]
+    }
+
+    pub fn is_decoded(&self, index: usize) -> bool {
+        index < self.decoded.load(Relaxed)
+    }
+
+    /// A reader of the file as it is now, from where this line was.
+    pub fn reopen_at(&self, index: usize) -> Result<LineReader> {
+        let mut reader = LineReader::open(Arc::clone(&self.input), self.format, None)?;
+        let Line { bytes, number, .. } = &self.lines[index];
+        let offset = self.offset + bytes.start as u64;
+        reader.go_to(offset, number - 1, self.position_after(index))?;
+        reader.corrections.clone_from(&self.corrections);
+        Ok(reader)
     }
 }
 
@@ -368,8 +425,13 @@ impl Records for Block {
         self.input.origin(self.lines[index].number)
     }
 
-    fn identity(&self, index: usize) -> Identity<'_> {
-        Identity::Digest(self.known_as(index))
+    fn identity(&self, index: usize) -> Digest {
+        let digest = self.lines[index].digest;
+        (self.corrections.as_ref()).map_or(digest, |it| it.identity_of(digest))
+    }
+
+    fn stop_at(&self, index: usize) -> Result<()> {
+        (self.corrections.as_ref()).map_or(Ok(()), |it| it.note(self, index))
     }
 
     #[inline]

@@ -16,6 +16,7 @@ use super::io_error;
 use super::output::Output;
 use crate::control::{blocking, invalid};
 use crate::event::Held;
+use crate::flow::reject;
 use crate::{Flow, Sink};
 
 const BATCH_BYTES: usize = 2 << 20;
@@ -81,23 +82,20 @@ impl<V: 'static> FileSink<V> {
                 lines: buffers.take(),
                 events: Held::default(),
             };
-            let (bytes, mut event) = (&mut batch.lines.bytes, first);
-            loop {
+            let (bytes, mut slot) = (&mut batch.lines.bytes, Some(first));
+            while let Some(event) = &mut slot {
                 let start = bytes.len();
                 match self.encode(&event.value, bytes) {
-                    Ok(()) => batch.events.add(event.envelope),
+                    Ok(()) => batch.events.take_over(&mut event.envelope),
                     Err(error) => {
                         bytes.truncate(start);
                         let error = error.with_context(self.path.display());
-                        goes_on = event.envelope.reject(error).is_continue();
+                        goes_on = reject(&mut slot, error).is_continue();
                     }
                 }
-                if !goes_on || bytes.len() >= BATCH_BYTES {
-                    break;
-                }
-                match events.next().now_or_never() {
-                    Some(Some(next)) => event = next,
-                    _ => break,
+                slot = None;
+                if goes_on && bytes.len() < BATCH_BYTES {
+                    events.fill_if_ready(&mut slot);
                 }
             }
             goes_on &= batches.send(batch).await.is_ok();

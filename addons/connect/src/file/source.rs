@@ -1,6 +1,6 @@
 //! Files as a source.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 use std::fmt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -13,16 +13,16 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::time::{Instant, timeout_at};
 use whitewater_client::codec::{Json, Utf8};
-use whitewater_client::{Codec, Result};
+use whitewater_client::{Codec, CodecError, Result};
 
 use super::checkpoint::{Checkpoint, Position};
 use super::correction::Corrections;
-use super::lines::{Block, Format, Input, LineReader};
+use super::lines::{Block, Content, Format, Input, LastLine, LineReader};
 use super::stored::Stored;
 use super::{directory_of, io_error};
 use crate::chunk::Records;
 use crate::control::{Control, blocking};
-use crate::identity::{Digest, Identity, Lineage};
+use crate::identity::{Digest, Lineage};
 use crate::inlet::{Finished, Inlet};
 use crate::{Flow, Pipeline, Source};
 
@@ -30,14 +30,20 @@ use crate::{Flow, Pipeline, Source};
 const LONGEST_LINE: usize = whitewater_client::wire::limits::MAX_BATCH_BODY_BYTES;
 const SAVE_EVERY: Duration = Duration::from_millis(100);
 
+type Decode<V> = dyn Fn(&Block, usize) -> Result<V, CodecError> + Send + Sync;
+
 /// Reads files one after another, a line for an event, and ends after the last.
 ///
 /// Lines end in LF or CRLF, and a UTF-8 byte order mark is ignored. An event has no key and no time.
-/// A last line without a line break is read once its file has been unchanged for two seconds.
+///
+/// A last line without a line break may be one that is still being written. It is read if it is
+/// JSON that shows its own end, as an object does. Otherwise it ends the pipeline with an error,
+/// unless you set [`complete_files`](Self::complete_files) or
+/// [`terminated_lines_only`](Self::terminated_lines_only).
 #[must_use]
 pub struct FileSource<V> {
     paths: Vec<PathBuf>,
-    codec: Box<dyn Codec<V>>,
+    decode: Box<Decode<V>>,
     format: Format,
     checkpoint: Option<PathBuf>,
 }
@@ -45,9 +51,9 @@ pub struct FileSource<V> {
 impl FileSource<String> {
     /// Reads UTF-8 text. An empty line is an event too.
     pub fn lines(paths: impl IntoIterator<Item = impl AsRef<Path>>) -> Self {
-        let mut source = Self::with_codec(paths, Utf8);
-        source.format.skips_blank_lines = false;
-        source
+        Self::new(paths, Content::Text, |block, index| {
+            Utf8.decode(block.payload(index))
+        })
     }
 }
 
@@ -57,7 +63,10 @@ impl<V> FileSource<V> {
     where
         V: Serialize + DeserializeOwned,
     {
-        Self::with_codec(paths, Json)
+        // Lending a line is cheaper than sharing it with the codec, which only words the error.
+        Self::new(paths, Content::Json, |block, index| {
+            serde_json::from_slice(block.line(index)).or_else(|_| Json.decode(block.payload(index)))
+        })
     }
 
     /// Decodes each line with `codec`. Blank lines are passed over.
@@ -65,12 +74,22 @@ impl<V> FileSource<V> {
         paths: impl IntoIterator<Item = impl AsRef<Path>>,
         codec: impl Codec<V>,
     ) -> Self {
+        Self::new(paths, Content::Encoded, move |block, index| {
+            codec.decode(block.payload(index))
+        })
+    }
+
+    fn new(
+        paths: impl IntoIterator<Item = impl AsRef<Path>>,
+        content: Content,
+        decode: impl Fn(&Block, usize) -> Result<V, CodecError> + Send + Sync + 'static,
+    ) -> Self {
         Self {
             paths: paths.into_iter().map(|p| p.as_ref().into()).collect(),
-            codec: Box::new(codec),
+            decode: Box::new(decode),
             format: Format {
-                skips_blank_lines: true,
-                needs_line_break: false,
+                content,
+                last_line: LastLine::Checked,
                 longest_line: LONGEST_LINE,
             },
             checkpoint: None,
@@ -86,10 +105,16 @@ impl<V> FileSource<V> {
         self
     }
 
-    /// Leaves a last line without a line break for a later run, however old it is. This is for a
-    /// writer that may pause in the middle of a line.
+    /// Takes a last line without a line break as whole. This is for files that nobody is writing.
+    pub fn complete_files(mut self) -> Self {
+        self.format.last_line = LastLine::Taken;
+        self
+    }
+
+    /// Leaves a last line without a line break for a later run. This is for files that are still
+    /// being written.
     pub fn terminated_lines_only(mut self) -> Self {
-        self.format.needs_line_break = true;
+        self.format.last_line = LastLine::Left;
         self
     }
 
@@ -108,8 +133,9 @@ impl<V: 'static> Source for FileSource<V> {
         Inlet::attach(
             pipeline,
             move |block: &Block, index| {
-                block.handed_out.store(index + 1, Relaxed);
-                Ok(((), self.codec.decode(block.payload(index))?))
+                let value = (self.decode)(block, index)?;
+                block.decoded.store(index + 1, Relaxed);
+                Ok(((), value))
             },
             |inlet| read(self.paths, self.format, self.checkpoint, inlet),
         )
@@ -147,8 +173,12 @@ async fn read(
         checkpoint: checkpoint.clone(),
         current: None,
     };
-    let commit = |finished| ledger.commit(finished, checkpoint);
-    inlet.run(files.blocks(), commit).await
+    let commit = |finished| ledger.clone().commit(finished, checkpoint);
+    inlet.run(files.blocks(), commit).await?;
+    if ledger.control.is_stopping() {
+        return Ok(());
+    }
+    blocking(move || ledger.close_notes()).await
 }
 
 /// Finds a missing file before anything is read.
@@ -207,8 +237,14 @@ struct Ledger {
     control: Arc<Control>,
     lineage: Lineage,
     checkpoint_path: Option<PathBuf>,
-    /// By canonical path: where this run began in each file, and its notes.
-    opened: Arc<Mutex<HashMap<String, (Position, Corrections)>>>,
+    opened: Arc<Mutex<Vec<Opened>>>,
+}
+
+struct Opened {
+    canonical: String,
+    /// Where this run began.
+    start: Position,
+    corrections: Arc<Corrections>,
 }
 
 impl Ledger {
@@ -216,28 +252,37 @@ impl Ledger {
         if reader.is_pipe() {
             return Ok(());
         }
-        let file = Identity::Digest(Digest::FORMAT_1.then(input.canonical.as_bytes()));
-        let name = file.derive(self.control.name.as_str(), self.lineage);
+        let file = Digest::FORMAT_1.then(input.canonical.as_bytes());
+        let name = file.id(self.control.name_digest, self.lineage);
         let beside = self.checkpoint_path.as_ref().unwrap_or(&input.given);
         let path = directory_of(beside).join(format!(".whitewater-{name}"));
-        let opened = (reader.position(), Corrections::apply(path, reader)?);
-        self.opened.lock().insert(input.canonical.clone(), opened);
+        let corrections = Arc::new(Corrections::load(path, reader)?);
+        reader.corrections = Some(Arc::clone(&corrections));
+        self.opened.lock().push(Opened {
+            canonical: input.canonical.clone(),
+            start: reader.position(),
+            corrections,
+        });
         Ok(())
     }
 
     async fn commit(self, finished: Finished<Block>, mut checkpoint: Checkpoint) -> Result<()> {
-        let mut finished = finished.fuse();
+        let (mut finished, mut has_gap) = (finished.fuse(), false);
         while let Some(first) = finished.next().await {
             let (due, mut next) = (Instant::now() + SAVE_EVERY, Some(first));
             while let Some((block, count)) = next.take() {
-                let file = &block.input.canonical;
-                if let Some((_, corrections)) = self.opened.lock().get_mut(file) {
-                    corrections.advance(&block, count);
-                }
                 if count > 0 {
-                    (checkpoint.files).insert(file.clone(), block.position_after(count));
+                    let file = block.input.canonical.clone();
+                    checkpoint.files.insert(file, block.position_after(count));
                 }
-                drop(block);
+                // A sink that fails may name a line too, without rejecting it.
+                let is_first_dropped = !has_gap && block.is_decoded(count);
+                has_gap |= count < block.len();
+                if !is_first_dropped {
+                    drop(block);
+                } else if let Err(error) = blocking(move || block.stop_at(count)).await {
+                    self.control.report(&error);
+                }
                 if Instant::now() < due {
                     next = timeout_at(due, finished.next()).await.ok().flatten();
                 }
@@ -250,11 +295,13 @@ impl Ledger {
     }
 
     fn close(self, mut checkpoint: Checkpoint) -> Result<()> {
-        let opened = std::mem::take(&mut *self.opened.lock());
         // A file that was emptied has no line to commit, yet what it gets next must count as new.
         let mut has_changed = false;
-        for (file, (start, _)) in &opened {
-            if let Some(saved) = checkpoint.files.get_mut(file)
+        for Opened {
+            canonical, start, ..
+        } in &*self.opened.lock()
+        {
+            if let Some(saved) = checkpoint.files.get_mut(canonical)
                 && saved.seed != start.seed
             {
                 (*saved, has_changed) = (*start, true);
@@ -263,11 +310,11 @@ impl Ledger {
         if let Some(path) = self.checkpoint_path.as_ref().filter(|_| has_changed) {
             checkpoint.save(path)?;
         }
-        for (_, corrections) in opened.into_values() {
-            let saved = corrections.save(self.checkpoint_path.is_some());
-            // The pipeline most likely ends with the error of its bad line, which would hide this.
-            saved.inspect_err(|error| self.control.report(error))?;
-        }
         Ok(())
+    }
+
+    fn close_notes(self) -> Result<()> {
+        let has_checkpoint = self.checkpoint_path.is_some();
+        (self.opened.lock().iter()).try_for_each(|file| file.corrections.close(has_checkpoint))
     }
 }

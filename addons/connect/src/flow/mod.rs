@@ -8,11 +8,11 @@ use std::fmt;
 use std::ops::ControlFlow;
 use std::pin::Pin;
 use std::sync::Arc;
-use std::task::{Context, Poll, ready};
+use std::task::{Context, Poll, Waker, ready};
 use std::time::Duration;
 
-use futures_util::stream::{self, BoxStream, Stream, StreamExt};
-use whitewater_client::{BoxError, Keyed, Result};
+use futures_util::stream::{self, Stream, StreamExt};
+use whitewater_client::{BoxError, Error, Keyed, Result};
 
 pub use self::state::KeyedState;
 use crate::control::{Control, guarded, refused};
@@ -28,7 +28,31 @@ const LULL: Duration = Duration::from_millis(5);
 #[must_use = "a flow must end in a sink"]
 pub struct Flow<K, V> {
     pub(crate) control: Arc<Control>,
-    events: BoxStream<'static, Event<K, V>>,
+    events: Events<K, V>,
+}
+
+/// Where an event is put for whoever has asked for it. A stage that only looks at an event leaves
+/// it there, since moving it from stage to stage costs more than a light transform does.
+pub(crate) type Slot<K, V> = Option<Event<K, V>>;
+
+type Fill<K, V> = dyn FnMut(&mut Context<'_>, &mut Slot<K, V>) -> Poll<()> + Send;
+
+/// Fills an empty slot, or at the end leaves it empty.
+struct Events<K, V>(Box<Fill<K, V>>);
+
+impl<K, V> Stream for Events<K, V> {
+    type Item = Event<K, V>;
+
+    fn poll_next(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Self::Item>> {
+        let mut slot = None;
+        self.0(context, &mut slot).map(|()| slot)
+    }
+}
+
+/// Empties `slot`, whose event is a bad one.
+#[cold]
+pub(crate) fn reject<K, V>(slot: &mut Slot<K, V>, error: Error) -> ControlFlow<()> {
+    (slot.take()).map_or(ControlFlow::Continue(()), |bad| bad.envelope.reject(error))
 }
 
 /// What a transform made of one event.
@@ -49,69 +73,109 @@ impl<K, V> From<ControlFlow<()>> for Step<K, V> {
     }
 }
 
+impl<K, V> Step<K, V> {
+    #[inline]
+    fn fill(self, slot: &mut Slot<K, V>) -> ControlFlow<()> {
+        match self {
+            Self::Emit(event) => *slot = Some(event),
+            Self::Pass => {}
+            Self::Halt => return ControlFlow::Break(()),
+        }
+        ControlFlow::Continue(())
+    }
+}
+
+impl<K, V> Flow<K, V> {
+    /// Fills an empty slot if an event is ready. No task is woken when one comes later.
+    #[inline]
+    pub(crate) fn fill_if_ready(&mut self, slot: &mut Slot<K, V>) {
+        let _ready_or_not = self.events.0(&mut Context::from_waker(Waker::noop()), slot);
+    }
+}
+
 impl<K: 'static, V: 'static> Flow<K, V> {
-    pub(crate) fn new(
+    /// Calls `advance` until it fills the slot, or ends the flow with `Break`.
+    pub(crate) fn from_fn(
         control: Arc<Control>,
-        events: impl Stream<Item = Event<K, V>> + Send + 'static,
+        advance: impl FnMut(&mut Context<'_>, &mut Slot<K, V>) -> Poll<ControlFlow<()>> + Send + 'static,
     ) -> Self {
-        let events = events.fuse().boxed();
+        let mut open = Some(advance);
+        let events = Events(Box::new(move |context, slot| {
+            while slot.is_none()
+                && let Some(advance) = &mut open
+            {
+                if ready!(advance(context, slot)).is_break() {
+                    // Sources wait for the events that are held upstream, so let go of them now.
+                    open = None;
+                }
+            }
+            Poll::Ready(())
+        }));
         Self { control, events }
     }
 
     pub(crate) fn from_steps(
         control: Arc<Control>,
-        steps: impl Stream<Item = Step<K, V>> + Send + Unpin + 'static,
+        mut steps: impl Stream<Item = Step<K, V>> + Send + Unpin + 'static,
     ) -> Self {
-        let mut open = Some(steps);
-        let events = stream::poll_fn(move |context| {
-            while let Some(steps) = &mut open {
-                match ready!(steps.poll_next_unpin(context)) {
-                    Some(Step::Emit(event)) => return Poll::Ready(Some(event)),
-                    Some(Step::Pass) => {}
-                    // Sources wait for the events that are held upstream, so let go of them now.
-                    Some(Step::Halt) | None => open = None,
-                }
-            }
-            Poll::Ready(None)
-        });
-        let events = events.boxed();
-        Self { control, events }
+        Self::from_fn(control, move |context, slot| {
+            let step = ready!(steps.poll_next_unpin(context));
+            Poll::Ready(step.unwrap_or(Step::Halt).fill(slot))
+        })
+    }
+
+    pub(crate) fn new(
+        control: Arc<Control>,
+        events: impl Stream<Item = Event<K, V>> + Send + Unpin + 'static,
+    ) -> Self {
+        Self::from_steps(control, events.map(Step::Emit))
     }
 }
 
 impl<K: Send + 'static, V: Send + 'static> Flow<K, V> {
     fn each<K2: 'static, V2: 'static>(
-        self,
-        step: impl FnMut(Event<K, V>) -> Step<K2, V2> + Send + 'static,
+        mut self,
+        mut step: impl FnMut(Event<K, V>, &mut Slot<K2, V2>) -> ControlFlow<()> + Send + 'static,
     ) -> Flow<K2, V2> {
-        Flow::from_steps(self.control, self.events.map(step))
+        Flow::from_fn(self.control, move |context, output| {
+            let mut input = None;
+            ready!(self.events.0(context, &mut input));
+            Poll::Ready(input.map_or(ControlFlow::Break(()), |event| step(event, output)))
+        })
+    }
+
+    fn retain(mut self, mut keep: impl FnMut(&mut Event<K, V>) -> bool + Send + 'static) -> Self {
+        Self::from_fn(self.control, move |context, slot| {
+            ready!(self.events.0(context, slot));
+            let Some(event) = slot else {
+                return Poll::Ready(ControlFlow::Break(()));
+            };
+            match guarded(|| keep(event)) {
+                Ok(true) => {}
+                Ok(false) => slot.take().into_iter().for_each(Event::done),
+                Err(error) => return Poll::Ready(reject(slot, error)),
+            }
+            Poll::Ready(ControlFlow::Continue(()))
+        })
     }
 
     fn try_filter_map<U: 'static>(
         self,
         mut change: impl FnMut(V) -> Result<Option<U>> + Send + 'static,
     ) -> Flow<K, U> {
-        self.each(
-            move |event| match guarded(|| change(event.value)).flatten().transpose() {
-                Some(value) => event.envelope.carry(value.map(|value| (event.key, value))),
-                None => {
-                    event.envelope.done();
-                    Step::Pass
-                }
-            },
-        )
+        self.each(move |event, slot| {
+            match guarded(|| change(event.value)) {
+                Ok(Ok(Some(value))) => *slot = Some(event.envelope.around(event.key, value)),
+                Ok(Ok(None)) => event.envelope.done(),
+                Ok(Err(error)) | Err(error) => return event.envelope.reject(error),
+            }
+            ControlFlow::Continue(())
+        })
     }
 
     /// Keeps the events for which `keep` is true.
     pub fn filter(self, mut keep: impl FnMut(&Event<K, V>) -> bool + Send + 'static) -> Self {
-        self.each(move |event| match guarded(|| keep(&event)) {
-            Ok(true) => Step::Emit(event),
-            Ok(false) => {
-                event.done();
-                Step::Pass
-            }
-            Err(error) => event.envelope.reject(error).into(),
-        })
+        self.retain(move |event| keep(event))
     }
 
     /// Replaces each value.
@@ -172,9 +236,9 @@ impl<K: Send + 'static, V: Send + 'static> Flow<K, V> {
         self,
         mut key_of: impl FnMut(&Event<K, V>) -> K2 + Send + 'static,
     ) -> Flow<K2, V> {
-        self.each(move |event| {
-            let key = guarded(|| key_of(&event));
-            event.envelope.carry(key.map(|key| (key, event.value)))
+        self.each(move |event, slot| {
+            let content = guarded(|| key_of(&event)).map(|key| (key, event.value));
+            event.envelope.carry(content).fill(slot)
         })
     }
 
@@ -188,9 +252,9 @@ impl<K: Send + 'static, V: Send + 'static> Flow<K, V> {
 
     /// Changes each event in place, its metadata and event time included.
     pub fn edit(self, mut change: impl FnMut(&mut Event<K, V>) + Send + 'static) -> Self {
-        self.each(move |mut event| match guarded(|| change(&mut event)) {
-            Ok(()) => Step::Emit(event),
-            Err(error) => event.envelope.reject(error).into(),
+        self.retain(move |event| {
+            change(event);
+            true
         })
     }
 
@@ -200,7 +264,7 @@ impl<K: Send + 'static, V: Send + 'static> Flow<K, V> {
         Adapted: Stream<Item = Event<K, V>> + Send + 'static,
     {
         let control = Arc::clone(&self.control);
-        Self::from_steps(control, adapt(self).map(Step::Emit).boxed())
+        Self::new(control, adapt(self).boxed())
     }
 
     /// For a [`Sink`]: waits for an event, and gathers up to `size` within `timeout` of it. A batch

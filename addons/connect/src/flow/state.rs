@@ -16,7 +16,6 @@ use whitewater_kv::{Batch, Kv, MAX_COMMIT_BYTES, MAX_KEY_BYTES};
 use super::{Flow, Step};
 use crate::Event;
 use crate::control::{Control, Policy, guarded, invalid, refused};
-use crate::event::reason;
 
 /// Row keys begin with the format's version and the kind of row.
 const STATE_ROW: &[u8] = b"\x01s";
@@ -165,7 +164,7 @@ impl<K: WwCodec, V> Stage<K, V> {
                 Err(error) => (None, Err(error)),
             };
             // A failure is stored too, or a replay might succeed on a later state.
-            let failure = |error| [&[FAILURE], reason(&error).as_bytes()].concat().into();
+            let failure = |error: Error| [&[FAILURE], error.reason().as_bytes()].concat().into();
             let stored: Bytes = result.clone().unwrap_or_else(failure);
             let state_bytes = state.as_ref().map(|(row, state)| row.len() + state.len());
             let cost = ROW_OVERHEAD + stored.len() + state_bytes.unwrap_or(0);

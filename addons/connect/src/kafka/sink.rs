@@ -18,7 +18,7 @@ use whitewater_client::{Codecs, Error, ErrorKind, Result, WwCodec};
 use super::refusal::{self, Resend, Unsettled};
 use super::{NANOS_PER_MILLI, TOMBSTONE, kafka_error, with_defaults};
 use crate::control::{Control, blocking, invalid};
-use crate::sink::{Answered, Queue, deliver, is_bad_event, reporting_silence};
+use crate::sink::{Answered, Queue, Silence, deliver, is_bad_event};
 use crate::{Event, Flow, Sink};
 
 const DEFAULTS: &[(&str, &str)] = &[
@@ -246,9 +246,9 @@ impl<K: 'static, V: 'static, C: ClientContext> Resend for Topic<K, V, C> {
         for message in messages {
             deliveries.push(self.produce(message).await?);
         }
+        let mut silence = Silence::new(&self.destination, &self.control);
         for delivery in deliveries {
-            let report = reporting_silence(delivery, &self.destination, &self.control).await;
-            outcomes.push(confirmed(report));
+            outcomes.push(confirmed(silence.until(delivery).await));
         }
         Ok(outcomes)
     }

@@ -21,7 +21,7 @@ use whitewater_client::{Bytes, Codecs, Error, ErrorKind, Result, Timestamp, WwCo
 use super::{NANOS_PER_MILLI, TOMBSTONE, kafka_error, with_defaults};
 use crate::chunk::{Records, decode};
 use crate::control::{Control, guarded, invalid};
-use crate::identity::{Digest, Identity};
+use crate::identity::Digest;
 use crate::inlet::{Finished, Inlet};
 use crate::{Flow, Origin, Pipeline, Source};
 
@@ -377,13 +377,13 @@ impl Records for Messages {
     }
 
     // A topic that is made anew uses its offsets again, so they alone do not make an id.
-    fn identity(&self, index: usize) -> Identity<'_> {
+    fn identity(&self, index: usize) -> Digest {
         let message = &self.list[index];
         let (partition, millis) = (message.partition.into(), message.millis.unwrap_or(-1));
         let place = [partition, message.offset, millis].map(i64::to_be_bytes);
         let topic = self.topic.as_bytes();
         let parts = [topic, place.as_flattened(), &message.key, &message.payload];
-        Identity::Digest(parts.into_iter().fold(Digest::FORMAT_1, Digest::then))
+        parts.into_iter().fold(Digest::FORMAT_1, Digest::then)
     }
 
     fn payload(&self, index: usize) -> Bytes {

@@ -13,7 +13,7 @@ use whitewater_client::{BoxError, Bytes, Result};
 use super::{Param, Postgres, Row, Session, check_count, failure};
 use crate::chunk::Records;
 use crate::control::{Control, guarded, invalid, is_outage, outage_pauses, refused};
-use crate::identity::{Digest, Identity};
+use crate::identity::Digest;
 use crate::inlet::{Finished, Inlet};
 use crate::{Flow, Origin, Pipeline, Source};
 
@@ -258,8 +258,8 @@ impl Records for Rows {
         Origin::Postgres { row }
     }
 
-    fn identity(&self, index: usize) -> Identity<'_> {
-        Identity::Digest(self.list[index].1)
+    fn identity(&self, index: usize) -> Digest {
+        self.list[index].1
     }
 
     fn payload(&self, index: usize) -> Bytes {

@@ -2,9 +2,34 @@
 
 use futures_util::{StreamExt, stream};
 use whitewater_client::{BoxError, Result};
-use whitewater_connect::{FeedSink, FileSource, KeyedState, Summary};
+use whitewater_connect::{FeedSink, FileSource, Flow, KeyedState, Pipeline, Sink, Summary};
 
 use crate::fixture::*;
+
+fn check(line: String) -> Result<String, &'static str> {
+    if line.contains('!') {
+        Err("bad")
+    } else {
+        Ok(line)
+    }
+}
+
+/// Holds all events for ever, but may refuse those with a `!` once it has seen the last.
+struct Stalling {
+    has_refused: bool,
+    end: Log<()>,
+}
+
+impl Sink<String, String> for Stalling {
+    async fn run(self, events: Flow<String, String>) -> Result<()> {
+        let mut held: Vec<_> = events.collect().await;
+        for bad in held.extract_if(.., |line| self.has_refused && line.value.contains('!')) {
+            assert!(bad.reject("bad").is_break());
+        }
+        self.end.push(());
+        std::future::pending().await
+    }
+}
 
 struct Import {
     shop: Shop,
@@ -26,14 +51,16 @@ impl Import {
         counts.await.unwrap()
     }
 
-    /// Counts and stores each word as a line, before another branch refuses those with a `!`.
-    async fn run(&self, words: &str) -> Result<Summary> {
+    fn source(&self, words: &str) -> FileSource<String> {
         self.scratch.write_lines(words.split(' '));
-        let source = match self.has_checkpoint {
+        match self.has_checkpoint {
             true => self.scratch.text(),
             false => FileSource::lines([self.scratch.path("in")]),
-        };
-        let pipeline = pipeline();
+        }
+    }
+
+    /// Counts and stores each word as a line, and gives the lines on another branch too.
+    async fn store(&self, pipeline: &Pipeline, source: FileSource<String>) -> Flow<String, String> {
         let (stored, checked) = (pipeline.source(source).key_by(|line| line.value.clone()))
             .map_with_state(&self.counts().await, |count, line| {
                 *count += 1;
@@ -41,16 +68,32 @@ impl Import {
             })
             .tee();
         stored.sink(FeedSink::new(&self.shop.feed("shop.lines").await));
+        checked
+    }
+
+    /// Stores the words before the other branch refuses those with a `!`.
+    async fn run(&self, words: &str) -> Result<Summary> {
+        let pipeline = pipeline();
+        let checked = self.store(&pipeline, self.source(words)).await;
         let late = checked.through(|all| all.chunks(100).flat_map(stream::iter));
-        late.try_map(|line| {
-            if line.contains('!') {
-                Err("bad")
-            } else {
-                Ok(line)
-            }
-        })
-        .discard();
+        late.try_map(check).discard();
         run(pipeline).await
+    }
+
+    /// Stores the words, and is cut off before the other branch has finished any.
+    async fn kill(&self, words: &str, has_refused: bool) {
+        let (pipeline, ends) = (pipeline(), Log::new());
+        let (checked, end) = (
+            self.store(&pipeline, self.source(words)).await,
+            ends.clone(),
+        );
+        checked.sink(Stalling { has_refused, end });
+        let running = tokio::spawn(pipeline.run());
+        let count = words.split(' ').count();
+        let is_stored = async || ends.len() > 0 && self.shop.payloads("shop.lines").len() == count;
+        eventually("every word is stored", is_stored).await;
+        running.abort();
+        assert!(running.await.unwrap_err().is_cancelled());
     }
 
     /// The Feed and the state must both have had these words, beside the bad ones.
@@ -92,6 +135,77 @@ async fn lines_after_a_corrected_one_count_once() {
             }
         }
     }
+}
+
+#[tokio::test]
+async fn lines_count_once_if_the_run_that_refused_one_was_killed() {
+    for has_checkpoint in [true, false] {
+        let import = Import::new(has_checkpoint).await;
+        import.kill("a ! b b c", true).await;
+        import.run("a x y b b c").await.unwrap();
+        import.assert_has("a x y b b c").await;
+    }
+}
+
+#[tokio::test]
+async fn lines_count_once_if_a_killed_run_got_further_than_the_one_that_refused() {
+    for has_checkpoint in [true, false] {
+        let (import, stopping) = (Import::new(has_checkpoint).await, pipeline());
+        import.kill("a ! b b c", false).await;
+        let lines = stopping.source(import.source("a ! b b c"));
+        lines.try_map(check).discard();
+        assert_mentions(&failure(stopping).await, &["/in:2"]);
+        import.run("a b b c").await.unwrap();
+        import.assert_has("a b b c").await;
+    }
+}
+
+#[tokio::test]
+async fn a_whole_window_of_lines_keeps_its_ids() {
+    let scratch = Scratch::new();
+    let ids = async |bad: &str| {
+        // The bad line is in the second block, after a mark and blank lines.
+        let lines = |count| format!("0{}\n\n", " ".repeat(1 << 20)).repeat(count);
+        scratch.write(format!("\u{feff}{}{bad}\n{}", lines(3), lines(14)));
+        let (pipeline, ids) = (pipeline(), Log::new());
+        let seen = ids.clone();
+        let numbers = pipeline.source(FileSource::<u32>::json_lines([scratch.path("in")]));
+        let (zeros, others) = numbers
+            .edit(move |n| seen.push(n.id()))
+            .partition(|n| n.value == 0);
+        zeros.discard();
+        let seen = ids.clone();
+        let late = others.map_async(1, move |n| {
+            let seen = seen.clone();
+            async move {
+                while seen.len() < 15 {
+                    tokio::time::sleep(MILLISECOND).await;
+                }
+                u8::try_from(n)
+            }
+        });
+        late.discard();
+        (run(pipeline).await.is_ok(), ids.get())
+    };
+    let ((has_passed, before), (has_ended, after)) = (ids("256").await, ids("1").await);
+    assert_eq!((has_passed, has_ended), (false, true));
+    let changed = (0..before.len()).filter(|index| before[*index] != after[*index]);
+    assert_eq!(Vec::from_iter(changed), [3]);
+}
+
+#[tokio::test]
+async fn a_correction_that_cannot_be_decoded_can_be_corrected() {
+    let import = Import::new(true).await;
+    import.run("a ! b !! c").await.unwrap_err();
+    import.scratch.write(b"a\nx\nb\n\xFF\nc\n");
+    let stopping = pipeline();
+    import
+        .store(&stopping, import.scratch.text())
+        .await
+        .discard();
+    assert_mentions(&failure(stopping).await, &["/in:4"]);
+    import.run("a x b y c").await.unwrap();
+    import.assert_has("a x b y c").await;
 }
 
 #[tokio::test]

@@ -1,5 +1,6 @@
 use std::sync::Arc;
 
+use serde_json::Value;
 use whitewater_connect::{FileSink, FileSource};
 
 use crate::fixture::*;
@@ -8,7 +9,7 @@ use crate::fixture::*;
 async fn a_file_reads_the_same_however_it_was_saved() {
     for content in [
         "1\n2\n",
-        "1\n2",
+        "1\n2 ",
         "1\r\n2\r\n",
         "\u{feff}1\n2\n",
         "\u{feff}\n1\n\n \t\r\n2\n\n ",
@@ -25,14 +26,15 @@ async fn a_file_reads_the_same_however_it_was_saved() {
 async fn text_keeps_its_empty_lines_and_spaces() {
     let scratch = Scratch::new();
     scratch.write("\u{feff}a \r\n\r\n b");
-    assert_eq!(drain(scratch.text()).await.unwrap(), ["a ", "", " b"]);
+    let lines = drain(scratch.text().complete_files()).await;
+    assert_eq!(lines.unwrap(), ["a ", "", " b"]);
 }
 
 #[tokio::test]
 async fn several_files_are_read_in_order_and_each_once() {
     let scratch = Scratch::with_lines([1, 2]);
     std::fs::write(scratch.path("empty"), "").unwrap();
-    std::fs::write(scratch.path("other"), "3").unwrap();
+    std::fs::write(scratch.path("other"), "3\n").unwrap();
     let paths = ["in", "empty", "other", "./in"].map(|name| scratch.path(name));
     let read = drain(FileSource::<u32>::json_lines(paths)).await;
     assert_eq!(read.unwrap(), [1, 2, 3]);
@@ -79,16 +81,21 @@ async fn a_checkpoint_goes_on_where_the_file_has_grown() {
 #[tokio::test]
 async fn a_line_that_is_being_written_is_never_an_event() {
     for (written_meanwhile, first_run, later, second_run) in [
-        ("3\n4\n", vec![1, 23], "", vec![4]),
-        ("3", vec![1], "4\n", vec![234]),
+        ("3\n4\n", vec![23], "", vec![4]),
+        ("3", vec![], "4\n", vec![234]),
     ] {
+        // More than the window, so that the source has not come to the last line yet.
         let (scratch, pipeline, seen) = (Arc::new(Scratch::new()), pipeline(), Log::new());
-        scratch.append("in", "1\n2");
+        scratch.write(format!(
+            "1\n{}2",
+            format!("0{}\n", " ".repeat(1 << 20)).repeat(20)
+        ));
         let writer = Arc::clone(&scratch);
-        let numbers = pipeline.source(scratch.numbers()).edit(move |n| {
+        let numbers = pipeline.source(scratch.numbers()).filter(move |n| {
             if n.value == 1 {
                 writer.append("in", written_meanwhile);
             }
+            n.value > 1
         });
         numbers.sink(seen.clone());
         run(pipeline).await.unwrap();
@@ -96,6 +103,59 @@ async fn a_line_that_is_being_written_is_never_an_event() {
         scratch.append("in", later);
         assert_eq!(scratch.rest().await, second_run);
     }
+}
+
+#[tokio::test]
+async fn wherever_a_writer_pauses_its_line_is_read_once_and_whole() {
+    for line in [
+        r#"{"a":[1,"é"]}  "#,
+        "[1]\r",
+        r#""a\"b""#,
+        "true",
+        "-12.5e3",
+    ] {
+        let (line, value) = (
+            line.as_bytes(),
+            serde_json::from_str::<Value>(line).unwrap(),
+        );
+        for cut in 1..=line.len() {
+            let scratch = Scratch::new();
+            let (seen, bad) = (Log::<Value>::new(), Log::new());
+            for content in [[b"0\n", &line[..cut], b""], [b"0\n", line, b"\n"]] {
+                scratch.write(content.concat());
+                let pipeline = pipeline().skip_bad_events();
+                let source = FileSource::json_lines([scratch.path("in")]);
+                (pipeline.source(source.checkpoint(scratch.path("checkpoint")))).sink(seen.clone());
+                match run(pipeline).await {
+                    Ok(summary) => assert_eq!(summary.bad_events, 0),
+                    Err(error) => bad.push(error.to_string()),
+                }
+            }
+            assert_eq!(seen.get(), [0.into(), value.clone()]);
+            let shows_its_end = !value.is_number() && cut >= line.trim_ascii_end().len();
+            assert_eq!(bad.len(), usize::from(!shows_its_end));
+            for error in bad.get() {
+                assert_mentions(&error, &["/in:2", "no line break"]);
+            }
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_last_line_of_text_needs_a_break_or_the_word_that_it_is_whole() {
+    let scratch = Scratch::new();
+    scratch.write("a\nb");
+    let error = drain(scratch.text()).await.unwrap_err().to_string();
+    assert_mentions(&error, &["/in:2", "no line break", "complete_files"]);
+    assert_eq!(drain(scratch.text().complete_files()).await.unwrap(), ["b"]);
+}
+
+#[tokio::test]
+async fn a_last_line_that_no_more_bytes_could_make_json_is_a_bad_event() {
+    let (scratch, pipeline) = (Scratch::new(), pipeline().skip_bad_events());
+    scratch.write("1\n{]");
+    pipeline.source(scratch.numbers()).discard();
+    assert_eq!(run(pipeline).await.unwrap().bad_events, 1);
 }
 
 #[tokio::test]
@@ -108,7 +168,10 @@ async fn a_last_line_can_be_left_until_it_has_its_break() {
     };
     scratch.write("1\n2");
     assert_eq!(terminated().await, [1]);
-    assert_eq!(scratch.rest().await, [2]);
+    assert_eq!(
+        drain(scratch.numbers().complete_files()).await.unwrap(),
+        [2]
+    );
     // A line that is held back does not make the file look rewritten.
     scratch.write("1\n23");
     assert_eq!(terminated().await, [0; 0]);
@@ -117,14 +180,19 @@ async fn a_last_line_can_be_left_until_it_has_its_break() {
 }
 
 #[tokio::test]
-async fn a_last_line_that_grows_after_its_file_had_settled_is_read_again_alone() {
+async fn a_last_line_that_grows_after_it_was_taken_as_whole_is_read_again_alone() {
     let scratch = Scratch::new();
-    scratch.write("1\n2");
-    assert_eq!(scratch.rest().await, [1, 2]);
-    scratch.write("1\n23\n4");
-    assert_eq!(scratch.rest().await, [23, 4]);
-    scratch.write("1\n23\n4\n5\n");
-    assert_eq!(scratch.rest().await, [5]);
+    for (content, read) in [
+        ("1\n2", &[1, 2][..]),
+        ("1\n23\n4", &[23, 4]),
+        ("1\n23\n4\n5\n", &[5]),
+    ] {
+        scratch.write(content);
+        assert_eq!(
+            drain(scratch.numbers().complete_files()).await.unwrap(),
+            read
+        );
+    }
 }
 
 #[tokio::test]

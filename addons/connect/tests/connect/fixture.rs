@@ -69,13 +69,9 @@ impl Scratch {
         self.0.path().join(name)
     }
 
-    /// Writes the file `in`, as if that had been done a while ago.
+    /// Writes the file `in`.
     pub fn write(&self, content: impl AsRef<[u8]>) {
         std::fs::write(self.path("in"), content).unwrap();
-        let file = std::fs::File::options().append(true).open(self.path("in"));
-        file.unwrap()
-            .set_modified(std::time::SystemTime::now() - MINUTE)
-            .unwrap();
     }
 
     pub fn append(&self, name: &str, content: &str) {

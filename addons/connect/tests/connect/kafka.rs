@@ -317,18 +317,44 @@ async fn wrong_settings_are_named_without_their_values() {
     assert!(!mistyped.contains("hunter2"));
 }
 
-#[tokio::test]
-async fn a_failed_login_ends_the_sink() {
+/// The errors that end a source and a sink with these settings. Neither gets any event through.
+async fn refusals(settings: &[(&str, &str)]) -> [String; 2] {
     let (kafka, scratch) = (Kafka::start(1), Scratch::with_lines([1]));
-    // The built-in cluster has no SASL, so it accepts no login.
-    let mut config = kafka.producing();
-    config
-        .set("security.protocol", "sasl_plaintext")
-        .set("sasl.mechanism", "PLAIN");
-    config.set("sasl.username", "u").set("sasl.password", "p");
+    kafka.produce_texts(&texts(0..1));
+    let (mut consuming, mut producing) = (kafka.consuming(), kafka.producing());
+    for (name, value) in settings {
+        consuming.set(*name, *value);
+        producing.set(*name, *value);
+    }
+    let source = KafkaSource::<Bytes, Bytes>::new(&consuming, "in").until_caught_up();
+    let reading = format!("{:?}", drain(source).await.unwrap_err());
+
     let pipeline = pipeline().drain_timeout(100 * MILLISECOND);
     let keyed = pipeline.source(scratch.numbers()).key_by(|n| n.value);
-    keyed.sink(KafkaSink::new(&config, "out"));
-    assert_mentions(&failure(pipeline).await, &["the topic out", "SASL"]);
+    keyed.sink(KafkaSink::new(&producing, "out"));
+    let writing = failure(pipeline).await;
     assert_eq!(scratch.rest().await, [1]);
+    [reading, writing]
+}
+
+#[tokio::test]
+async fn a_failed_login_ends_the_source_and_the_sink() {
+    // The built-in cluster has no SASL, so it accepts no login.
+    let [reading, writing] = refusals(&[
+        ("security.protocol", "sasl_plaintext"),
+        ("sasl.mechanism", "PLAIN"),
+        ("sasl.username", "u"),
+        ("sasl.password", "hunter2"),
+    ])
+    .await;
+    assert_mentions(&reading, &["the topic in", "Authentication"]);
+    assert_mentions(&writing, &["the topic out", "mechanism PLAIN"]);
+    assert!(!(reading + &writing).contains("hunter2"));
+}
+
+#[tokio::test]
+async fn tls_that_is_not_built_in_is_refused_and_never_left_out() {
+    for error in refusals(&[("security.protocol", "ssl")]).await {
+        assert_mentions(&error, &["`security.protocol`", "OpenSSL"]);
+    }
 }

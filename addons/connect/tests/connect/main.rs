@@ -10,5 +10,7 @@ mod kafka;
 mod kill;
 #[cfg(feature = "postgres")]
 mod postgres;
+#[cfg(feature = "postgres")]
+mod postgres_security;
 mod state;
 mod transforms;

@@ -19,7 +19,7 @@ struct Database {
     postgres: Postgres,
 }
 
-fn config_of(name: &str) -> tokio_postgres::Config {
+pub fn config_of(name: &str) -> tokio_postgres::Config {
     let text = std::env::var(VARIABLE)
         .unwrap_or_else(|_| panic!("set {VARIABLE} to a scratch server's connection string"));
     let mut config: tokio_postgres::Config = text.parse().unwrap();

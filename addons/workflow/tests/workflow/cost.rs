@@ -100,12 +100,13 @@ async fn finished_and_sleeping_instances_add_nothing_to_the_search_for_work() {
             [Node::await_signal("go"), Node::effect("wanted")],
         )
         .await;
-    // Two pages from each of two stores, then one read and one write.
-    assert_eq!(cost_of_finding(&world).await, (6, 2));
+    // Two pages from each of two stores, then one read and one write. The page that has a row,
+    // the read and the write each look for a foreign row.
+    assert_eq!(cost_of_finding(&world).await, (9, 2));
     for workflow in ["finished", "sleeping", "waiting"] {
         start_many(&world, workflow, 100).await;
     }
-    assert_eq!(cost_of_finding(&world).await, (6, 2));
+    assert_eq!(cost_of_finding(&world).await, (9, 2));
 }
 
 #[tokio::test]
@@ -114,6 +115,7 @@ async fn a_backlog_on_another_queue_is_passed_over_in_one_page() {
     world.register("wanted", [Node::effect("wanted")]).await;
     world.register("backlog", [Node::effect("unserved")]).await;
     start_many(&world, "backlog", 300).await;
-    // One more page from each store: 32 rows, and one to show that there are more.
-    assert_eq!(cost_of_finding(&world).await, (6 + 2, 2 + 2 * 33));
+    // One more page from each store: 32 rows, and one to show that there are more. Its check
+    // for foreign rows is a request that reads the store's marker.
+    assert_eq!(cost_of_finding(&world).await, (9 + 2 * 2, 2 + 2 * (33 + 1)));
 }

@@ -124,7 +124,8 @@ pub async fn until(mut condition: impl AsyncFnMut() -> bool) {
 
 /// Narrows a fault to the writes of one instance's row.
 pub fn on_writes_of(id: InstanceId, fault: Fault) -> Fault {
-    let key = serde_json::to_string(&Base64::from(id.to_string().into_bytes())).unwrap();
+    let row = [&[0xFF; 17], format!("register/{id}").as_bytes()].concat();
+    let key = serde_json::to_string(&Base64::from(row)).unwrap();
     fault.on(WRITE).containing(key)
 }
 

@@ -21,7 +21,7 @@ use whitewater_testkit::Cluster;
 type Result<T = ()> = std::result::Result<T, BoxError>;
 
 const CASES: [&str; 4] = ["memory", "files", "feeds", "postgres"];
-const ROUNDS: usize = 15;
+const ROUNDS: usize = 31;
 
 #[derive(Serialize, Deserialize, WwCodec)]
 struct Order {

@@ -19,7 +19,8 @@ use crate::event::Held;
 use crate::flow::reject;
 use crate::{Flow, Sink};
 
-const BATCH_BYTES: usize = 2 << 20;
+/// Each batch costs a change of thread, and often a sync.
+const BATCH_BYTES: usize = 4 << 20;
 /// How many batches may gather while the disk is busy. They then share one sync.
 const QUEUED_BATCHES: usize = 4;
 

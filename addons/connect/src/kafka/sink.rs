@@ -30,6 +30,8 @@ const DEFAULTS: &[(&str, &str)] = &[
     // A key goes to the partition that Java's producer would choose.
     ("partitioner", "murmur2_random"),
 ];
+/// librdkafka gives a connection that is lost early in a login the code of a refusal.
+const LOGIN_CUT_OFF: &str = "handshake failed: Local: ";
 const FULL_QUEUE_PAUSE: Duration = Duration::from_millis(5);
 
 /// Produces each event to a topic, with its metadata as headers. A replay produces it again.
@@ -134,7 +136,7 @@ impl<C: ClientContext> ClientContext for Watchful<C> {
                 RDKafkaErrorCode::Authentication
                 | RDKafkaErrorCode::SaslAuthenticationFailed
                 | RDKafkaErrorCode::SSL,
-            ) => self.control.fail(error(ErrorKind::Server)),
+            ) if !reason.contains(LOGIN_CUT_OFF) => self.control.fail(error(ErrorKind::Server)),
             _ => self.control.report(&error(ErrorKind::Transport)),
         }
         self.inner.error(cause, reason);

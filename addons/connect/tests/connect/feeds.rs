@@ -116,11 +116,13 @@ async fn an_outage_past_the_clients_deadline_is_outlasted_and_nothing_is_committ
     let lost = Fault::lose_reply().on("writer.append_batch");
     let outage = shop.cluster.inject(lost).unwrap();
 
-    let pipeline = pipeline();
+    let (pipeline, errors) = watched_pipeline();
     let sink = FeedSink::new(&hasty.feed("shop.out").unwrap());
     pipeline.source(source(&input, "r")).sink(sink);
     let running = tokio::spawn(run(pipeline));
     eventually("many tries", async || outage.hits() >= 8).await;
+    eventually("a report", async || errors.len() > 0).await;
+    assert_mentions(&errors.get()[0], &["shop.out has not answered"]);
     assert_eq!(shop.cluster.acknowledged("shop.in.r").unwrap(), 0);
 
     outage.clear();

@@ -2,6 +2,8 @@
 
 use std::collections::BTreeSet;
 
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::{TcpListener, TcpStream};
 use whitewater_client::Bytes;
 use whitewater_connect::kafka::rdkafka::consumer::{BaseConsumer, Consumer};
 use whitewater_connect::kafka::rdkafka::message::{Header, Headers, OwnedHeaders, OwnedMessage};
@@ -317,6 +319,13 @@ async fn wrong_settings_are_named_without_their_values() {
     assert!(!mistyped.contains("hunter2"));
 }
 
+const LOGIN: [(&str, &str); 4] = [
+    ("security.protocol", "sasl_plaintext"),
+    ("sasl.mechanism", "PLAIN"),
+    ("sasl.username", "u"),
+    ("sasl.password", "hunter2"),
+];
+
 /// The errors that end a source and a sink with these settings. Neither gets any event through.
 async fn refusals(settings: &[(&str, &str)]) -> [String; 2] {
     let (kafka, scratch) = (Kafka::start(1), Scratch::with_lines([1]));
@@ -340,13 +349,7 @@ async fn refusals(settings: &[(&str, &str)]) -> [String; 2] {
 #[tokio::test]
 async fn a_failed_login_ends_the_source_and_the_sink() {
     // The built-in cluster has no SASL, so it accepts no login.
-    let [reading, writing] = refusals(&[
-        ("security.protocol", "sasl_plaintext"),
-        ("sasl.mechanism", "PLAIN"),
-        ("sasl.username", "u"),
-        ("sasl.password", "hunter2"),
-    ])
-    .await;
+    let [reading, writing] = refusals(&LOGIN).await;
     assert_mentions(&reading, &["the topic in", "Authentication"]);
     assert_mentions(&writing, &["the topic out", "mechanism PLAIN"]);
     assert!(!(reading + &writing).contains("hunter2"));
@@ -357,4 +360,44 @@ async fn tls_that_is_not_built_in_is_refused_and_never_left_out() {
     for error in refusals(&[("security.protocol", "ssl")]).await {
         assert_mentions(&error, &["`security.protocol`", "OpenSSL"]);
     }
+}
+
+/// Plays a broker's part in a login for so many requests, and gives the last of them.
+async fn hear_login(mut socket: TcpStream, requests: usize) -> Vec<u8> {
+    let replies: [&[u8]; 3] = [
+        // ApiVersions: it has SaslHandshake, ApiVersions and SaslAuthenticate.
+        b"\0\0\x04\0\x11\0\0\0\x01\0\0\x12\0\0\0\x03\0\0\x24\0\0\0\0\0\0\0\0\0\0",
+        b"\0\0\0\0\0\x01\0\x05PLAIN",
+        b"\0\x3a\0\x0ewrong password\0\0\0\0",
+    ];
+    let mut request = Vec::new();
+    for reply in &replies[..requests] {
+        request.resize(socket.read_u32().await.unwrap() as usize, 0);
+        socket.read_exact(&mut request).await.unwrap();
+        let length = (reply.len() as u32 + 4).to_be_bytes();
+        let framed = [&length, &request[4..8], reply].concat();
+        socket.write_all(&framed).await.unwrap();
+    }
+    // It hangs up only when the client has its answer, and has gone on or given up.
+    drop(socket.read_u32().await);
+    request
+}
+
+#[tokio::test]
+async fn the_sink_outlasts_a_login_that_is_cut_off_and_then_sends_its_password() {
+    let broker = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let mut config = producer_config(&broker.local_addr().unwrap().to_string());
+    config.extend(LOGIN.map(|(name, value)| (name.to_owned(), value.to_owned())));
+    let heard = tokio::spawn(async move {
+        hear_login(broker.accept().await.unwrap().0, 1).await;
+        hear_login(broker.accept().await.unwrap().0, 3).await
+    });
+
+    let (scratch, (pipeline, errors)) = (Scratch::with_lines([1]), watched_pipeline());
+    let pipeline = pipeline.drain_timeout(100 * MILLISECOND);
+    let keyed = pipeline.source(scratch.numbers()).key_by(|n| n.value);
+    keyed.sink(KafkaSink::new(&config, "out"));
+    assert_mentions(&failure(pipeline).await, &["wrong password"]);
+    assert_mentions(&errors.get().concat(), &["handshake failed"]);
+    assert!(heard.await.unwrap().ends_with(b"\0u\0hunter2"));
 }

@@ -76,8 +76,8 @@ pub(crate) struct Chunk {
 }
 
 impl Chunk {
-    /// Also gives what receives the number of leading events that were finished.
-    pub fn new(
+    /// Gives all the records as unread, and what receives how many leading ones were finished.
+    pub fn open(
         records: Arc<dyn Records>,
         control: Arc<Control>,
         lineage: Lineage,

@@ -132,7 +132,7 @@ impl<R: Records> Inlet<R> {
                 .ok();
             drop(waiting);
             let (chunk, finished) =
-                Chunk::new(records.clone(), Arc::clone(&self.control), self.lineage);
+                Chunk::open(records.clone(), Arc::clone(&self.control), self.lineage);
             // A chunk that nobody takes comes back unfinished, which stops the pipeline.
             let _ = self.chunks.send((Arc::clone(&records), chunk));
             let _ = in_flight.send(InFlight {

@@ -25,7 +25,14 @@ use crate::inlet::{WINDOW_BYTES, window_bytes};
 const ADDED_LINES: u64 = 1000;
 
 /// By their digests, the lines that keep the identity that they had before a correction.
-type Aliases = BTreeMap<Digest, Digest>;
+type Aliases = BTreeMap<Digest, Alias>;
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+struct Alias {
+    /// The line's number among the file's events.
+    event: u64,
+    id: Digest,
+}
 
 #[derive(Default, Serialize, Deserialize)]
 struct Notes {
@@ -72,7 +79,8 @@ impl Corrections {
         if let Some(unfinished) = &unfinished {
             aliases.extend(unfinished.find(reader)?);
         }
-        aliases.retain(|digest, id| digest != id);
+        let committed = reader.position().events;
+        aliases.retain(|digest, alias| *digest != alias.id && alias.event > committed);
         Ok(Self {
             path,
             aliases,
@@ -83,7 +91,7 @@ impl Corrections {
 
     #[inline]
     pub fn identity_of(&self, digest: Digest) -> Digest {
-        *self.aliases.get(&digest).unwrap_or(&digest)
+        self.aliases.get(&digest).map_or(digest, |alias| alias.id)
     }
 
     /// Notes the line at which this run stops, unless it has stopped at an earlier one.
@@ -121,7 +129,12 @@ impl Corrections {
     }
 
     fn save(&self, unfinished: Option<Unfinished>) -> Result<()> {
-        let aliases = self.aliases.clone();
+        let mut aliases = self.aliases.clone();
+        if let Some(Unfinished { after, lines }) = &unfinished {
+            // These have their ids in `lines`, and would pile up with each correction.
+            let noted = after.events + 1..=after.events + lines.len() as u64;
+            aliases.retain(|_, alias| !noted.contains(&alias.event));
+        }
         Notes {
             aliases,
             unfinished,
@@ -131,8 +144,8 @@ impl Corrections {
 }
 
 impl Unfinished {
-    /// The noted lines that the file still has: the digest of each, and its identity.
-    fn find(&self, reader: &LineReader) -> Result<Vec<(Digest, Digest)>> {
+    /// The noted lines that the file still has, by their digests.
+    fn find(&self, reader: &LineReader) -> Result<Vec<(Digest, Alias)>> {
         let Some(mut reader) = reader.reopen_at(&self.after)? else {
             return Ok(Vec::new());
         };
@@ -151,7 +164,13 @@ impl Unfinished {
                 if place.events <= reach
                     && let Some(id) = ids.get_mut(&content).and_then(VecDeque::pop_front)
                 {
-                    found.push((place.digest, id));
+                    found.push((
+                        place.digest,
+                        Alias {
+                            event: place.events,
+                            id,
+                        },
+                    ));
                 }
             }
         }
@@ -171,14 +190,14 @@ mod tests {
     fn notes_keep_their_golden_bytes() {
         let id = Digest::FORMAT_1;
         let notes = Notes {
-            aliases: [(id, id)].into(),
+            aliases: [(id, Alias { event: 3, id })].into(),
             unfinished: Some(Unfinished {
                 after: Position::start(id),
                 lines: vec![(id, id)],
             }),
         };
         let golden = concat!(
-            r#"{"version":1,"aliases":{ID:ID},"#,
+            r#"{"version":1,"aliases":{ID:{"event":3,"id":ID}},"#,
             r#""unfinished":{"after":{"seed":ID,"events":0,"digest":ID},"lines":[[ID,ID]]}}"#
         );
         let golden = golden.replace("ID", r#""3f6b2c84-51d7-4e0a-9b35-c0ec7a1d0001""#);

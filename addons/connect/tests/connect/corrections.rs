@@ -194,6 +194,22 @@ async fn a_whole_window_of_lines_keeps_its_ids() {
 }
 
 #[tokio::test]
+async fn a_note_does_not_grow_with_each_correction() {
+    let (import, mut sizes) = (Import::new(false).await, Vec::new());
+    let rest = texts(0..50).join(" ");
+    for attempt in 1..=4 {
+        import
+            .run(&format!("a !{attempt} {rest}"))
+            .await
+            .unwrap_err();
+        sizes.push(import.scratch.read(&import.scratch.names()[0]).len());
+    }
+    assert_eq!(sizes, [sizes[0]; 4]);
+    import.run(&format!("a {rest}")).await.unwrap();
+    import.assert_has(&format!("a {rest}")).await;
+}
+
+#[tokio::test]
 async fn a_correction_that_cannot_be_decoded_can_be_corrected() {
     let import = Import::new(true).await;
     import.run("a ! b !! c").await.unwrap_err();

@@ -1,11 +1,11 @@
 //! Opens a store: marks it as one layer's, and checks that the server arbitrates mutation ids.
 
 use bytes::Bytes;
-use futures_util::TryStreamExt;
 use whitewater_client::{Error, ErrorKind, NamedKeyDef, Result, store::Consistency};
 
 use crate::{
     arbiter::Claim,
+    foreign::Lookout,
     row::{self, Kind, Rows, Stored},
 };
 
@@ -48,18 +48,20 @@ pub(crate) async fn open(
 async fn mark(rows: &Rows, claim: &Claim) -> Result<Stored> {
     let latest = rows.with_consistency(Consistency::Latest);
     // Whoever opens a store marks it before writing, so rows without a marker are not ours.
-    let first_row = latest.iterate().try_next().await?;
+    let first_row = Lookout::new(rows)
+        .next_row(None, rows.barrier().await?)
+        .await?;
     if first_row.is_none() {
         let _whoever_won = claim.contest(rows).await?;
     }
     Stored::read(&latest, Kind::Marker, &claim.key)
         .await?
         .ok_or_else(|| match first_row {
-            Some(first) if !row::is_own_key(&first.key) => {
+            Some(first) if !row::is_own_key(&first) => {
                 let message = format!(
                     "the row `{}` was written by something other than whitewater-kv, which needs \
                      a store to itself: open another than {}, or delete each of its rows",
-                    row::shown(&first.key),
+                    row::shown(&first),
                     rows.name()
                 );
                 Error::new(ErrorKind::Conflict, message)

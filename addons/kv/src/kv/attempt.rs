@@ -106,7 +106,12 @@ impl Attempt {
     }
 
     async fn check(&self, keys: Keys) -> Result<()> {
-        keys.check(&self.log.rows, self.applied).await
+        self.log.lookout.check(keys, self.applied).await
+    }
+
+    /// Whether the store is sure to have no foreign row.
+    pub async fn store_is_clean(&self) -> Result<bool> {
+        self.log.lookout.is_clean(self.applied).await
     }
 
     /// Fails if a key that is to be written has a foreign row. One that was read was checked then,

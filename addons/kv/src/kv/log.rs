@@ -23,6 +23,7 @@ use whitewater_client::{
 use super::commit::{Commit, Key, Writes};
 use crate::{
     arbiter::{self, Cas, Claim},
+    foreign::Lookout,
     row::{self, Kind, Rows, Stored},
 };
 
@@ -102,6 +103,7 @@ impl Ring {
 #[derive(Debug)]
 pub(super) struct Log {
     pub rows: Rows,
+    pub lookout: Lookout,
     pub length: u64,
     /// Spares the handles of one process from racing each other for a commit number.
     pub turn: tokio::sync::Mutex<()>,
@@ -111,6 +113,7 @@ pub(super) struct Log {
 impl Log {
     pub fn new(rows: Rows, length: u64) -> Self {
         Self {
+            lookout: Lookout::new(&rows),
             rows,
             length,
             turn: Default::default(),

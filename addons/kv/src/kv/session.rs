@@ -145,18 +145,21 @@ impl Session {
             return op::apply(&mut attempt, &ops, usize::MAX).await;
         }
         let mut outcomes = Vec::with_capacity(ops.len());
+        let mut all_checked = false;
         while outcomes.len() < ops.len() {
-            let part = op::likely_to_fit(&ops[outcomes.len()..]);
-            outcomes.extend(self.atomically(part).await?);
+            let rest = &ops[outcomes.len()..];
+            outcomes.extend(self.atomically(rest, &mut all_checked).await?);
         }
         Ok(outcomes)
     }
 
-    /// Runs as many of `ops` as fit one commit, as a transaction of their own.
+    /// Runs as many of `rest` as fit one commit, as a transaction of their own. Before the first
+    /// of several commits, it looks for foreign rows on behalf of them all.
     ///
     /// Winning a commit proves that what was read is current, so a barrier is needed only when
     /// nothing comes to be written. No code of the user's sees the snapshot before then.
-    async fn atomically(&self, ops: &[Op]) -> Result<Vec<Outcome>> {
+    async fn atomically(&self, rest: &[Op], all_checked: &mut bool) -> Result<Vec<Outcome>> {
+        let ops = op::likely_to_fit(rest);
         let mut backoff = self.backoff();
         let read_only = ops.iter().all(|op| matches!(op, Op::Read(_)));
         let mut fresh = read_only;
@@ -172,7 +175,14 @@ impl Session {
             if attempt.expired {
                 self.pause(&mut backoff).await?;
             } else if !attempt.writes.is_empty() {
-                attempt.check_writes(false).await?;
+                if !*all_checked && result.as_ref().is_ok_and(|done| done.len() < rest.len()) {
+                    if !attempt.store_is_clean().await? {
+                        self.rehearse(rest, &mut backoff).await?;
+                    }
+                    *all_checked = true;
+                } else {
+                    attempt.check_writes(false).await?;
+                }
                 if attempt
                     .commit(Isolation::Serializable, &mut backoff)
                     .await?
@@ -186,6 +196,20 @@ impl Session {
                 self.log.rows.barrier().await?;
                 fresh = true;
             }
+        }
+    }
+
+    /// Fails as `ops` would, and commits nothing. Only running a delete-range shows how far it reaches.
+    async fn rehearse(&self, ops: &[Op], backoff: &mut Backoff) -> Result<()> {
+        self.log.rows.barrier().await?;
+        loop {
+            let mut attempt = Attempt::begin(&self.log).await?;
+            let result = op::apply(&mut attempt, ops, usize::MAX).await;
+            if !attempt.expired {
+                result?;
+                return attempt.check_writes(false).await;
+            }
+            self.pause(backoff).await?;
         }
     }
 }

@@ -11,7 +11,7 @@ use whitewater_client::{Arg, NamedKey, Result, Store, Value, store::Consistency}
 pub use self::query::{Bookmark, Entry, Page, Query};
 use crate::{
     arbiter::{self, Cas, Claim},
-    foreign::Keys,
+    foreign::{Keys, Lookout},
     opening,
     row::{self, Kind, NONCE_BYTES, Rows, Stored},
     sortable,
@@ -31,7 +31,9 @@ const PRESENT: u8 = 1;
 pub struct Registers<K, V> {
     typed: Store<K, V>,
     rows: Rows,
+    lookout: Lookout,
     reads: Consistency,
+    checks_reads: bool,
 }
 
 /// One state of one register, to be passed back to a compare-and-set on that register.
@@ -76,8 +78,10 @@ impl<K: 'static, V: 'static> Registers<K, V> {
         opening::open(&rows, &named_keys, "registers", b"").await?;
         Ok(Self {
             typed: store,
+            lookout: Lookout::new(&rows),
             rows,
             reads: Consistency::Latest,
+            checks_reads: true,
         })
     }
 
@@ -93,10 +97,29 @@ impl<K: 'static, V: 'static> Registers<K, V> {
         }
     }
 
+    /// The same registers, where `get` and queries do not look for rows that something else wrote.
+    ///
+    /// That saves a request, and one such row cannot fail a whole page. Reads give the register's
+    /// own value, which such a row never replaces. Every write still refuses its key.
+    #[must_use]
+    pub fn with_unchecked_reads(&self) -> Self {
+        Self {
+            checks_reads: false,
+            ..self.clone()
+        }
+    }
+
     /// The value and version at `key`. Cancelling is safe.
     pub async fn get(&self, key: impl Arg<K>) -> Result<Versioned<V>> {
         let key = self.encode_key(key)?;
-        self.checked_read(&key, self.reads).await
+        if self.reads == Consistency::Latest {
+            self.rows.barrier().await?;
+        }
+        if self.checks_reads {
+            self.checked_read(&key).await
+        } else {
+            self.read(&key).await
+        }
     }
 
     /// Writes `value` if the register is still at `expected`, in one read and one write. A loss carries a
@@ -110,6 +133,7 @@ impl<K: 'static, V: 'static> Registers<K, V> {
         value: &V,
     ) -> Result<Cas<Version, Versioned<V>>> {
         let key = self.encode_key(key)?;
+        self.refuse_foreign_row(&key).await?;
         self.swap(&key, expected, Some(value)).await
     }
 
@@ -122,6 +146,7 @@ impl<K: 'static, V: 'static> Registers<K, V> {
         expected: Version,
     ) -> Result<Cas<Version, Versioned<V>>> {
         let key = self.encode_key(key)?;
+        self.refuse_foreign_row(&key).await?;
         self.swap(&key, expected, None).await
     }
 
@@ -132,7 +157,7 @@ impl<K: 'static, V: 'static> Registers<K, V> {
     pub async fn create(&self, key: impl Arg<K>, value: &V) -> Result<Cas<Version, Versioned<V>>> {
         let key = self.encode_key(key)?;
         let mut backoff = arbiter::backoff(&self.rows, None);
-        let mut current = self.read(&key).await?;
+        let mut current = self.checked_read(&key).await?;
         loop {
             if current.value.is_none()
                 && let won @ Cas::Won(_) = self.swap(&key, current.version, Some(value)).await?
@@ -140,7 +165,8 @@ impl<K: 'static, V: 'static> Registers<K, V> {
                 return Ok(won);
             }
             // The value that stands in the way may have been deleted since.
-            current = self.checked_read(&key, Consistency::Latest).await?;
+            self.rows.barrier().await?;
+            current = self.read(&key).await?;
             if current.value.is_some() {
                 return Ok(Cas::Lost(current));
             }
@@ -161,8 +187,8 @@ impl<K: 'static, V: 'static> Registers<K, V> {
     ) -> Result<Versioned<V>> {
         let key = self.encode_key(key)?;
         let mut backoff = arbiter::backoff(&self.rows, None);
+        let mut current = self.checked_read(&key).await?;
         loop {
-            let current = self.read(&key).await?;
             let value = change(current.value);
             if let Cas::Won(version) = self.swap(&key, current.version, value.as_ref()).await? {
                 return Ok(Versioned { value, version });
@@ -170,6 +196,7 @@ impl<K: 'static, V: 'static> Registers<K, V> {
             if !backoff.wait().await {
                 return Err(arbiter::outraced(&self.rows));
             }
+            current = self.read(&key).await?;
         }
     }
 
@@ -180,18 +207,14 @@ impl<K: 'static, V: 'static> Registers<K, V> {
     }
 
     async fn refuse_foreign_row(&self, key: &Bytes) -> Result<()> {
-        Keys::These(vec![key.clone()]).check(&self.rows, 0).await
+        self.lookout.check(Keys::These(vec![key.clone()]), 0).await
     }
 
-    async fn checked_read(&self, key: &Bytes, consistency: Consistency) -> Result<Versioned<V>> {
-        if consistency == Consistency::Latest {
-            self.rows.barrier().await?;
-        }
+    async fn checked_read(&self, key: &Bytes) -> Result<Versioned<V>> {
         let (row, ()) = try_join(self.row(key), self.refuse_foreign_row(key)).await?;
         self.versioned(key, row)
     }
 
-    /// For a read that a write follows, since that looks for a foreign row itself.
     async fn read(&self, key: &Bytes) -> Result<Versioned<V>> {
         self.versioned(key, self.row(key).await?)
     }
@@ -210,6 +233,7 @@ impl<K: 'static, V: 'static> Registers<K, V> {
         }
     }
 
+    /// The caller has looked for a foreign row.
     async fn swap(
         &self,
         key: &Bytes,
@@ -241,7 +265,6 @@ impl<K: 'static, V: 'static> Registers<K, V> {
             body: body.into(),
             named,
         };
-        self.refuse_foreign_row(key).await?;
         Ok(match claim.contest(&self.rows).await? {
             Cas::Won(_) => Cas::Won(Version { number, ..expected }),
             Cas::Lost(row) => Cas::Lost(self.decode(key, &row)?),
@@ -289,7 +312,9 @@ impl<K, V> Clone for Registers<K, V> {
         Self {
             typed: self.typed.clone(),
             rows: self.rows.clone(),
+            lookout: self.lookout.clone(),
             reads: self.reads,
+            checks_reads: self.checks_reads,
         }
     }
 }

@@ -24,6 +24,9 @@ const DEFAULT_LIMIT: usize = 256;
 ///
 /// For a key of type `(String, i64)`, `.equal("mail").range(..=100)` finds the registers whose
 /// first part is `mail` and whose second is at most 100.
+///
+/// A row that something else wrote at the key of one of them fails its page, unless the query is
+/// made through [`Registers::with_unchecked_reads`].
 #[must_use = "nothing is sent until the query is fetched"]
 pub struct Query<K, V, T> {
     search: Search<K, V>,
@@ -185,20 +188,28 @@ impl<K: 'static, V: 'static> Search<K, V> {
         };
         let rows = self.registers.rows.with_consistency(self.registers.reads);
         let query = rows.get_by(NamedKey::<_, Bytes>::new(self.name, false));
-        let page = query
+        let mut page = query
             .range((lower, Bound::Excluded(&end)))
             .limit(self.limit)
             .fetch()
             .await?;
 
+        let is_register = |key: &Bytes| row::own_suffix(ROW, key).is_some();
+        // Only a register gives a bookmark, so a full page without one cannot be passed.
+        if !self.registers.checks_reads
+            && (!page.truncated || page.rows.iter().any(|found| is_register(&found.key)))
+        {
+            page.rows.retain(|found| is_register(&found.key));
+        }
         let keys = page
             .rows
             .iter()
             .map(|found| row::own_suffix(ROW, &found.key).ok_or_else(|| row::foreign(&found.key)));
         let keys = keys.collect::<Result<Vec<_>>>()?;
-        Keys::These(keys.clone())
-            .check(&self.registers.rows, page.freshness.applied)
-            .await?;
+        if self.registers.checks_reads {
+            let (lookout, applied) = (&self.registers.lookout, page.freshness.applied);
+            lookout.check(Keys::These(keys.clone()), applied).await?;
+        }
 
         let mut entries = Vec::with_capacity(page.rows.len());
         let mut last = self.after.clone();

@@ -3,7 +3,7 @@
 use futures_util::TryStreamExt;
 use whitewater_client::{Bytes, ErrorKind, NamedKey, Result, Store};
 use whitewater_kv::{Batch, Kv, Registers};
-use whitewater_testkit::Cluster;
+use whitewater_testkit::{Cluster, Fault};
 
 use crate::support::*;
 
@@ -204,7 +204,7 @@ async fn a_query_fails_exactly_if_it_finds_a_register_whose_key_has_a_row() {
 #[tokio::test]
 async fn a_row_that_arrives_after_the_last_check_survives_beside_the_write() {
     let (cluster, registers, plain) = start_registers().await;
-    let delay = whitewater_testkit::Fault::delay_request(FOR_EVER);
+    let delay = Fault::delay_request(FOR_EVER);
     let held = cluster.inject(delay.on(MUTATE).once()).unwrap();
     let slip_in = async {
         held.wait_for_hits(1).await;
@@ -232,4 +232,154 @@ async fn a_lagging_replica_neither_hides_the_row_from_a_scan_nor_keeps_it_alive(
         put_all(&kv, &["j", "k"]).await.unwrap();
         cluster.set_lag(node, std::time::Duration::ZERO).unwrap();
     }
+}
+
+/// What the server answers while the first row is newer than the page's `pinned_seq`.
+fn first_row_left_out() -> Fault {
+    let page = serde_json::json!({
+        "store_id": "00000000-0000-4000-8000-000000000000",
+        "rows": [],
+        "next_key_base64": null,
+        "pinned_seq": 1_000_000,
+        "served_by": "storage-1",
+    });
+    Fault::status(200, page.to_string()).on(ITERATE)
+}
+
+#[tokio::test]
+async fn a_row_that_the_server_leaves_out_of_a_page_is_still_found() {
+    let (cluster, kv, plain) = start_beside_a_plain_writer().await;
+    plain.put("k", &7).await.unwrap();
+    let hidden = cluster.inject(first_row_left_out().times(3)).unwrap();
+    refused(kv.scan(..).try_next().await, "k");
+    assert_eq!(hidden.hits(), 3);
+
+    cluster.inject(first_row_left_out()).unwrap();
+    refused(put_all(&kv, &["a", "k"]).await, "k");
+    put_all(&kv, &["a", "b"]).await.unwrap();
+    let hasty = open::<u32>(&with_deadline(cluster.client_builder(), 1)).await;
+    let error = hasty.scan(..).try_next().await.unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::TimedOut);
+}
+
+#[tokio::test]
+async fn a_row_that_the_server_leaves_out_of_a_page_still_stops_the_first_open() {
+    let cluster = awkward().start().await.unwrap();
+    let plain: Plain = store(&cluster.client());
+    plain.declare().await.unwrap();
+    plain.put("k", &7).await.unwrap();
+    cluster.inject(first_row_left_out().times(3)).unwrap();
+    fails(Registers::open(plain).await, "the row `k` was written by");
+}
+
+#[tokio::test]
+async fn a_round_of_several_commits_makes_none_if_any_would_meet_a_row() {
+    let (cluster, kv) = start::<String>().await;
+    let (ops, large) = (kv.batch(), "x".repeat(40_000));
+    let long_keys = (0..15).map(|n| ops.put(format!("b{n:02000}"), &String::new()));
+    kv.run(long_keys.collect::<Batch<Vec<()>>>()).await.unwrap();
+    store(&cluster.client()).put("k", &7u32).await.unwrap();
+
+    let first = || ops.put("a", &large);
+    let two_commits = || first().join(ops.put("c", &large));
+    refused(kv.run(first().join(ops.put("k", &large))).await, "k");
+    refused(kv.run(two_commits().join(ops.get("k"))).await, "k");
+    refused(
+        kv.run(two_commits().join(ops.delete_range("j".., 1))).await,
+        "k",
+    );
+    // Only what the delete-range finds splits this one.
+    let split_late = first().join(ops.delete_range("b".."c", 99));
+    refused(kv.run(split_late.join(ops.delete("k"))).await, "k");
+    assert_eq!(kv.get("a").await.unwrap(), None);
+
+    let short_of_the_row = two_commits().join(ops.delete_range("b".., 15));
+    assert_eq!(kv.run(short_of_the_row).await.unwrap().1, 15);
+}
+
+#[tokio::test]
+async fn a_range_that_starts_among_reserved_keys_meets_no_row_below_it() {
+    let (_cluster, kv, plain) = start_beside_a_plain_writer().await;
+    kv.put("a", &1).await.unwrap();
+    turn_the_ring(&kv).await;
+    plain.put("\0", &7).await.unwrap();
+    let raw = kv.rebind::<Bytes, u32>();
+    for start in [
+        vec![0xFF; 16],
+        vec![0xFF; 17],
+        vec![0xFF; 18],
+        own_key("data/va"),
+    ] {
+        let range = Bytes::from(start)..;
+        assert_eq!(all(raw.scan(range.clone())).await, []);
+        assert_eq!(all(raw.scan_counters(range.clone())).await, []);
+        assert_eq!(raw.delete_range(range, 9).await.unwrap(), 0);
+    }
+    assert_eq!(all(kv.scan("\0whitewater/"..)).await.len(), 1);
+}
+
+#[tokio::test]
+async fn a_lagging_node_is_asked_for_the_first_row_at_most_once() {
+    for node in 1..=3 {
+        let (cluster, kv, _plain) = start_beside_a_plain_writer().await;
+        cluster.set_lag(node, FOR_EVER).unwrap();
+        let recording = cluster.record();
+        for _ in 0..5 {
+            all(kv.scan(..)).await;
+        }
+        assert!((5..=6).contains(&recording.of(ITERATE).len()));
+    }
+}
+
+#[tokio::test]
+async fn an_update_looks_for_a_row_once_however_often_it_runs() {
+    let (cluster, registers, _plain) = start_registers().await;
+    let held = Fault::delay_request(FOR_EVER).on(MUTATE).once();
+    let held = cluster.inject(held).unwrap();
+    let rival = Registers::open(store(&cluster.client()).with_named_key(BY_VALUE, |_| None));
+    let overtake = async {
+        held.wait_for_hits(1).await;
+        let rival = rival.await.unwrap();
+        assert!(rival.create("k", &1).await.unwrap().is_won());
+        let recording = cluster.record();
+        held.clear();
+        recording
+    };
+    let update = registers.update("k", |n| Some(n.unwrap_or(0) + 1));
+    let (updated, recording) = tokio::join!(update, overtake);
+    assert_eq!(updated.unwrap().value, Some(2));
+    let keys = recording.of(LOOKUP).into_iter();
+    let mut keys = keys.map(|lookup| lookup.json().unwrap()["key_base64"].clone());
+    assert!(keys.all(|key| key != "aw=="), "`k` was looked up again");
+}
+
+#[tokio::test]
+async fn unchecked_reads_pass_over_rows_and_their_writes_still_refuse_them() {
+    let (cluster, registers, plain) = start_registers().await;
+    for (key, value) in [("a", 1), ("k", 2), ("z", 3)] {
+        assert!(registers.create(key, &value).await.unwrap().is_won());
+    }
+    let listed = plain.write().named("value", Bytes::from_static(b"\x01"));
+    listed.put("listed", &7).await.unwrap();
+    refused(registers.query(BY_VALUE).fetch().await, "listed");
+    plain.put("k", &7).await.unwrap();
+
+    let unchecked = registers.with_unchecked_reads();
+    let recording = cluster.record();
+    let found = all(unchecked.query(BY_VALUE).limit(2).stream()).await;
+    assert!(found.iter().map(|entry| entry.value).eq(1..=3));
+    assert_eq!(unchecked.get("k").await.unwrap().value, Some(2));
+    assert_eq!(
+        (recording.of(ITERATE).len(), recording.of(LOOKUP).len()),
+        (0, 1)
+    );
+
+    refused(unchecked.query(BY_VALUE).limit(1).fetch().await, "listed");
+    refused(
+        unchecked.compare_and_set("k", found[1].version, &9).await,
+        "k",
+    );
+    refused(unchecked.delete("k", found[1].version).await, "k");
+    refused(unchecked.update("k", |_| None).await, "k");
+    refused(unchecked.create("k", &9).await, "k");
 }

@@ -8,7 +8,7 @@ use futures_util::future::join_all;
 use whitewater_client::{BoxError, Result};
 
 use super::Workflows;
-use crate::engine::{Finder, Interest};
+use crate::engine::{Finder, Interest, log_failure};
 use crate::machine::{Event, Outcome};
 use crate::task::{Failure, Task, Token};
 use crate::text::invalid;
@@ -125,6 +125,8 @@ impl Poller {
 
     /// Fires timers that are due, then claims at most `max` tasks. It does not wait for any.
     ///
+    /// What fails for one store or instance is logged, and is returned only if no task was claimed.
+    ///
     /// If cancelled, tasks may have been claimed. They are offered again when their leases end.
     pub async fn poll(&mut self, max: usize) -> Result<Vec<Task>> {
         let engine = &self.workflows.0;
@@ -134,9 +136,11 @@ impl Poller {
         };
         let finder = self.finder.insert(finder);
         let timers = join_all(engine.shards.iter().map(|shard| engine.fire_timers(shard))).await;
+        let failures = timers.into_iter().flat_map(|(_, failures)| failures);
+        let failure = failures.inspect(log_failure).last();
         let claimed = finder.claim(engine, max).await?;
-        if claimed.is_empty() {
-            timers.into_iter().try_for_each(|fired| fired.map(drop))?;
+        if let Some(error) = failure.filter(|_| claimed.is_empty()) {
+            return Err(error);
         }
         Ok(claimed.iter().flat_map(Task::claimed_in).collect())
     }

@@ -5,17 +5,23 @@ use std::fmt;
 use std::sync::Arc;
 
 use futures_util::future::{join_all, try_join_all};
-use whitewater_client::Result;
+use uuid::Uuid;
+use whitewater_client::{Error, Result};
+use whitewater_kv::Registers;
+use whitewater_kv::register::{Entry, Query};
 
 use super::row::{DUE, Prefix, READY, due_value};
-use super::{Applied, Committed, Engine, Shard};
+use super::{Applied, Committed, Engine, Seen, Shard};
 use crate::graph::Step;
 use crate::id::InstanceId;
 use crate::machine::{Event, State};
 use crate::time::Millis;
 
 const PAGE: usize = 32;
+/// How long searches pass over an instance whose write met a foreign row. Each try costs a barrier.
+const SET_ASIDE: Millis = 10_000;
 
+type Instances = Registers<Uuid, State>;
 type Serves = dyn Fn(&str, &Step) -> bool + Send + Sync;
 
 /// The tasks that a worker wants, and on what terms.
@@ -56,6 +62,8 @@ impl fmt::Debug for Interest {
 pub(crate) struct Offer {
     pub id: InstanceId,
     pub tasks: usize,
+    /// Of use only at once: a claim on a state that has since changed wastes a write.
+    seen: Option<Seen>,
 }
 
 /// Goes round the lanes of one store, so that a busy lane cannot starve another.
@@ -75,26 +83,22 @@ impl Scan {
     ) -> Result<Vec<Offer>> {
         let mut from_start = self.position.is_empty();
         loop {
-            let query = shard.polled(engine.now()).query(READY);
-            let page = query
-                .range(self.position.clone()..)
-                .limit(PAGE)
-                .fetch()
-                .await?;
-            let mut found = Vec::new();
-            for entry in &page.entries {
-                if let tasks @ 1.. = engine.count_offers(&entry.value, interest).await? {
-                    found.push(Offer {
-                        id: InstanceId(entry.key),
-                        tasks,
-                    });
-                }
-            }
-            self.position = match page.next.and(page.entries.last()).map(|last| &last.value) {
+            let ready =
+                |registers: &Instances| registers.query(READY).range(self.position.clone()..);
+            let (entries, more) = shard.search(engine.now(), ready).await?;
+            let position = match entries.last().filter(|_| more).map(|last| &last.value) {
                 Some(last) if interest.covers(&last.workflow) => Prefix::lane(last).end(),
                 Some(last) => Prefix::workflow(&last.workflow).end(),
                 None => String::new(),
             };
+            let mut found = Vec::new();
+            for entry in entries {
+                if let tasks @ 1.. = engine.count_offers(&entry.value, interest).await? {
+                    let (id, seen) = sighting(entry);
+                    found.push(Offer { id, tasks, seen });
+                }
+            }
+            self.position = position;
             if !found.is_empty() || (self.position.is_empty() && from_start) {
                 // Every worker sees the same pages, and would race for them in the same order.
                 fastrand::shuffle(&mut found);
@@ -124,28 +128,36 @@ impl Finder {
 
     /// Claims at most `max` tasks.
     pub async fn claim(&mut self, engine: &Engine, max: usize) -> Result<Vec<Committed>> {
-        let mut refilled = false;
+        let (mut refilled, mut refusal) = (false, None);
         loop {
             if self.candidates.is_empty() && !refilled {
                 self.refill(engine).await?;
                 refilled = true;
             }
             let count = max.min(self.candidates.len());
-            if count == 0 {
-                return Ok(Vec::new());
-            }
             let chosen = self.candidates.split_off(self.candidates.len() - count);
+            for later in &mut self.candidates {
+                later.seen = None;
+            }
+            if count == 0 {
+                return refusal.map_or(Ok(Vec::new()), Err);
+            }
             let claim = self.interest.claim(max / count);
             let claims = chosen
                 .into_iter()
-                .map(|offer| engine.apply(offer.id, claim, None));
+                .map(|offer| engine.apply_from(offer.id, offer.seen, claim, None));
             let claims = join_all(claims)
                 .await
                 .into_iter()
                 .map(|applied| applied.map(Applied::committed));
-            let claimed = successes(claims)?;
-            if !claimed.is_empty() {
-                return Ok(claimed);
+            match successes(claims) {
+                Ok(claimed) if claimed.is_empty() => {}
+                // A foreign row concerns one instance, and says nothing of the other candidates.
+                Err(error) if error.is_conflict() => {
+                    log_failure(&error);
+                    refusal = Some(error);
+                }
+                outcome => return outcome,
             }
         }
     }
@@ -166,42 +178,50 @@ fn successes<T, I: IntoIterator<Item = T>>(
     for result in results {
         match result {
             Ok(items) => found.extend(items),
-            Err(error) => failure = Some(error),
+            Err(error) => failure.replace(error).iter().for_each(log_failure),
         }
     }
     match failure {
         Some(error) if found.is_empty() => return Err(error),
-        Some(error) => tracing::warn!(?error, "a part of the search for work failed"),
+        Some(error) => log_failure(&error),
         None => {}
     }
     Ok(found)
 }
 
+pub(crate) fn log_failure(error: &Error) {
+    tracing::warn!(?error, "a part of the search for work failed");
+}
+
 impl Engine {
-    /// Fires a page of a store's due timers, and says whether there were any.
-    pub async fn fire_timers(&self, shard: &Shard) -> Result<bool> {
-        let due = shard.overdue(self.now(), PAGE).await?.into_iter();
-        let ticks = due.map(|(id, _)| self.apply(id, Event::Tick, None));
-        let ticks = join_all(ticks).await.into_iter();
-        Ok(!successes(ticks.map(|applied| applied.map(Applied::committed)))?.is_empty())
+    /// Fires a page of a store's due timers. It says whether any fired, and what failed.
+    pub async fn fire_timers(&self, shard: &Shard) -> (bool, Vec<Error>) {
+        let now = self.now();
+        let due = match shard.search(now, |registers| due_by(registers, now)).await {
+            Ok((due, _)) => due.into_iter().map(sighting),
+            Err(error) => return (false, vec![error]),
+        };
+        let ticks = due.map(|(id, seen)| self.apply_from(id, seen, Event::Tick, None));
+        let ticks = join_all(ticks).await;
+        let fired = ticks
+            .iter()
+            .any(|tick| matches!(tick, Ok(Applied::Changed(_))));
+        (fired, ticks.into_iter().filter_map(Result::err).collect())
     }
 
     /// How late the most overdue timer is, and whether any task is on offer. It writes to each store.
     pub async fn backlog(&self) -> Result<(Millis, bool)> {
         let now = self.now();
         let probes = self.shards.iter().map(|shard| async move {
-            let offers = shard
-                .latest
-                .query(READY)
-                .range(String::new()..)
+            let latest = shard.latest.with_unchecked_reads();
+            let offers = latest.query(READY).range(String::new()..).limit(1);
+            let offers = offers.fetch().await?;
+            let overdue = due_by(&latest.possibly_stale(), now)
                 .limit(1)
                 .fetch()
                 .await?;
-            let lateness = shard
-                .overdue(now, 1)
-                .await?
-                .first()
-                .map_or(0, |(_, late)| *late);
+            let due = overdue.entries.first().and_then(|entry| entry.value.due());
+            let lateness = due.map_or(0, |due| now.saturating_sub(due));
             Result::<_>::Ok((lateness, !offers.entries.is_empty()))
         });
         let probes = try_join_all(probes).await?.into_iter();
@@ -221,20 +241,38 @@ impl Engine {
 }
 
 impl Shard {
-    /// The instances that are due, each with how long it has been.
-    async fn overdue(&self, now: Millis, limit: usize) -> Result<Vec<(InstanceId, Millis)>> {
-        let page = self
-            .polled(now)
-            .query(DUE)
-            .range(..=due_value(now))
-            .limit(limit)
-            .fetch()
-            .await?;
-        let lateness = |state: &State| state.due().map_or(0, |due| now.saturating_sub(due));
-        Ok(page
-            .entries
-            .iter()
-            .map(|entry| (InstanceId(entry.key), lateness(&entry.value)))
-            .collect())
+    /// About a page of what `query` finds, and whether there may be more.
+    ///
+    /// A foreign row must stop only its own instance. So the search does not look for any, and
+    /// reads on past the instances whose write has lately met one, which could fill the page.
+    async fn search(
+        &self,
+        now: Millis,
+        query: impl FnOnce(&Instances) -> Query<Uuid, State, ()>,
+    ) -> Result<(Vec<Entry<Uuid, State>>, bool)> {
+        self.refused
+            .lock()
+            .retain(|_, at| now.abs_diff(*at) < SET_ASIDE);
+        let mut query = query(&self.polled(now).with_unchecked_reads()).limit(PAGE);
+        let mut entries = Vec::new();
+        loop {
+            let page = query.fetch().await?;
+            let refused = self.refused.lock();
+            let found = page.entries.into_iter();
+            entries.extend(found.filter(|entry| !refused.contains_key(&InstanceId(entry.key))));
+            if page.next.is_none() || entries.len() >= PAGE {
+                return Ok((entries, page.next.is_some()));
+            }
+            query = query.after(page.next);
+        }
     }
+}
+
+fn due_by(registers: &Instances, now: Millis) -> Query<Uuid, State, ()> {
+    registers.query(DUE).range(..=due_value(now))
+}
+
+fn sighting(entry: Entry<Uuid, State>) -> (InstanceId, Option<Seen>) {
+    let (state, version) = (entry.value, entry.version);
+    (InstanceId(entry.key), Some(Seen { state, version }))
 }

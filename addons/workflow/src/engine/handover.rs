@@ -35,7 +35,7 @@ impl Engine {
                 }
             }
             if !done.is_empty()
-                && let Err(error) = self.commit(id, Event::DutiesDone(&done), None).await
+                && let Err(error) = self.commit(id, None, Event::DutiesDone(&done), None).await
             {
                 postponed(id, error);
             }
@@ -94,7 +94,7 @@ impl Engine {
     }
 
     async fn cancel_child(&self, id: InstanceId) -> Result<Debtor> {
-        let registers = &self.shard(id).stale;
+        let registers = &self.shard(id).before_write;
         let found = registers.get(&id.0).await?;
         // A slow worker may yet try to start it. Using up the id makes that start lose.
         if found.version.number() == 0
@@ -102,7 +102,7 @@ impl Engine {
         {
             return Ok(None);
         }
-        self.commit(id, Event::Cancel, None).await.map(debtor)
+        self.commit(id, None, Event::Cancel, None).await.map(debtor)
     }
 
     async fn report(
@@ -114,6 +114,7 @@ impl Engine {
     ) -> Result<Debtor> {
         self.commit(
             parent,
+            None,
             Event::ChildEnded {
                 serial,
                 status,

@@ -5,6 +5,7 @@ mod finder;
 mod handover;
 mod row;
 
+use std::collections::HashMap;
 use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -14,10 +15,10 @@ use futures_util::future::{join_all, try_join_all};
 use tokio::sync::Mutex;
 use uuid::Uuid;
 use whitewater_client::{Backoff, Bytes, Client, Error, ErrorKind, Result, Timestamp};
-use whitewater_kv::{Cas, Registers};
+use whitewater_kv::{Cas, Registers, Version, Versioned};
 
 pub(crate) use self::catalog::{Catalog, not_registered};
-pub(crate) use self::finder::{Finder, Interest, Offer, Scan};
+pub(crate) use self::finder::{Finder, Interest, Offer, Scan, log_failure};
 pub(crate) use self::row::{LISTED, Prefix};
 use crate::graph::Workflow;
 use crate::id::InstanceId;
@@ -45,9 +46,20 @@ pub(crate) struct Engine {
 pub(crate) struct Shard {
     pub latest: Registers<Uuid, State>,
     stale: Registers<Uuid, State>,
+    /// For a stale read that a write follows, since that looks for a foreign row itself.
+    before_write: Registers<Uuid, State>,
+    /// The instances whose last write met a foreign row, and when. Searches pass over them for a while.
+    refused: parking_lot::Mutex<HashMap<InstanceId, Millis>>,
     last_barrier: AtomicU64,
     /// Lets the branches of one instance take turns within a process, where they would race.
     turns: Vec<Mutex<()>>,
+}
+
+/// An instance as a search has just found it.
+#[derive(Debug)]
+pub(crate) struct Seen {
+    state: State,
+    version: Version,
 }
 
 /// What became of an event.
@@ -107,6 +119,8 @@ impl Engine {
                 let latest = Registers::open(store?).await?;
                 Ok::<_, Error>(Shard {
                     stale: latest.possibly_stale(),
+                    before_write: latest.possibly_stale().with_unchecked_reads(),
+                    refused: parking_lot::Mutex::default(),
                     latest,
                     last_barrier: now.into(),
                     turns: std::iter::repeat_with(Mutex::default).take(TURNS).collect(),
@@ -151,7 +165,7 @@ impl Engine {
 
     /// Stores a new instance, unless its id was ever used. A loss gives what is there.
     pub async fn insert(&self, id: InstanceId, state: &State) -> Result<Cas<(), Option<State>>> {
-        let registers = &self.shard(id).stale;
+        let registers = &self.shard(id).before_write;
         let found = registers.get(&id.0).await?;
         if found.version.number() > 0 {
             return Ok(Cas::Lost(found.value));
@@ -174,7 +188,18 @@ impl Engine {
         event: Event<'_>,
         then: Option<Event<'_>>,
     ) -> Result<Applied> {
-        let applied = self.commit(id, event, then).await?;
+        self.apply_from(id, None, event, then).await
+    }
+
+    /// As [`apply`](Self::apply), where `seen` spares the first read.
+    async fn apply_from(
+        &self,
+        id: InstanceId,
+        seen: Option<Seen>,
+        event: Event<'_>,
+        then: Option<Event<'_>>,
+    ) -> Result<Applied> {
+        let applied = self.commit(id, seen, event, then).await?;
         if let Applied::Changed(committed) = &applied
             && committed.transition.takes_duties
         {
@@ -187,6 +212,7 @@ impl Engine {
     async fn commit(
         &self,
         id: InstanceId,
+        seen: Option<Seen>,
         event: Event<'_>,
         then: Option<Event<'_>>,
     ) -> Result<Applied> {
@@ -200,21 +226,33 @@ impl Engine {
             Event::Claim { .. } | Event::Tick | Event::DutiesDone(_)
         );
         let mut is_latest = false;
-        let mut found = shard.stale.get(&id.0).await?;
+        let parts = |found: Versioned<State>| (found.value, found.version);
+        let (mut state, mut version) = match seen {
+            Some(seen) => (Some(seen.state), seen.version),
+            None => parts(shard.before_write.get(&id.0).await?),
+        };
         loop {
-            let decision = match &found.value {
+            let decision = match &state {
                 Some(state) => self.decide(id, state, event, then).await,
                 None => Ok(Applied::NoInstance),
             };
             match decision {
                 Ok(Applied::Changed(next)) => {
-                    match shard
+                    let tried_at = self.now();
+                    let swap = shard
                         .stale
-                        .compare_and_set(&id.0, found.version, &next.transition.state)
-                        .await?
-                    {
-                        Cas::Won(_) => return Ok(Applied::Changed(next)),
-                        Cas::Lost(later) => (found, is_latest) = (later, false),
+                        .compare_and_set(&id.0, version, &next.transition.state);
+                    match swap.await {
+                        Ok(Cas::Won(_)) => return Ok(Applied::Changed(next)),
+                        Ok(Cas::Lost(later)) => {
+                            ((state, version), is_latest) = (parts(later), false)
+                        }
+                        Err(error) => {
+                            if error.is_conflict() {
+                                shard.refused.lock().insert(id, tried_at);
+                            }
+                            return Err(error);
+                        }
                     }
                     if !backoff.wait().await {
                         let message = format!(
@@ -224,7 +262,7 @@ impl Engine {
                     }
                 }
                 no_write if is_latest || recurs => return no_write,
-                _ => (found, is_latest) = (shard.latest.get(&id.0).await?, true),
+                _ => ((state, version), is_latest) = (parts(shard.latest.get(&id.0).await?), true),
             }
         }
     }

@@ -62,7 +62,7 @@ impl Shared {
             let page = scan.next(engine, shard, &self.interest).await;
             let offers = self.noted(page).unwrap_or_default();
             let before = running.len();
-            for &Offer { id, tasks } in &offers {
+            for &Offer { id, tasks, .. } in &offers {
                 // A claim holds its slots until it fails, which may take the client's whole deadline.
                 let Some(mut slots) = self.take_slots(if failing { 1 } else { tasks }).await else {
                     break;
@@ -109,9 +109,12 @@ impl Shared {
 
     async fn fire_timers(&self, shard: &Shard) {
         while !*self.stopping.borrow() {
-            match self.noted(self.workflows.0.fire_timers(shard).await) {
-                Some(true) => self.offered.send_replace(()),
-                _ => self.pause().await,
+            let (fired, failures) = self.workflows.0.fire_timers(shard).await;
+            failures.into_iter().for_each(|error| self.note(error));
+            if fired {
+                self.offered.send_replace(());
+            } else {
+                self.pause().await;
             }
         }
     }
@@ -203,11 +206,12 @@ impl Shared {
     }
 
     fn noted<T>(&self, result: Result<T, Error>) -> Option<T> {
-        let note = |error| {
-            tracing::warn!(?error, "a workflow worker's request failed; it carries on");
-            *self.last_error.lock() = Some(error);
-        };
-        result.map_err(note).ok()
+        result.map_err(|error| self.note(error)).ok()
+    }
+
+    fn note(&self, error: Error) {
+        tracing::warn!(?error, "a workflow worker's request failed; it carries on");
+        *self.last_error.lock() = Some(error);
     }
 }
 

@@ -50,6 +50,25 @@ async fn a_workers_step_costs_one_write_after_the_first() {
     );
 }
 
+#[tokio::test]
+async fn a_start_or_a_result_costs_one_read_one_look_for_a_foreign_row_and_one_write() {
+    let world = World::new().await;
+    let version = world.register("w", [Node::effect("a")]).await.version();
+    let recording = world.cluster.record();
+    world
+        .flows
+        .start("w", &json!({}))
+        .version(version)
+        .await
+        .unwrap();
+    assert_eq!(recording.exchanges().len(), 3);
+
+    let token = world.take("a").await.token();
+    let recording = world.cluster.record();
+    world.flows.complete(token, ()).await.unwrap();
+    assert_eq!(recording.exchanges().len(), 3);
+}
+
 /// The requests made, and the rows read, to claim one new task.
 async fn cost_of_finding(world: &World) -> (usize, usize) {
     world.start("wanted", json!({})).await;
@@ -100,13 +119,12 @@ async fn finished_and_sleeping_instances_add_nothing_to_the_search_for_work() {
             [Node::await_signal("go"), Node::effect("wanted")],
         )
         .await;
-    // Two pages from each of two stores, then one read and one write. The page that has a row,
-    // the read and the write each look for a foreign row.
-    assert_eq!(cost_of_finding(&world).await, (9, 2));
+    // Two pages from each of two stores, then one look for a foreign row and one write.
+    assert_eq!(cost_of_finding(&world).await, (6, 1));
     for workflow in ["finished", "sleeping", "waiting"] {
         start_many(&world, workflow, 100).await;
     }
-    assert_eq!(cost_of_finding(&world).await, (9, 2));
+    assert_eq!(cost_of_finding(&world).await, (6, 1));
 }
 
 #[tokio::test]
@@ -115,7 +133,6 @@ async fn a_backlog_on_another_queue_is_passed_over_in_one_page() {
     world.register("wanted", [Node::effect("wanted")]).await;
     world.register("backlog", [Node::effect("unserved")]).await;
     start_many(&world, "backlog", 300).await;
-    // One more page from each store: 32 rows, and one to show that there are more. Its check
-    // for foreign rows is a request that reads the store's marker.
-    assert_eq!(cost_of_finding(&world).await, (9 + 2 * 2, 2 + 2 * (33 + 1)));
+    // One more page from each store: 32 rows, and one to show that there are more.
+    assert_eq!(cost_of_finding(&world).await, (6 + 2, 1 + 2 * 33));
 }

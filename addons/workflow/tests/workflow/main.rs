@@ -4,6 +4,7 @@ mod chaos;
 mod children;
 mod client;
 mod cost;
+mod foreign;
 mod graph;
 mod stalls;
 mod support;

@@ -10,10 +10,32 @@ use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
 
 use super::control::{Control, InHand};
-use super::failure::{Attempts, Verdict, handler_failed, handler_panicked};
+use super::failure::{Verdict, handler_failed, handler_panicked};
 use super::window::Work;
 use super::{Consumer, Running};
-use crate::{BoxError, Error, Record, Result};
+use crate::{BoxError, Record, Result};
+
+/// Hands one record to a handler, until it is finished or the consumer stops.
+///
+/// Not a function, since the compiler cannot prove a future `Send` that lends a handler to another.
+macro_rules! attempt {
+    ($running:expr, $work:expr, $index:expr, |$record:ident| $call:expr) => {{
+        let (work, index, failures): (&Work, _, _) = ($work, $index, &$running.failures);
+        let mut attempts = None;
+        while !work.is_finished(index) && !failures.control.is_stopping() {
+            let call = pin!(async {
+                let $record = work.records.record(index).decode(&$running.codecs)?;
+                Ok($call.await)
+            });
+            match guarded(call).await {
+                Ok(()) => work.finish(index),
+                Err(error) => {
+                    Box::pin(failures.should_retry(work, index, error, &mut attempts)).await;
+                }
+            }
+        }
+    }};
+}
 
 impl<K: 'static, V: 'static> Consumer<K, V> {
     /// Hands each record to `handler`, one at a time, until the consumer ends.
@@ -32,14 +54,7 @@ impl<K: 'static, V: 'static> Consumer<K, V> {
         until_ended(&control, async {
             while let Some((work, _in_hand)) = running.next_page().await {
                 for index in 0..work.records.len() {
-                    let mut turn = running.turn(&work, index);
-                    while let Some(record) = turn.next_attempt() {
-                        let call = pin!(async { Ok(handler(record?).await) });
-                        match guarded(call).await {
-                            Ok(()) => turn.finish(),
-                            Err(error) => turn.fail(error).await,
-                        }
-                    }
+                    attempt!(running, &work, index, |record| handler(record));
                 }
             }
         })
@@ -138,51 +153,11 @@ fn guarded<E: Into<BoxError>>(
         })
 }
 
-/// One record's attempts, until it is finished or the consumer stops.
-struct Turn<'a, K, V> {
-    running: &'a Running<K, V>,
-    work: &'a Work,
-    index: usize,
-    attempts: Option<Attempts>,
-}
-
-impl<K: 'static, V: 'static> Turn<'_, K, V> {
-    #[inline]
-    fn next_attempt(&self) -> Option<Result<Record<K, V>>> {
-        let is_due =
-            !self.work.is_finished(self.index) && !self.running.failures.control.is_stopping();
-        is_due.then(|| {
-            self.work
-                .records
-                .record(self.index)
-                .decode(&self.running.codecs)
-        })
-    }
-
-    fn finish(&self) {
-        self.work.finish(self.index);
-    }
-
-    async fn fail(&mut self, error: Error) {
-        let failures = &self.running.failures;
-        Box::pin(failures.should_retry(self.work, self.index, error, &mut self.attempts)).await;
-    }
-}
-
 impl<K: 'static, V: 'static> Running<K, V> {
     async fn next_page(&mut self) -> Option<(Arc<Work>, InHand)> {
         let control = &self.failures.control;
         let work = control.unless_stopped(self.pages.recv()).await??;
         Some((work, control.take_in_hand()?))
-    }
-
-    fn turn<'a>(&'a self, work: &'a Work, index: usize) -> Turn<'a, K, V> {
-        Turn {
-            running: self,
-            work,
-            index,
-            attempts: None,
-        }
     }
 
     async fn handle_in_order<E: Into<BoxError>>(
@@ -192,14 +167,7 @@ impl<K: 'static, V: 'static> Running<K, V> {
         handler: &impl AsyncFn(Record<K, V>) -> Result<(), E>,
     ) {
         for index in indexes {
-            let mut turn = self.turn(work, index);
-            while let Some(record) = turn.next_attempt() {
-                let call = pin!(async { Ok(handler(record?).await) });
-                match guarded(call).await {
-                    Ok(()) => turn.finish(),
-                    Err(error) => turn.fail(error).await,
-                }
-            }
+            attempt!(self, work, index, |record| handler(record));
         }
     }
 
@@ -227,14 +195,7 @@ impl<K: 'static, V: 'static> Running<K, V> {
                 }
             }
             for index in these {
-                let mut turn = self.turn(work, *index);
-                while let Some(record) = turn.next_attempt() {
-                    let call = pin!(async { Ok(handler(vec![record?]).await) });
-                    match guarded(call).await {
-                        Ok(()) => turn.finish(),
-                        Err(error) => turn.fail(error).await,
-                    }
-                }
+                attempt!(self, work, *index, |record| handler(vec![record]));
             }
             (rest, attempts) = (later, None);
         }

@@ -123,6 +123,13 @@ impl ClusterBuilder {
         self
     }
 
+    /// In a binary page, puts each frame of over 512 KiB ahead of its cursor and length once a
+    /// shorter frame has come, as the server's source does.
+    pub fn misplaced_long_frames(mut self) -> Self {
+        self.options.misplaced_long_frames = true;
+        self
+    }
+
     /// Waits this long before refusing an unknown name or a future epoch. The server waits up to
     /// two seconds; the default here is not to wait.
     pub fn catalog_wait(mut self, wait: Duration) -> Self {

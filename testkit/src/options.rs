@@ -60,6 +60,8 @@ pub(crate) struct Options {
     pub gapped_trimmed_reads: bool,
     /// Binary pages use FSR1 for the records that it can express.
     pub fsr1_frames: bool,
+    /// A long frame that follows shorter ones goes ahead of its cursor.
+    pub misplaced_long_frames: bool,
     /// How long a node waits for an unknown name or epoch to arrive before it refuses.
     pub catalog_wait: Duration,
     pub stores: StoreOptions,

@@ -16,6 +16,9 @@ const HIGHEST_LZ4_RATIO: usize = 255;
 /// The two lengths of the envelope, and an FSR3 frame with an empty block.
 const SMALLEST_RECORD_BYTES: usize = 24;
 
+/// A longer frame may come out of order.
+const LONGEST_ORDERED_FRAME: u64 = 512 << 10;
+
 /// The records of one reply.
 #[derive(Default)]
 pub(crate) struct PageData {
@@ -53,11 +56,11 @@ impl PageData {
         let mut entries = Vec::with_capacity(count.min(received.len() / SMALLEST_RECORD_BYTES));
         let mut inflated = Vec::new();
         for _ in 0..count {
-            let cursor = input.le_prefixed()?;
+            let (cursor, frame) = read_cursor_and_frame(&mut input)?;
             if cursor.text()?.is_empty() {
                 return Err(FrameError::Malformed("a record has no cursor"));
             }
-            let entry = read_frame(input.le_prefixed()?, cursor.range(), &mut inflated);
+            let entry = read_frame(frame, cursor.range(), &mut inflated);
             entries.push(entry.map_err(|fault| match fault {
                 FrameError::Truncated => FrameError::Malformed("a frame's lengths disagree"),
                 other => other,
@@ -73,6 +76,24 @@ impl PageData {
             cursor,
         ))
     }
+}
+
+/// The server sends a long frame ahead of its cursor and length, if shorter ones precede it.
+#[inline]
+fn read_cursor_and_frame<'a>(input: &mut Input<'a>) -> Result<(Input<'a>, Input<'a>), FrameError> {
+    let frame_length = match *input.rest() {
+        [a, b, c, d, b'F', b'S', b'R', ..] => u64::from(u32::from_be_bytes([a, b, c, d])) + 8,
+        _ => 0,
+    };
+    // Read this way, the length of a cursor that happens to begin like a frame is far too great.
+    if !(LONGEST_ORDERED_FRAME + 1..=MAX_FRAME_BYTES as u64 + 8).contains(&frame_length) {
+        return Ok((input.le_prefixed()?, input.le_prefixed()?));
+    }
+    let (frame, cursor) = (input.take(frame_length as usize)?, input.le_prefixed()?);
+    if input.le_u32()? != frame.rest().len() {
+        return Err(FrameError::Malformed("a frame's lengths disagree"));
+    }
+    Ok((cursor, frame))
 }
 
 fn read_frame(

@@ -263,3 +263,29 @@ async fn old_and_compressed_frames_are_read() {
             .all(|magic| body.windows(4).any(|bytes| bytes == *magic))
     );
 }
+
+#[tokio::test]
+async fn long_records_are_read_in_whichever_order_their_frames_come() {
+    let long = |name: &str| name.repeat(300 << 10);
+    // The frame of `at_the_limit` has exactly 512 KiB, and the next has one byte more.
+    let at_the_limit = "a".repeat((512 << 10) - 79);
+    let past_the_limit = format!("{at_the_limit}a");
+    let written = [
+        long("a1"),
+        "a2".into(),
+        long("a3"),
+        long("a4"),
+        at_the_limit,
+        past_the_limit,
+        "a5".into(),
+    ];
+    for builder in [
+        Cluster::builder(),
+        Cluster::builder().misplaced_long_frames(),
+    ] {
+        let fixture = Fixture::on(builder).await;
+        fixture.write(&written).await;
+        let mut reader = fixture.feed.reader("audit").capacity(10).await.unwrap();
+        assert!(next(&mut reader).await == written);
+    }
+}

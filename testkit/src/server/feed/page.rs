@@ -11,6 +11,9 @@ use super::record::Record;
 use crate::options::Options;
 use crate::server::catalog::Feed;
 
+/// The server streams a longer frame by itself.
+const LONGEST_COALESCED_FRAME: usize = 512 << 10;
+
 /// Standard padded base64, with the processor's vector instructions.
 pub(crate) fn base64() -> &'static impl Engine {
     #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
@@ -98,13 +101,20 @@ pub(crate) fn write_frame_page<'a>(
     out.reserve(8 + page_cursor.len() + bytes);
     out.extend_from_slice(&count.to_le_bytes());
     write_prefixed(out, page_cursor.as_bytes());
+    let mut follows_short_frame = false;
     for record in records {
-        write_prefixed(out, record.cursor.as_bytes());
-        if options.fsr1_frames && record.has_fsr1_form() {
-            write_prefixed(out, &record.fsr1_frame());
+        let fsr1 = (options.fsr1_frames && record.has_fsr1_form()).then(|| record.fsr1_frame());
+        let frame = fsr1.as_deref().unwrap_or(record.frame());
+        let is_long = frame.len() > LONGEST_COALESCED_FRAME;
+        if is_long && follows_short_frame && options.misplaced_long_frames {
+            out.extend_from_slice(frame);
+            write_prefixed(out, record.cursor.as_bytes());
+            out.extend_from_slice(&(frame.len() as u32).to_le_bytes());
         } else {
-            write_prefixed(out, record.frame());
+            write_prefixed(out, record.cursor.as_bytes());
+            write_prefixed(out, frame);
         }
+        follows_short_frame |= !is_long;
     }
 }
 

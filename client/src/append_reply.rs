@@ -1,64 +1,162 @@
 //! Reads the reply to a batch without parsing the same text a thousand times.
 //!
 //! Each result repeats the server's advice, and differs from the first only in its id and cursor.
-//! So serde reads the first, and a later one that equals it outside those two strings is a copy
-//! with these replaced. All else goes to serde too, so the outcome is always the one serde gives.
+//! So serde reads the first, and a later one that has the same shape is only checked against it.
+//! All else goes to serde too, so the outcome is always the one serde gives.
 
 use std::ops::Range;
 
 use uuid::Uuid;
+use uuid::fmt::Hyphenated;
 
 use crate::client::Reply;
-use crate::wire::{WriterAppendBatchResponse, WriterAppendResponse};
+use crate::wire::{WriterAppendBatchResponse, WriterAppendResponse, WriterServerFeedback};
 use crate::{Cursor, Result};
 
-pub(crate) fn decode(reply: &Reply) -> Result<WriterAppendBatchResponse> {
-    by_likeness(reply.text()?).map_or_else(|| reply.json(), Ok)
+/// The reply to a batch.
+#[derive(Debug, PartialEq)]
+pub(crate) struct Stored {
+    pub results: Results,
+    pub feedback: WriterServerFeedback,
 }
 
-fn by_likeness(text: &str) -> Option<WriterAppendBatchResponse> {
-    let start = text.find('[')? + 1;
-    let (first, mut rest) = parse_result(&text[start..])?;
-    let head = &text[..text.len() - rest.len()];
-    let pattern = Pattern::of(&head[start..], &first).filter(|_| rest.starts_with(','))?;
-
-    let mut results = Vec::with_capacity(text.len() / pattern.length);
-    results.push(first.clone());
-    while let Some(next) = rest.strip_prefix(',') {
-        let mut result = first.clone();
-        match pattern.read(next) {
-            Some(read) => (result.message_id, result.cursor, rest) = read,
-            None => (result, rest) = parse_result(next)?,
+impl From<WriterAppendBatchResponse> for Stored {
+    fn from(reply: WriterAppendBatchResponse) -> Self {
+        let mut results = Results::default();
+        reply.results.iter().for_each(|result| results.push(result));
+        Self {
+            results,
+            feedback: reply.feedback,
         }
-        results.push(result);
+    }
+}
+
+/// Each record's id and cursor, checked but left as text, since most callers never ask for them.
+#[derive(Debug, Default, PartialEq)]
+pub(crate) struct Results {
+    text: Vec<u8>,
+    /// Where each record's text lies, and whether it was a duplicate.
+    places: Vec<(Range<usize>, bool)>,
+}
+
+impl Results {
+    pub fn len(&self) -> usize {
+        self.places.len()
+    }
+
+    pub fn message_id(&self, index: usize) -> Option<Uuid> {
+        Uuid::try_parse_ascii(self.id_and_cursor(index)?.0).ok()
+    }
+
+    pub fn cursor(&self, index: usize) -> Option<Cursor> {
+        let text = str::from_utf8(self.id_and_cursor(index)?.1).ok()?;
+        Some(Cursor::new(text))
+    }
+
+    pub fn is_duplicate(&self, index: usize) -> Option<bool> {
+        Some(self.places.get(index)?.1)
+    }
+
+    fn id_and_cursor(&self, index: usize) -> Option<(&[u8], &[u8])> {
+        self.text[self.places.get(index)?.0.clone()].split_at_checked(Hyphenated::LENGTH)
+    }
+
+    fn push(&mut self, result: &WriterAppendResponse) {
+        let mut id = [0; Hyphenated::LENGTH];
+        result.message_id.hyphenated().encode_lower(&mut id);
+        self.push_text(&id, result.cursor.as_str().as_bytes(), result.deduplicated);
+    }
+
+    #[inline]
+    fn push_text(&mut self, id: &[u8; Hyphenated::LENGTH], cursor: &[u8], is_duplicate: bool) {
+        let start = self.text.len();
+        self.text.extend_from_slice(id);
+        self.text.extend_from_slice(cursor);
+        self.places.push((start..self.text.len(), is_duplicate));
+    }
+}
+
+pub(crate) fn decode(reply: &Reply) -> Result<Stored> {
+    let by_serde = || reply.json::<WriterAppendBatchResponse>().map(Stored::from);
+    by_likeness(&reply.body).map_or_else(by_serde, Ok)
+}
+
+fn by_likeness(body: &[u8]) -> Option<Stored> {
+    let start = body.iter().position(|byte| *byte == b'[')? + 1;
+    let (first, mut rest) = parse_result(&body[start..])?;
+    let head = &body[..body.len() - rest.len()];
+    rest.starts_with(b",").then_some(())?;
+    let shape = Shape::of(str::from_utf8(&head[start..]).ok()?, &first)?;
+
+    let count = body.len() / shape.length;
+    let mut results = Results {
+        text: Vec::with_capacity(count * (Hyphenated::LENGTH + shape.cursor.len())),
+        places: Vec::with_capacity(count),
+    };
+    results.push(&first);
+    while let Some(next) = rest.strip_prefix(b",") {
+        if shape.begins(next) {
+            let id = next[shape.id_at..].first_chunk()?;
+            results.push_text(id, &next[shape.cursor.clone()], first.deduplicated);
+            rest = &next[shape.length..];
+        } else {
+            let (result, after) = parse_result(next)?;
+            results.push(&result);
+            rest = after;
+        }
     }
 
     // Only if there is no other list is this one sure to be the results.
-    if rest.contains('[') {
+    if rest.contains(&b'[') {
         return None;
     }
-    let mut reply: WriterAppendBatchResponse = serde_json::from_str(&[head, rest].concat()).ok()?;
-    reply.results = results;
-    Some(reply)
+    let others: WriterAppendBatchResponse = serde_json::from_slice(&[head, rest].concat()).ok()?;
+    Some(Stored {
+        results,
+        feedback: others.feedback,
+    })
 }
 
 /// The result that `text` begins with, and what follows it.
-fn parse_result(text: &str) -> Option<(WriterAppendResponse, &str)> {
-    let mut values = serde_json::Deserializer::from_str(text).into_iter();
+fn parse_result(text: &[u8]) -> Option<(WriterAppendResponse, &[u8])> {
+    let mut values = serde_json::Deserializer::from_slice(text).into_iter();
     Some((values.next()?.ok()?, text.get(values.byte_offset()..)?))
 }
 
-/// The text of one result, with a gap for its id and one for its cursor.
-struct Pattern<'a> {
+/// Texts are compared in whole blocks of this size, which leaves vector instructions no remainder.
+const BLOCK: usize = 32;
+
+/// The text of one result, with any id and any plain cursor of the same length.
+struct Shape {
     length: usize,
-    id: Range<usize>,
+    id_at: usize,
     cursor: Range<usize>,
-    /// What lies around the gaps, and where each piece begins.
-    fixed: [(usize, &'a [u8]); 3],
+    /// Each byte must lie in one of two ranges.
+    allowed: [Ranges; 2],
 }
 
-impl<'a> Pattern<'a> {
-    fn of(text: &'a str, result: &WriterAppendResponse) -> Option<Self> {
+/// A range of values for each byte of a text.
+#[derive(Clone)]
+struct Ranges {
+    lowest: Vec<u8>,
+    width: Vec<u8>,
+}
+
+impl Ranges {
+    /// How far each byte lies outside its range.
+    fn misses(&self, text: &[u8]) -> impl Iterator<Item = u8> {
+        let ranges = self.lowest.iter().zip(&self.width);
+        (text.iter().zip(ranges))
+            .map(|(byte, (lowest, width))| byte.wrapping_sub(*lowest).saturating_sub(*width))
+    }
+}
+
+impl Shape {
+    fn of(text: &str, result: &WriterAppendResponse) -> Option<Self> {
+        // With an escape in it, the text that is found need not be the field's.
+        if text.contains('\\') {
+            return None;
+        }
         let place = |value: &str| {
             let quoted = format!("\"{value}\"");
             let at = text
@@ -68,40 +166,40 @@ impl<'a> Pattern<'a> {
         };
         let id = place(&result.message_id.to_string())?;
         let cursor = place(result.cursor.as_str())?;
-        let (early, late) = if id.start < cursor.start {
-            (&id, &cursor)
-        } else {
-            (&cursor, &id)
+
+        let padded = text.len().next_multiple_of(BLOCK);
+        let anything = Ranges {
+            lowest: vec![0; padded],
+            width: vec![u8::MAX; padded],
         };
-        let piece = |range: Range<usize>| Some((range.start, text.as_bytes().get(range)?));
-        let fixed = [
-            piece(0..early.start)?,
-            piece(early.end..late.start)?,
-            piece(late.end..text.len())?,
-        ];
-        // With an escape in it, the text that was found need not be the field's.
-        (!text.contains('\\')).then_some(Self {
+        let mut allowed = [anything.clone(), anything];
+        for (at, byte) in text.bytes().enumerate() {
+            let here = if cursor.contains(&at) {
+                [b'#'..=b'[', b']'..=b'~']
+            } else if id.contains(&at) && byte != b'-' {
+                [b'0'..=b'9', b'a'..=b'f']
+            } else {
+                [byte..=byte, byte..=byte]
+            };
+            for (ranges, range) in allowed.iter_mut().zip(here) {
+                (ranges.lowest[at], ranges.width[at]) =
+                    (*range.start(), range.end() - range.start());
+            }
+        }
+        Some(Self {
             length: text.len(),
-            id,
+            id_at: id.start,
             cursor,
-            fixed,
+            allowed,
         })
     }
 
-    /// The id and the cursor of the result that `text` begins with, and what follows it.
-    fn read<'t>(&self, text: &'t str) -> Option<(Uuid, Cursor, &'t str)> {
-        let (result, rest) = text.split_at_checked(self.length)?;
-        let is_there = |(at, piece): &(usize, &[u8])| result.as_bytes()[*at..].starts_with(piece);
-        let cursor = result.get(self.cursor.clone())?;
+    /// Whether `text` begins with a result of this shape.
+    fn begins(&self, text: &[u8]) -> bool {
+        let [one, other] = &self.allowed;
+        let misses = one.misses(text).zip(other.misses(text));
         // No early exit, so that this is vectorised.
-        let is_plain = cursor.bytes().fold(true, |all, byte| {
-            all & (byte >= b' ') & (byte != b'"') & (byte != b'\\')
-        });
-        if !is_plain || !self.fixed.iter().all(is_there) {
-            return None;
-        }
-        let id = Uuid::try_parse(result.get(self.id.clone())?).ok()?;
-        Some((id, Cursor::new(cursor), rest))
+        text.len() >= self.length && misses.fold(0, |all, (a, b)| all | a.min(b)) == 0
     }
 }
 
@@ -135,10 +233,14 @@ mod tests {
         let mut random = fastrand::Rng::with_seed(1);
         for _ in 0..100 {
             let text = reply(&mut random);
-            assert_eq!(
-                by_likeness(&text),
-                Some(serde_json::from_str(&text).unwrap())
-            );
+            let expected: WriterAppendBatchResponse = serde_json::from_str(&text).unwrap();
+            let Stored { results, feedback } = by_likeness(text.as_bytes()).unwrap();
+            assert_eq!((results.len(), feedback), (5, expected.feedback));
+            for (index, result) in expected.results.into_iter().enumerate() {
+                assert_eq!(results.message_id(index), Some(result.message_id));
+                assert_eq!(results.cursor(index), Some(result.cursor));
+                assert_eq!(results.is_duplicate(index), Some(result.deduplicated));
+            }
         }
     }
 
@@ -152,11 +254,12 @@ mod tests {
                 .choice([at, at + 1, at + 1, at + 2, text.len()])
                 .unwrap();
             let put = [
-                "", "\"", "\\", "\n", " ", ",", "]", "[{", "a", "0", "é", "\\n",
+                "", "\"", "\\", "\n", " ", ",", "]", "[{", "a", "A", "g", "-", "0", "é", "\\n",
             ];
             text.replace_range(at..end.min(text.len()), random.choice(put).unwrap());
-            if let Some(ours) = by_likeness(&text) {
-                assert_eq!(Some(ours), serde_json::from_str(&text).ok(), "{text}");
+            if let Some(ours) = by_likeness(text.as_bytes()) {
+                let by_serde = serde_json::from_str::<WriterAppendBatchResponse>(&text);
+                assert_eq!(Some(ours), by_serde.ok().map(Stored::from), "{text}");
                 read += 1;
             }
         }
@@ -168,6 +271,6 @@ mod tests {
         let mut random = fastrand::Rng::with_seed(3);
         let other = reply(&mut random);
         let text = format!(r#"{{"earlier":{other},{}"#, &reply(&mut random)[1..]);
-        assert_eq!(by_likeness(&text), None);
+        assert_eq!(by_likeness(text.as_bytes()), None);
     }
 }

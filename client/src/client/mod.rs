@@ -19,7 +19,7 @@ pub(crate) use self::call::{Answer, CallOptions};
 use self::capabilities::Capabilities;
 use self::endpoints::Endpoints;
 use self::transport::Transport;
-pub(crate) use self::transport::{Prepared, Reply};
+pub(crate) use self::transport::{Prepared, Reply, json_body};
 use crate::buffers::BufferPool;
 use crate::runtime::Operation;
 use crate::{Result, RetryPolicy};

@@ -6,8 +6,8 @@ use std::time::Duration;
 use bytes::Bytes;
 use reqwest::header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE, HeaderMap, HeaderValue};
 use reqwest::{Method, Url};
-use serde::Deserialize;
 use serde::de::{DeserializeOwned, DeserializeSeed, IgnoredAny};
+use serde::{Deserialize, Serialize};
 
 use crate::buffers::BufferPool;
 use crate::runtime::{self, ErrorClass, Operation, OperationInfo};
@@ -33,19 +33,9 @@ pub(crate) struct Prepared {
 impl Prepared {
     pub fn json<O: Operation>(request: &O, buffers: &BufferPool) -> Result<Self> {
         request.validate()?;
-        let mut body = None;
-        if O::INFO.has_body {
-            let mut buffer = buffers.take();
-            runtime::json::to_writer(&mut buffer, request)
-                .map_err(|cause| Error::invalid("the request is not JSON").with_source(cause))?;
-            if let Some(limit) = O::INFO.max_body_bytes.filter(|limit| buffer.len() > *limit) {
-                return Err(Error::invalid(format!(
-                    "the body has {} bytes, and the server takes at most {limit}",
-                    buffer.len()
-                )));
-            }
-            body = Some((JSON, buffers.freeze(buffer)));
-        }
+        let body = (O::INFO.has_body)
+            .then(|| json_body(O::INFO, request, buffers))
+            .transpose()?;
         Ok(Self {
             info: O::INFO,
             query: request.query()?,
@@ -54,6 +44,24 @@ impl Prepared {
             safe_to_resend: request.safe_to_resend(),
         })
     }
+}
+
+/// The media type and the content of an operation's body.
+pub(crate) fn json_body(
+    info: &OperationInfo,
+    content: &impl Serialize,
+    buffers: &BufferPool,
+) -> Result<(&'static str, Bytes)> {
+    let mut buffer = buffers.take();
+    runtime::json::to_writer(&mut buffer, content)
+        .map_err(|cause| Error::invalid("the request is not JSON").with_source(cause))?;
+    if let Some(limit) = info.max_body_bytes.filter(|limit| buffer.len() > *limit) {
+        return Err(Error::invalid(format!(
+            "the body has {} bytes, and the server takes at most {limit}",
+            buffer.len()
+        )));
+    }
+    Ok((JSON, buffers.freeze(buffer)))
 }
 
 /// A whole 2xx reply.
@@ -65,8 +73,8 @@ pub(crate) struct Reply {
 }
 
 impl Reply {
-    pub fn text(&self) -> Result<&str> {
-        str::from_utf8(&self.body).map_err(|cause| self.unreadable(cause))
+    fn text(&self) -> Result<&str> {
+        simdutf8::compat::from_utf8(&self.body).map_err(|cause| self.unreadable(cause))
     }
 
     pub fn json<T: DeserializeOwned>(&self) -> Result<T> {

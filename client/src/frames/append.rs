@@ -2,14 +2,12 @@
 
 use std::ops::Range;
 
-use bytes::Bytes;
 use uuid::Uuid;
 
 use super::metadata::{self, Metadata};
 use crate::codec::CodecError;
-use crate::runtime::Base64;
 use crate::wire::limits::MAX_BATCH_BODY_BYTES;
-use crate::{Error, Name, Result, Timestamp, wire};
+use crate::{Error, Name, Result, Timestamp};
 
 const MAGIC: &[u8; 4] = b"FSA1";
 const HAS_EVENT_TIME: u8 = 0x01;
@@ -29,7 +27,8 @@ const FLAGS: usize = 24;
 const EVENT_TIME: usize = 25;
 const KEY: usize = 33;
 
-/// Writes one frame, field by field, into an empty buffer. It still needs a [`stamp`].
+/// Writes one frame, field by field, into an empty buffer. It still needs its request id,
+/// and a [`stamp`].
 pub(crate) struct FrameWriter<'a> {
     out: &'a mut Vec<u8>,
     name_length: usize,
@@ -48,14 +47,15 @@ impl<'a> FrameWriter<'a> {
     ) -> Self {
         let name = writer.as_str().as_bytes();
         out.clear();
-        out.extend_from_slice(&[0; WORD]);
-        out.extend_from_slice(MAGIC);
+        let (mut before, mut after) = ([0; NAME], [0; KEY]);
+        before[WORD..NAME_LENGTH].copy_from_slice(MAGIC);
         // A name has at most 512 bytes.
-        out.extend_from_slice(&(name.len() as u16).to_be_bytes());
+        before[NAME_LENGTH..].copy_from_slice(&(name.len() as u16).to_be_bytes());
+        after[FLAGS] = HAS_EVENT_TIME | if compress { COMPRESS } else { 0 };
+        after[EVENT_TIME..].copy_from_slice(&event_time.as_nanos().to_be_bytes());
+        out.extend_from_slice(&before);
         out.extend_from_slice(name);
-        out.extend_from_slice(&[0; FLAGS]);
-        out.push(HAS_EVENT_TIME | if compress { COMPRESS } else { 0 });
-        out.extend_from_slice(&event_time.as_nanos().to_be_bytes());
+        out.extend_from_slice(&after);
         Self {
             out,
             name_length: name.len(),
@@ -65,6 +65,7 @@ impl<'a> FrameWriter<'a> {
         }
     }
 
+    #[inline]
     pub fn key(
         &mut self,
         encode: impl FnOnce(&mut Vec<u8>) -> Result<(), CodecError>,
@@ -80,6 +81,7 @@ impl<'a> FrameWriter<'a> {
         }
     }
 
+    #[inline]
     pub fn payload(
         &mut self,
         encode: impl FnOnce(&mut Vec<u8>) -> Result<(), CodecError>,
@@ -124,6 +126,7 @@ impl<'a> FrameWriter<'a> {
             && frame.key_range().len() == self.key_length
     }
 
+    #[inline]
     fn prefixed(
         &mut self,
         encode: impl FnOnce(&mut Vec<u8>) -> Result<(), CodecError>,
@@ -161,30 +164,15 @@ pub(crate) fn frames(batch: &[u8]) -> impl Iterator<Item = Frame<'_>> {
     })
 }
 
-/// The same batch for the JSON route.
-pub(crate) fn to_json(batch: &Bytes, writer: &Name, epoch: u64) -> wire::WriterAppendBatch {
-    let share = |bytes| Base64(batch.slice_ref(bytes));
-    // Made once, since the constructor draws a request id with a system call.
-    let blank = wire::WriterSessionAppendRequest::new(writer.clone(), epoch, b"", b"");
-    let records = frames(batch).map(|frame| {
-        let mut record = blank.clone();
-        record.request_id = frame.request_id();
-        record.event_time_ns = Some(frame.event_time());
-        record.key_base64 = share(frame.key());
-        record.payload_base64 = share(frame.payload());
-        record.use_compression = frame.compress();
-        for (name, value) in frame.metadata() {
-            record.metadata_base64.insert(name.into(), share(value));
-        }
-        record
-    });
-    wire::WriterAppendBatch::new(records.collect::<Vec<_>>())
-}
-
-/// Completes a frame with its request id, epoch and checksum.
-pub(crate) fn stamp(frame: &mut [u8], request_id: Uuid, epoch: u64) {
+#[inline]
+pub(crate) fn set_request_id(frame: &mut [u8], request_id: Uuid) {
     let fields = Frame(frame).fields();
     frame[fields + REQUEST_ID..][..16].copy_from_slice(request_id.as_bytes());
+}
+
+/// Completes a frame with its epoch and checksum.
+pub(crate) fn stamp(frame: &mut [u8], epoch: u64) {
+    let fields = Frame(frame).fields();
     frame[fields + EPOCH..][..8].copy_from_slice(&epoch.to_be_bytes());
     let (body, checksum) = frame.split_at_mut(frame.len() - WORD);
     checksum.copy_from_slice(&crc32fast::hash(&body[WORD..]).to_be_bytes());
@@ -207,6 +195,7 @@ impl<'a> Frame<'a> {
         self.0[self.fields() + FLAGS] & COMPRESS != 0
     }
 
+    #[inline]
     pub fn key(self) -> &'a [u8] {
         &self.0[self.key_range()]
     }
@@ -219,10 +208,12 @@ impl<'a> Frame<'a> {
         Metadata::new(&self.0[self.payload_range().end + 2..self.0.len() - WORD])
     }
 
+    #[inline]
     fn fields(self) -> usize {
         NAME + usize::from(u16::from_be_bytes(self.array(NAME_LENGTH)))
     }
 
+    #[inline]
     fn key_range(self) -> Range<usize> {
         self.prefixed(self.fields() + KEY)
     }
@@ -231,6 +222,7 @@ impl<'a> Frame<'a> {
         self.prefixed(self.key_range().end)
     }
 
+    #[inline]
     fn prefixed(self, at: usize) -> Range<usize> {
         at + WORD..at + WORD + u32::from_be_bytes(self.array(at)) as usize
     }

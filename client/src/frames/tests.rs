@@ -27,7 +27,8 @@ fn append_frame(
         .iter()
         .try_for_each(|(name, value)| frame.metadata(name, value))?;
     frame.finish()?;
-    append::stamp(&mut bytes, Uuid::from_u128(1), 2);
+    append::set_request_id(&mut bytes, Uuid::from_u128(1));
+    append::stamp(&mut bytes, 2);
     Ok(bytes)
 }
 
@@ -305,4 +306,24 @@ fn a_codec_that_replaces_the_buffer_is_refused() {
                 .contains("must only append")
         );
     }
+}
+
+#[test]
+fn a_long_frame_is_found_ahead_of_its_cursor_and_a_cursor_is_never_taken_for_one() {
+    let long = fsr2(&vec![b'z'; 600 << 10]);
+    let ordered = page(&[fsr2(b"short"), long.clone()]);
+    // The last record is a length, the cursor `c1`, a length and the frame.
+    let (frame_length, mut misplaced) = (long.len() + 8, ordered.clone());
+    let start = ordered.len() - frame_length - 10;
+    misplaced[start..].rotate_left(10);
+    assert!(describe(misplaced.clone()).unwrap() == describe(ordered).unwrap());
+
+    *misplaced.last_mut().unwrap() = 1;
+    let disagree = FrameError::Malformed("a frame's lengths disagree");
+    assert_eq!(describe(misplaced).err(), Some(disagree));
+
+    let mut odd_cursor = page(&[fsr2(b"short")]);
+    let cursor = format!("FSR2{}", "x".repeat(39));
+    odd_cursor.splice(11..17, [&43u32.to_le_bytes(), cursor.as_bytes()].concat());
+    assert!(describe(odd_cursor).unwrap().starts_with(&cursor));
 }

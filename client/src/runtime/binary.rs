@@ -1,5 +1,6 @@
 //! Bytes, in the two forms that they take in JSON.
 
+use std::cell::RefCell;
 use std::fmt;
 use std::ops::Deref;
 use std::sync::LazyLock;
@@ -86,6 +87,12 @@ impl<'de> Deserialize<'de> for Base64 {
     }
 }
 
+const SHORT_TEXT_BYTES: usize = 4096;
+
+thread_local! {
+    static SCRATCH: RefCell<[u8; SHORT_TEXT_BYTES]> = const { RefCell::new([0; SHORT_TEXT_BYTES]) };
+}
+
 struct Base64Text;
 
 impl Visitor<'_> for Base64Text {
@@ -96,19 +103,18 @@ impl Visitor<'_> for Base64Text {
     }
 
     fn visit_bytes<E: Error>(self, text: &[u8]) -> Result<Base64, E> {
-        // With no spare capacity, the vector becomes `Bytes` without a second allocation.
-        let padding = text
-            .iter()
-            .rev()
-            .take(2)
-            .filter(|byte| **byte == b'=')
-            .count();
-        let mut bytes = vec![0; base64::decoded_len_estimate(text.len()) - padding];
-        let length = ENGINE
-            .decode_slice(text, &mut bytes)
-            .map_err(|cause| E::custom(format_args!("invalid base64: {cause}")))?;
-        bytes.truncate(length);
-        Ok(bytes.into())
+        let invalid = |cause| E::custom(format_args!("invalid base64: {cause}"));
+        if text.len() > SHORT_TEXT_BYTES {
+            return ENGINE
+                .decode(text)
+                .map(Base64::from)
+                .map_err(|cause| invalid(cause.into()));
+        }
+        // A zeroed allocation bypasses the allocator's cache, and costs more than this copy.
+        SCRATCH.with_borrow_mut(|scratch| {
+            let length = ENGINE.decode_slice(text, scratch).map_err(invalid)?;
+            Ok(Bytes::copy_from_slice(&scratch[..length]).into())
+        })
     }
 
     fn visit_str<E: Error>(self, text: &str) -> Result<Base64, E> {

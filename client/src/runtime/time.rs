@@ -25,6 +25,7 @@ impl Timestamp {
     }
 
     /// The time on this machine's clock.
+    #[inline]
     pub fn now() -> Self {
         SystemTime::now().into()
     }
@@ -32,6 +33,7 @@ impl Timestamp {
 
 /// A time outside the range of a `Timestamp` becomes the nearer end of that range.
 impl From<SystemTime> for Timestamp {
+    #[inline]
     fn from(time: SystemTime) -> Self {
         Self(match time.duration_since(UNIX_EPOCH) {
             Ok(after) => i64::try_from(after.as_nanos()).unwrap_or(i64::MAX),

@@ -136,19 +136,18 @@ impl<'a, K: 'static, V: 'static> Append<'a, K, V> {
         }
     }
 
-    /// Writes the record's frame into `out`, but for its stamp.
+    /// Writes the record's frame into `out`, but for its request id and its stamp.
     pub(super) fn encode(
         &self,
         codecs: &Codecs<K, V>,
         writer: &Name,
         compress: bool,
+        now: Timestamp,
         out: &mut Vec<u8>,
     ) -> Result<()> {
         let event_time = match self.event_time {
             Some(time) => time,
-            None => codecs
-                .event_time(self.value)?
-                .unwrap_or_else(Timestamp::now),
+            None => codecs.event_time(self.value)?.unwrap_or(now),
         };
         let key = match &self.key {
             Key::Borrowed(key) => key,

@@ -8,6 +8,7 @@ use tokio::time::Instant;
 
 use super::receipt::Ticket;
 use super::undelivered::Settlement;
+use crate::Timestamp;
 use crate::buffers::BufferPool;
 use crate::frames::append::{self, BATCH_HEADER_BYTES, Frame};
 
@@ -21,16 +22,17 @@ const STRIDE: usize = 16 << 10;
 pub(super) struct Batch {
     body: Body,
     pub entries: Vec<Entry>,
-    /// The epoch that the frames are stamped with.
-    pub epoch: u64,
     pub opened: Instant,
-    /// Set while new records may join.
-    pub ticket: Option<Arc<Ticket>>,
+    /// The same moment on the wall clock, while new records may join.
+    pub open_since: Option<Timestamp>,
+    /// Batches are split but never joined, so one ticket has all the receipts of a batch.
+    pub ticket: Arc<Ticket>,
 }
 
 enum Body {
     Open(Vec<u8>),
-    Sealed(Bytes),
+    /// With the epoch that its frames are stamped with, if they are.
+    Sealed(Bytes, Option<u64>),
 }
 
 pub(super) struct Entry {
@@ -46,26 +48,28 @@ pub(super) struct Entry {
 }
 
 pub(super) enum Recipient {
-    Slot(Arc<Ticket>, usize),
+    /// A place on the batch's ticket.
+    Slot(usize),
     Late(Arc<Settlement>),
 }
 
 impl Batch {
-    pub fn new(mut buffer: Vec<u8>, epoch: u64, opened: Instant) -> Self {
+    pub fn new(mut buffer: Vec<u8>, ticket: Arc<Ticket>, opened: Instant) -> Self {
         buffer.resize(BATCH_HEADER_BYTES, 0);
         Self {
             body: Body::Open(buffer),
             entries: Vec::new(),
-            epoch,
             opened,
-            ticket: None,
+            open_since: None,
+            ticket,
         }
     }
 
+    #[inline]
     pub fn bytes(&self) -> &[u8] {
         match &self.body {
             Body::Open(buffer) => buffer,
-            Body::Sealed(bytes) => bytes,
+            Body::Sealed(bytes, _) => bytes,
         }
     }
 
@@ -78,6 +82,7 @@ impl Batch {
     }
 
     /// Appends a frame, and says where in the batch `entry` now finds it.
+    #[inline]
     pub fn push(&mut self, frame: &[u8], mut entry: Entry) {
         let buffer = self.unseal();
         entry.frame = buffer.len()..buffer.len() + frame.len();
@@ -95,7 +100,7 @@ impl Batch {
         mut pick: impl FnMut(usize, &Entry, Frame<'_>) -> bool,
     ) -> (Self, Self) {
         let [mut picked, mut rest] =
-            [(); 2].map(|()| Self::new(Vec::new(), self.epoch, self.opened));
+            [(); 2].map(|()| Self::new(Vec::new(), Arc::clone(&self.ticket), self.opened));
         for (index, entry) in std::mem::take(&mut self.entries).into_iter().enumerate() {
             let frame = self.frame(&entry);
             let side = if pick(index, &entry, frame) {
@@ -112,32 +117,34 @@ impl Batch {
         self.partition(|index, _, _| index < count)
     }
 
-    /// The body to send under `epoch`. No record can join from here on.
-    pub fn seal(&mut self, epoch: u64, buffers: &BufferPool) -> Bytes {
-        self.ticket = None;
-        if self.epoch != epoch {
-            self.epoch = epoch;
-            for index in 0..self.entries.len() {
-                let range = self.entries[index].frame.clone();
-                let frame = &mut self.unseal()[range];
-                append::stamp(frame, Frame(frame).request_id(), epoch);
+    /// The body to send: as it is under `epoch`, or else to be turned into JSON, which needs no
+    /// stamps. No record can join from here on.
+    ///
+    /// Checksums wait until now, since they then bring the body into cache for the kernel.
+    pub fn seal(&mut self, epoch: Option<u64>, buffers: &BufferPool) -> Bytes {
+        self.open_since = None;
+        if let Body::Sealed(bytes, stamped) = &self.body
+            && *stamped == epoch
+        {
+            return bytes.clone();
+        }
+        let mut buffer = std::mem::take(self.unseal());
+        append::set_count(&mut buffer, self.entries.len());
+        if let Some(epoch) = epoch {
+            for entry in &self.entries {
+                append::stamp(&mut buffer[entry.frame.clone()], epoch);
             }
         }
-        let body = match &mut self.body {
-            Body::Sealed(bytes) => return bytes.clone(),
-            Body::Open(buffer) => {
-                append::set_count(buffer, self.entries.len());
-                buffers.freeze(std::mem::take(buffer))
-            }
-        };
-        self.body = Body::Sealed(body.clone());
+        let body = buffers.freeze(buffer);
+        self.body = Body::Sealed(body.clone(), epoch);
         body
     }
 
+    #[inline]
     fn unseal(&mut self) -> &mut Vec<u8> {
         match self.body {
             Body::Open(ref mut buffer) => buffer,
-            Body::Sealed(ref bytes) => {
+            Body::Sealed(ref bytes, _) => {
                 self.body = Body::Open(bytes.to_vec());
                 self.unseal()
             }

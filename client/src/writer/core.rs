@@ -18,14 +18,13 @@ use super::lane::{self, Lane, Phase};
 use super::ledger::Ledger;
 use crate::feed::FeedRef;
 use crate::frames::append::Frame;
-use crate::{Error, ErrorKind, Name, Result};
+use crate::{Error, ErrorKind, Name, Result, Timestamp};
 
 pub(super) struct Core {
     pub feed: FeedRef,
     pub name: Name,
     pub settings: Settings,
     pub lanes: Box<[LaneCell]>,
-
     /// One permit for each free byte.
     pub buffer: Semaphore,
     pub ledger: Arc<Ledger>,
@@ -70,7 +69,6 @@ impl Core {
         };
         let core = Arc::new(Self {
             lanes: (0..settings.in_flight).map(lane).collect(),
-
             buffer: Semaphore::new(settings.buffer_bytes as usize),
             ledger: Ledger::new(Arc::clone(&settings.on_undelivered)),
             reopening: tokio::sync::Mutex::default(),
@@ -99,21 +97,43 @@ impl Core {
         self.epoch.load(Relaxed)
     }
 
+    /// Queues a frame if the buffer has room for it. `now` was read just before.
+    #[inline]
+    pub fn try_enqueue(
+        &self,
+        frame: &mut [u8],
+        identity: Identity,
+        now: Timestamp,
+    ) -> Option<Result<PendingReceipt>> {
+        let room = self.buffer.try_acquire_many(self.cost_of(frame)).ok()?;
+        Some(self.push(frame, identity, room, now))
+    }
+
     /// Queues a frame, once the buffer has room for it.
     pub async fn enqueue(&self, frame: &mut [u8], identity: Identity) -> Result<PendingReceipt> {
-        // A record larger than the whole buffer goes alone.
-        let size = u32::try_from(frame.len() + RECORD_OVERHEAD_BYTES).unwrap_or(u32::MAX);
-        let cost = size.min(self.settings.buffer_bytes);
-        let room = match self.buffer.try_acquire_many(cost) {
-            Ok(room) => room,
-            Err(_) => Box::pin(self.wait_for_room(cost)).await?,
-        };
+        let room = self.wait_for_room(self.cost_of(frame)).await?;
+        self.push(frame, identity, room, Timestamp::now())
+    }
 
+    /// A record larger than the whole buffer goes alone.
+    #[inline]
+    fn cost_of(&self, frame: &[u8]) -> u32 {
+        let size = u32::try_from(frame.len() + RECORD_OVERHEAD_BYTES).unwrap_or(u32::MAX);
+        size.min(self.settings.buffer_bytes)
+    }
+
+    fn push(
+        &self,
+        frame: &mut [u8],
+        identity: Identity,
+        room: SemaphorePermit<'_>,
+        now: Timestamp,
+    ) -> Result<PendingReceipt> {
+        let cost = self.cost_of(frame);
         let hash = self.hasher.hash_one(Frame(frame).key());
-        let cell = &self.lanes[hash as usize % self.lanes.len()];
-        let now = Instant::now();
+        let cell = &self.lanes[hash as u32 as usize % self.lanes.len()];
         let mut state = cell.state.lock();
-        let receipt = state.lane.push(frame, identity, cost, now)?;
+        let receipt = state.lane.push(frame, identity, cost, now, Instant::now)?;
         let must_wake = std::mem::take(&mut state.driver_is_idle);
         drop(state);
 

@@ -7,13 +7,14 @@ use tokio::time::Instant;
 use super::Receipt;
 use super::batch::{Entry, Recipient};
 use super::core::{Core, LaneCell};
+use super::json_batch::JsonBatch;
 use super::lane::{self, Dispatch, Outcome, Phase, Setback, Step};
-use super::receipt::Slot;
-use crate::client::{CallOptions, Prepared};
-use crate::frames::append;
+use super::receipt::{Slot, Ticket};
+use crate::append_reply::{self, Stored};
+use crate::client::{CallOptions, Prepared, json_body};
 use crate::runtime::Operation;
-use crate::wire::{self, ErrorCode, WriterAppendBatch};
-use crate::{Error, Result, append_reply};
+use crate::wire::{ErrorCode, WriterAppendBatch};
+use crate::{Error, Result};
 
 pub(super) struct Driver {
     pub core: Arc<Core>,
@@ -44,8 +45,9 @@ impl Driver {
     }
 
     fn step(&self) -> Step {
+        let sends_frames = self.core.feed.client.appends_frames();
         let mut state = self.cell().state.lock();
-        let step = state.lane.step(Instant::now());
+        let step = state.lane.step(Instant::now(), sends_frames);
         state.driver_is_idle = matches!(step, Step::Wait(_));
         let (outcomes, reported_below) = (state.lane.take_outcomes(), state.lane.reported_below());
         drop(state);
@@ -53,7 +55,7 @@ impl Driver {
         // Callers learn their outcomes before a flush learns that they have.
         outcomes
             .into_iter()
-            .for_each(|outcome| self.report(outcome));
+            .for_each(|(ticket, outcome)| self.report(&ticket, outcome));
         self.cell()
             .reported_below
             .send_if_modified(|mark| std::mem::replace(mark, reported_below) != reported_below);
@@ -64,7 +66,7 @@ impl Driver {
         let client = &self.core.feed.client;
         let frames = WriterAppendBatch::INFO
             .request_frames
-            .filter(|_| client.appends_frames());
+            .filter(|_| dispatch.is_stamped);
         let error = match self.exchange(&dispatch, frames).await {
             Ok(reply) => return self.cell().state.lock().lane.stored(reply, Instant::now()),
             Err(error) => error,
@@ -86,33 +88,33 @@ impl Driver {
             .failed(setback, &error, Instant::now());
     }
 
-    async fn exchange(
-        &self,
-        dispatch: &Dispatch,
-        frames: Option<&'static str>,
-    ) -> Result<wire::WriterAppendBatchResponse> {
+    async fn exchange(&self, dispatch: &Dispatch, frames: Option<&'static str>) -> Result<Stored> {
         let client = &self.core.feed.client;
-        let request = match frames {
-            Some(media_type) => Prepared {
-                info: WriterAppendBatch::INFO,
-                query: None,
-                body: Some((media_type, dispatch.body.clone())),
-                accept: None,
-                // Every frame has its request id and event time.
-                safe_to_resend: true,
-            },
+        let body = match frames {
+            Some(media_type) => (media_type, dispatch.body.clone()),
             None => {
-                let request = append::to_json(&dispatch.body, &self.core.name, dispatch.epoch);
-                Prepared::json(&request, client.buffers())?
+                let batch = JsonBatch {
+                    frames: &dispatch.body,
+                    writer: &self.core.name,
+                    epoch: dispatch.epoch,
+                };
+                json_body(WriterAppendBatch::INFO, &batch, client.buffers())?
             }
+        };
+        let request = Prepared {
+            info: WriterAppendBatch::INFO,
+            query: None,
+            body: Some(body),
+            accept: None,
+            // Every record has its request id and event time.
+            safe_to_resend: true,
         };
         let options = CallOptions {
             deadline: Some(dispatch.deadline.saturating_duration_since(Instant::now())),
             once: dispatch.once,
-
             ..CallOptions::default()
         };
-        let reply: wire::WriterAppendBatchResponse = client
+        let reply = client
             .exchange(&request, options, append_reply::decode)
             .await?
             .value;
@@ -124,38 +126,38 @@ impl Driver {
         Ok(reply)
     }
 
-    fn report(&self, outcome: Outcome) {
+    fn report(&self, ticket: &Ticket, outcome: Outcome) {
         match outcome {
             Outcome::Stored(entries, results) => {
                 self.release(&entries);
                 // Batches are split but never joined, so one of the first size is the first batch.
                 match entries.first().map(|entry| &entry.recipient) {
-                    Some(Recipient::Slot(ticket, _)) if ticket.issued() == entries.len() => {
+                    Some(Recipient::Slot(_)) if ticket.issued() == entries.len() => {
                         ticket.settle_all(results)
                     }
                     _ => {
                         for (entry, receipt) in entries.iter().zip(Receipt::for_each(results)) {
-                            self.tell(&entry.recipient, Ok(receipt));
+                            self.tell(ticket, &entry.recipient, Ok(receipt));
                         }
                     }
                 }
             }
             Outcome::AlreadyWritten(entry) => {
                 self.release(std::slice::from_ref(&entry));
-                self.tell(&entry.recipient, Ok(Receipt::ALREADY_WRITTEN));
+                self.tell(ticket, &entry.recipient, Ok(Receipt::ALREADY_WRITTEN));
             }
             Outcome::Failed(entry, error) => {
                 self.release(std::slice::from_ref(&entry));
-                self.tell(&entry.recipient, Err(error));
+                self.tell(ticket, &entry.recipient, Err(error));
             }
-            Outcome::Ambiguous(caller, error) => self.tell(&caller, Err(error)),
+            Outcome::Ambiguous(caller, error) => self.tell(ticket, &caller, Err(error)),
         }
     }
 
-    fn tell(&self, recipient: &Recipient, outcome: Result<Receipt>) {
+    fn tell(&self, ticket: &Ticket, recipient: &Recipient, outcome: Result<Receipt>) {
         match recipient {
             Recipient::Late(settlement) => settlement.conclude(outcome),
-            Recipient::Slot(ticket, slot) => {
+            Recipient::Slot(slot) => {
                 let outcome = match outcome {
                     Ok(receipt) => Slot::Stored(receipt),
                     Err(error) => Slot::Failed(self.core.ledger.enter(error)),

@@ -1,32 +1,42 @@
 //! Request ids: random ones drawn in bulk, and ones derived from an input record.
 
+use chacha20::ChaCha12Rng;
+use chacha20::rand_core::{Rng, SeedableRng};
 use uuid::Uuid;
 
 use crate::{Error, ErrorKind, RawRecord, Result};
 
 const IDS_PER_DRAW: usize = 256;
 
-/// Random ids, at one system call for many.
+/// Random ids. The system gives a key for each draw, which ChaCha stretches far more cheaply.
 ///
 /// A pool belongs to one lane, whose task does not survive a fork, so no copy of it ever sends.
 #[derive(Default)]
 pub(super) struct IdPool(Vec<[u8; 16]>);
 
 impl IdPool {
+    #[inline]
     pub fn draw(&mut self) -> Result<Uuid> {
         loop {
-            if let Some(random) = self.0.pop() {
-                return Ok(uuid::Builder::from_random_bytes(random).into_uuid());
+            match self.0.pop() {
+                Some(random) => return Ok(uuid::Builder::from_random_bytes(random).into_uuid()),
+                None => self.refill()?,
             }
-            let mut fresh = [[0; 16]; IDS_PER_DRAW];
-            getrandom::fill(fresh.as_flattened_mut()).map_err(|cause| {
-                Error::new(
-                    ErrorKind::Unsupported,
-                    format!("the system gave no randomness: {cause}"),
-                )
-            })?;
-            self.0.extend_from_slice(&fresh);
         }
+    }
+
+    #[cold]
+    fn refill(&mut self) -> Result<()> {
+        let mut key = [0; 32];
+        getrandom::fill(&mut key).map_err(|cause| {
+            Error::new(
+                ErrorKind::Unsupported,
+                format!("the system gave no randomness: {cause}"),
+            )
+        })?;
+        self.0.resize(IDS_PER_DRAW, [0; 16]);
+        ChaCha12Rng::from_seed(key).fill_bytes(self.0.as_flattened_mut());
+        Ok(())
     }
 }
 

@@ -6,6 +6,7 @@ mod builder;
 mod core;
 mod driver;
 mod ids;
+mod json_batch;
 mod lane;
 mod ledger;
 mod receipt;
@@ -25,7 +26,7 @@ pub use self::receipt::{PendingReceipt, Receipt};
 pub use self::undelivered::Undelivered;
 use crate::codec::Codecs;
 use crate::frames::append::{Frame, FrameWriter};
-use crate::{Name, Result};
+use crate::{Name, Result, Timestamp};
 
 const LARGEST_KEPT_SCRATCH: usize = 256 << 10;
 
@@ -103,12 +104,22 @@ impl<K: 'static, V: 'static> Writer<K, V> {
     /// If this fails or is cancelled, the record was not queued.
     pub async fn enqueue<'a>(&self, record: impl Into<Append<'a, K, V>>) -> Result<PendingReceipt> {
         let (core, mut frame) = (self.core(), SCRATCH.take());
+        let now = Timestamp::now();
         let identity = {
             let record = record.into();
-            record.encode(&self.codecs, &core.name, core.settings.compress, &mut frame)?;
+            record.encode(
+                &self.codecs,
+                &core.name,
+                core.settings.compress,
+                now,
+                &mut frame,
+            )?;
             record.identity
         };
-        let receipt = core.enqueue(&mut frame, identity).await;
+        let receipt = match core.try_enqueue(&mut frame, identity, now) {
+            Some(receipt) => receipt,
+            None => Box::pin(core.enqueue(&mut frame, identity)).await,
+        };
         if frame.capacity() <= LARGEST_KEPT_SCRATCH {
             SCRATCH.set(frame);
         }

@@ -10,7 +10,8 @@ use parking_lot::Mutex;
 use uuid::Uuid;
 
 use super::ledger::UnseenFailure;
-use crate::{Cursor, Error, ErrorKind, Result, wire};
+use crate::append_reply::Results;
+use crate::{Cursor, Error, ErrorKind, Result};
 
 /// Proof that a record is committed on a majority of its copies.
 ///
@@ -29,7 +30,7 @@ impl Receipt {
     };
 
     /// The receipts for the results of a batch that was regrouped on its way.
-    pub(super) fn for_each(results: Vec<wire::WriterAppendResponse>) -> impl Iterator<Item = Self> {
+    pub(super) fn for_each(results: Results) -> impl Iterator<Item = Self> {
         let (count, ticket) = (results.len(), Arc::<Ticket>::default());
         ticket.settle_all(results);
         (0..count).map(move |index| Self {
@@ -38,24 +39,25 @@ impl Receipt {
         })
     }
 
-    fn result(&self) -> Option<&wire::WriterAppendResponse> {
-        self.ticket.as_ref()?.results.get()?.get(self.index)
+    fn results(&self) -> Option<&Results> {
+        self.ticket.as_ref()?.results.get()
     }
 
     /// The record's position. It is `None` only where a [derived id](crate::Append::derived_id)
     /// was already stored with other content, since the server then does not say where.
-    pub fn cursor(&self) -> Option<&Cursor> {
-        Some(&self.result()?.cursor)
+    pub fn cursor(&self) -> Option<Cursor> {
+        self.results()?.cursor(self.index)
     }
 
     /// The id that the server gave the record. It is `None` where [`cursor`](Self::cursor) is.
     pub fn message_id(&self) -> Option<Uuid> {
-        Some(self.result()?.message_id)
+        self.results()?.message_id(self.index)
     }
 
     /// Whether the record was stored before, by a retry or an earlier run. It is there once.
     pub fn is_duplicate(&self) -> bool {
-        self.result().is_none_or(|result| result.deduplicated)
+        let said = self.results().and_then(|all| all.is_duplicate(self.index));
+        said.unwrap_or(true)
     }
 }
 
@@ -74,7 +76,7 @@ pub(super) struct Ticket {
     /// How many receipts were given out.
     issued: AtomicUsize,
     /// Set if one reply has them all, as is usual. A receipt then takes no lock and no copy.
-    results: OnceLock<Vec<wire::WriterAppendResponse>>,
+    results: OnceLock<Results>,
     slots: Mutex<Vec<Slot>>,
 }
 
@@ -93,7 +95,7 @@ impl Ticket {
     }
 
     /// Every record is stored, with these results in turn.
-    pub fn settle_all(&self, results: Vec<wire::WriterAppendResponse>) {
+    pub fn settle_all(&self, results: Results) {
         self.results.get_or_init(|| results);
         let slots = std::mem::take(&mut *self.slots.lock());
         slots.into_iter().for_each(Slot::wake);
@@ -149,6 +151,7 @@ pub struct PendingReceipt {
 
 impl PendingReceipt {
     /// The lane's lock must be held, and `index` be the next of this ticket.
+    #[inline]
     pub(super) fn new(ticket: Arc<Ticket>, index: usize) -> Self {
         ticket.issued.store(index + 1, Relaxed);
         Self {

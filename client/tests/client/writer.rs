@@ -54,7 +54,7 @@ async fn every_option_of_a_record_arrives_in_either_wire_form() {
         );
         assert_eq!(read.raw.metadata().get("trace"), Some(&[1, 2][..]));
         assert_eq!(
-            (Some(&read.raw.cursor()), Some(read.raw.message_id())),
+            (Some(read.raw.cursor()), Some(read.raw.message_id())),
             (first.cursor(), first.message_id())
         );
     }

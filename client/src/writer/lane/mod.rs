@@ -19,10 +19,12 @@ use super::PendingReceipt;
 use super::append::Identity;
 use super::batch::{Batch, Entry, Recipient};
 use super::ids::IdPool;
+use super::receipt::Ticket;
+use crate::append_reply::{Results, Stored};
 use crate::buffers::BufferPool;
 use crate::frames::append;
 use crate::retry::{Pauses, later};
-use crate::{Error, ErrorKind, Result, RetryPolicy, wire};
+use crate::{Error, ErrorKind, Result, RetryPolicy, Timestamp};
 
 /// Above this pressure the server's advice is a measurement; below it, a constant.
 const HIGH_PRESSURE: f64 = 0.75;
@@ -57,13 +59,18 @@ pub(super) struct Lane {
     limits: BatchLimits,
     advised: Option<BatchLimits>,
     delivery_timeout: Duration,
+    /// For how many nanoseconds a batch takes records. It has one deadline, so they must be of
+    /// about one age.
+    joining_time: u64,
+    /// How many records the last batch had, and so the next may.
+    usual_records: usize,
     last_progress: Instant,
     last_error: Option<Error>,
     not_before: Instant,
     next_probe: Instant,
     probe_pauses: Pauses,
 
-    outcomes: Vec<Outcome>,
+    outcomes: Vec<(Arc<Ticket>, Outcome)>,
 }
 
 struct InFlight {
@@ -92,13 +99,15 @@ pub(super) struct Dispatch {
     pub body: Bytes,
     pub records: usize,
     pub epoch: u64,
+    /// Whether the body can go as it is, and not only as JSON.
+    pub is_stamped: bool,
     pub deadline: Instant,
     pub once: bool,
 }
 
 /// What callers must be told, once the lane's lock is released.
 pub(super) enum Outcome {
-    Stored(Vec<Entry>, Vec<wire::WriterAppendResponse>),
+    Stored(Vec<Entry>, Results),
     AlreadyWritten(Entry),
     Failed(Entry, Error),
     /// The record stays in the lane, and so keeps its share of the buffer.
@@ -129,6 +138,8 @@ impl Lane {
             limits,
             advised: None,
             delivery_timeout: retry.deadline(),
+            joining_time: u64::try_from(retry.deadline().as_nanos() / 16).unwrap_or(u64::MAX),
+            usual_records: 0,
             last_progress: now,
             last_error: None,
             not_before: now,
@@ -139,6 +150,7 @@ impl Lane {
     }
 
     /// Fails if the lane takes no records.
+    #[inline]
     pub fn check_open(&self) -> Result<()> {
         match &self.fenced {
             _ if self.phase != Phase::Open => Err(closed()),
@@ -147,54 +159,61 @@ impl Lane {
         }
     }
 
-    /// Stamps a frame and queues it.
+    /// Gives a frame its request id, and queues it.
+    ///
+    /// Most records need only `wall_time`, which was read for their event time; `now` is asked
+    /// once a batch.
+    #[inline]
     pub fn push(
         &mut self,
         frame: &mut [u8],
         identity: Identity,
         cost: u32,
-        now: Instant,
+        wall_time: Timestamp,
+        now: impl FnOnce() -> Instant,
     ) -> Result<PendingReceipt> {
         self.check_open()?;
         let request_id = match identity {
             Identity::Random => self.ids.draw()?,
             Identity::Given(id) | Identity::Derived(id) => id,
         };
-        append::stamp(frame, request_id, self.epoch);
+        append::set_request_id(frame, request_id);
 
-        // A batch has one deadline, so it takes only records of about one age.
+        let is_recent =
+            |since: Timestamp| since.as_nanos().abs_diff(wall_time.as_nanos()) < self.joining_time;
         let can_join = self.queue.back().is_some_and(|batch| {
-            batch.ticket.is_some()
-                && batch.epoch == self.epoch
+            batch.open_since.is_some_and(is_recent)
                 && batch.entries.len() < self.limits.records
                 && batch.bytes().len() + frame.len() <= self.limits.bytes
-                && now < later(batch.opened, self.delivery_timeout / 16)
         });
         let batch = match self.queue.back_mut() {
             Some(batch) if can_join => batch,
-            _ => self
-                .queue
-                .push_back_mut(Batch::new(self.buffers.take(), self.epoch, now)),
+            _ => {
+                let mut batch = Batch::new(self.buffers.take(), Arc::default(), now());
+                batch.open_since = Some(wall_time);
+                batch
+                    .entries
+                    .reserve(std::mem::take(&mut self.usual_records));
+                self.queue.push_back_mut(batch)
+            }
         };
-        let (ticket, slot) = (
-            Arc::clone(batch.ticket.get_or_insert_default()),
-            batch.entries.len(),
-        );
+        let slot = batch.entries.len();
         let entry = Entry {
             frame: 0..0,
             number: self.next_number,
             cost,
             is_derived: matches!(identity, Identity::Derived(_)),
             maybe_stored: false,
-            recipient: Recipient::Slot(Arc::clone(&ticket), slot),
+            recipient: Recipient::Slot(slot),
         };
+        let receipt = PendingReceipt::new(Arc::clone(&batch.ticket), slot);
         batch.push(frame, entry);
         self.next_number += 1;
-        Ok(PendingReceipt::new(ticket, slot))
+        Ok(receipt)
     }
 
     /// What to do now. Nothing may be in flight.
-    pub fn step(&mut self, now: Instant) -> Step {
+    pub fn step(&mut self, now: Instant, sends_frames: bool) -> Step {
         self.drop_abandoned();
         match self.fenced.clone() {
             _ if self.phase == Phase::Aborted => self.give_up_where(&closed(), |_| true),
@@ -212,7 +231,7 @@ impl Lane {
         if now >= self.not_before
             && let Some((batch, is_probe)) = self.next_batch(now)
         {
-            return Step::Send(self.dispatch(batch, is_probe, now));
+            return Step::Send(self.dispatch(batch, is_probe, sends_frames, now));
         }
         let queue_is_due = (!self.queue.is_empty()).then_some(self.not_before);
         let probe_is_due =
@@ -257,7 +276,13 @@ impl Lane {
         }
     }
 
-    fn dispatch(&mut self, mut batch: Batch, is_probe: bool, now: Instant) -> Dispatch {
+    fn dispatch(
+        &mut self,
+        mut batch: Batch,
+        is_probe: bool,
+        is_stamped: bool,
+        now: Instant,
+    ) -> Dispatch {
         let own_deadline = if is_probe {
             later(now, self.delivery_timeout)
         } else {
@@ -267,7 +292,8 @@ impl Lane {
             .next_expiry()
             .map_or(own_deadline, |expiry| expiry.min(own_deadline));
         let dispatch = Dispatch {
-            body: batch.seal(self.epoch, &self.buffers),
+            body: batch.seal(is_stamped.then_some(self.epoch), &self.buffers),
+            is_stamped,
             records: batch.entries.len(),
             epoch: self.epoch,
             deadline,
@@ -282,15 +308,16 @@ impl Lane {
     }
 
     /// The batch in flight is stored. `reply` has one result for each of its records.
-    pub fn stored(&mut self, reply: wire::WriterAppendBatchResponse, now: Instant) {
+    pub fn stored(&mut self, reply: Stored, now: Instant) {
         let Some(InFlight {
             batch, is_probe, ..
         }) = self.in_flight.take()
         else {
             return;
         };
+        self.usual_records = batch.entries.len();
         self.outcomes
-            .push(Outcome::Stored(batch.entries, reply.results));
+            .push((batch.ticket, Outcome::Stored(batch.entries, reply.results)));
         self.last_error = None;
         if is_probe {
             self.probe_pauses.reset();
@@ -330,7 +357,8 @@ impl Lane {
         self.phase = self.phase.max(phase);
     }
 
-    pub fn take_outcomes(&mut self) -> Vec<Outcome> {
+    /// Each comes with the ticket of its batch.
+    pub fn take_outcomes(&mut self) -> Vec<(Arc<Ticket>, Outcome)> {
         std::mem::take(&mut self.outcomes)
     }
 

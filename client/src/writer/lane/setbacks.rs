@@ -75,8 +75,9 @@ impl Lane {
                 if setback == Setback::Conflict
                     && batch.entries.iter().all(|entry| entry.is_derived)
                 {
-                    self.outcomes
-                        .extend(batch.entries.into_iter().map(Outcome::AlreadyWritten));
+                    for entry in std::mem::take(&mut batch.entries) {
+                        self.report(&batch, Outcome::AlreadyWritten(entry));
+                    }
                 } else {
                     self.fail_with_successors(batch, error);
                 }
@@ -150,7 +151,7 @@ impl Lane {
                 Recipient::Late(settlement),
             );
             let error = cause.clone().with_ambiguity(true).with_undelivered(record);
-            self.outcomes.push(Outcome::Ambiguous(caller, error));
+            self.report(&ambiguous, Outcome::Ambiguous(caller, error));
         }
         self.unsettled.extend(non_empty(ambiguous));
 
@@ -201,8 +202,12 @@ impl Lane {
     fn fail(&mut self, mut batch: Batch, error: &Error) {
         for entry in std::mem::take(&mut batch.entries) {
             let error = error.clone().with_undelivered(hand_back(&batch, &entry));
-            self.outcomes.push(Outcome::Failed(entry, error));
+            self.report(&batch, Outcome::Failed(entry, error));
         }
+    }
+
+    fn report(&mut self, batch: &Batch, outcome: Outcome) {
+        self.outcomes.push((Arc::clone(&batch.ticket), outcome));
     }
 
     pub(super) fn drop_abandoned(&mut self) {

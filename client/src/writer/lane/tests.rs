@@ -1,13 +1,14 @@
 use super::*;
 use crate::frames::append::FrameWriter;
 use crate::writer::undelivered::Undelivered;
-use crate::{Cursor, Name, Timestamp};
+use crate::{Cursor, Name, wire};
 
 const TIMEOUT: Duration = Duration::from_secs(16);
 
 /// A lane on a clock of its own. A record is named by its payload, whose first letter is its key.
 struct Bench {
     lane: Lane,
+    began: Instant,
     now: Instant,
     in_flight: usize,
     handed_back: Vec<Undelivered>,
@@ -26,6 +27,7 @@ impl Bench {
         let lane = Lane::new(1, limits, retry, BufferPool::default(), now);
         Self {
             lane,
+            began: now,
             now,
             in_flight: 0,
             handed_back: Vec::new(),
@@ -47,13 +49,17 @@ impl Bench {
                 .payload(|out| crate::WwCodec::encode(&record.to_owned(), out))
                 .unwrap();
             frame.finish().unwrap();
-            drop(self.lane.push(&mut bytes, identity, 1, self.now).unwrap());
+            let wall_time = Timestamp::from_nanos((self.now - self.began).as_nanos() as i64);
+            let queued = self
+                .lane
+                .push(&mut bytes, identity, 1, wall_time, || self.now);
+            drop(queued.unwrap());
         }
     }
 
     /// The records sent next, or nothing if the lane waits.
     fn send(&mut self) -> String {
-        let Step::Send(dispatch) = self.lane.step(self.now) else {
+        let Step::Send(dispatch) = self.lane.step(self.now, true) else {
             return String::new();
         };
         self.in_flight = dispatch.records;
@@ -81,7 +87,7 @@ impl Bench {
             feedback.clone(),
         );
         let reply = wire::WriterAppendBatchResponse::new(vec![result; self.in_flight], feedback);
-        self.lane.stored(reply, self.now);
+        self.lane.stored(reply.into(), self.now);
     }
 
     fn fail(&mut self, setback: Setback, is_ambiguous: bool) {
@@ -91,14 +97,14 @@ impl Bench {
 
     /// The failures reported since the last call.
     fn failures(&mut self) -> Vec<String> {
-        let errors = self
-            .lane
-            .take_outcomes()
-            .into_iter()
-            .filter_map(|outcome| match outcome {
-                Outcome::Failed(_, error) | Outcome::Ambiguous(_, error) => Some(error),
-                Outcome::Stored(..) | Outcome::AlreadyWritten(_) => None,
-            });
+        let errors =
+            self.lane
+                .take_outcomes()
+                .into_iter()
+                .filter_map(|(_, outcome)| match outcome {
+                    Outcome::Failed(_, error) | Outcome::Ambiguous(_, error) => Some(error),
+                    Outcome::Stored(..) | Outcome::AlreadyWritten(_) => None,
+                });
         let describe = |error: Error| {
             let record = error.undelivered().unwrap();
             self.handed_back.push(record.clone());
@@ -175,7 +181,7 @@ fn a_conflict_on_a_derived_id_blocks_nothing() {
     bench.fail(Setback::Conflict, false);
     assert!(matches!(
         bench.lane.take_outcomes()[..],
-        [Outcome::AlreadyWritten(_)]
+        [(_, Outcome::AlreadyWritten(_))]
     ));
     assert_eq!(bench.send(), "a2");
 }
@@ -230,6 +236,17 @@ fn an_unsent_record_at_its_deadline_takes_only_its_keys_successors_along() {
 }
 
 #[test]
+fn a_record_never_takes_on_the_deadline_of_a_much_older_one() {
+    let mut bench = Bench::new(10);
+    bench.push("a1");
+    bench.now += TIMEOUT / 2;
+    bench.push("b1");
+    bench.now += TIMEOUT / 2;
+    assert_eq!(bench.send(), "b1");
+    assert_eq!(bench.failures(), ["a1 TimedOut"]);
+}
+
+#[test]
 fn a_queue_that_moves_does_not_time_out() {
     let mut bench = Bench::new(1);
     bench.push("a1 a2 a3 a4");
@@ -260,11 +277,11 @@ fn a_fence_fails_the_unsent_and_keeps_the_ambiguous_for_the_next_session() {
         &Error::new(ErrorKind::Server, "a late answer to the old session"),
     );
     bench.push("a3");
-    let Step::Send(probe) = bench.lane.step(bench.now) else {
+    let Step::Send(probe) = bench.lane.step(bench.now, true) else {
         panic!("nothing was resent")
     };
     let mut restamped = bench.handed_back[0].frame.to_vec();
-    append::stamp(&mut restamped, bench.handed_back[0].request_id(), 2);
+    append::stamp(&mut restamped, 2);
     assert_eq!(probe.body[4..], restamped);
 }
 

@@ -137,7 +137,10 @@ async fn memory(input: &Path, output: &Path) -> Result {
         let megabytes = write_orders(input, count)? / 1_000_000;
         file_pipeline(input, output).await?;
         std::fs::remove_file(output)?;
-        let peak = getrusage(UsageWho::RUSAGE_SELF)?.max_rss() / 1024;
+        // The peak that `getrusage` gives begins at that of the parent process.
+        let status = std::fs::read_to_string("/proc/self/status")?;
+        let mut words = status.split_whitespace().skip_while(|it| *it != "VmHWM:");
+        let peak = words.nth(1).ok_or("no peak memory")?.parse::<u64>()? / 1024;
         println!("file of {megabytes} MB: peak resident memory {peak} MiB");
     }
     Ok(())

@@ -8,7 +8,7 @@ use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 use whitewater_testkit::{Cluster, Fault};
 
-use crate::process::{own_command, user_time};
+use crate::process::{cpu_time, own_command};
 
 const CLUSTER_MEMORY_BYTES: usize = 8 << 30;
 
@@ -58,9 +58,8 @@ impl Server {
         Ok(server)
     }
 
-    /// The server's user time. Its system time is mostly the first touch of new memory, whose cost
-    /// in a virtual machine depends on what the host has mapped before.
-    pub fn user_nanoseconds(&mut self) -> Result<f64> {
+    /// The server's user and system time.
+    pub fn cpu_nanoseconds(&mut self) -> Result<f64> {
         writeln!(
             self.process
                 .stdin
@@ -108,7 +107,7 @@ pub async fn serve(kind: Kind) -> Result<()> {
 fn answer_parent(address: &str) -> Result<()> {
     println!("{address}");
     for _question in std::io::stdin().lines() {
-        println!("{}", user_time()?.as_nanos());
+        println!("{}", cpu_time()?.as_nanos());
     }
     Ok(())
 }

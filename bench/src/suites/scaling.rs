@@ -46,10 +46,26 @@ pub async fn run(options: &Options, report: &Report) -> Result<()> {
     ] {
         report.add(&Row::new(name, UNIT, time, "one task, many keys", usual))?;
     }
-    report.add(&slow_network("round_trip_5ms", ours::MOST_RECORDS).await?)?;
-    // With full batches the embedded cluster's one thread is the limit, and not the delay.
-    report.add(&slow_network("round_trip_5ms_batches_of_100", 100).await?)?;
-    cluster_growth(report).await
+    for (name, per_batch) in [
+        ("round_trip_5ms", ours::MOST_RECORDS),
+        ("round_trip_5ms_batches_of_100", 100),
+    ] {
+        let (mut took, mut allowed) = (Vec::new(), Vec::new());
+        for _ in 0..options.rounds {
+            let network = SlowNetwork::new(per_batch);
+            allowed.push(network.bare_posts().await?);
+            took.push(network.writer().await?);
+        }
+        let against = "full batches in flight";
+        report.add(&Row::new(
+            name,
+            UNIT,
+            median(took),
+            against,
+            median(allowed),
+        ))?;
+    }
+    cluster_growth(options.rounds, report).await
 }
 
 /// Wall time, with each of `tasks` appending the whole workload through one Writer.
@@ -72,68 +88,92 @@ async fn time_per_record(workload: Workload, tasks: usize, outstanding: usize) -
     Ok(microseconds(all).await? * 1000.0 / (tasks * workload.size.records) as f64)
 }
 
-/// Each reply is held for 5 ms. Bare POSTs of full batches, as many at once, show what that allows.
-async fn slow_network(name: &str, per_batch: usize) -> Result<Row> {
-    const BATCHES: usize = 1000;
-    let workload = Workload::new(Size {
-        records: BATCHES * per_batch,
-        payload_bytes: 100,
-    });
-    let server = Server::start(Kind::Whitewater(Duration::from_millis(5)))?;
-    let encoder = Encoder::open(&server.address, Form::Binary).await?;
-    let route = Route::of::<WriterAppendBatch>(&server.address, Form::Binary)?;
-
-    let bodies = (0..BATCHES).map(|_| encoder.batch(workload.records().take(per_batch)));
-    let posts = stream::iter(bodies.collect::<Result<Vec<_>>>()?)
-        .map(|body| route.post_and_discard(body.into()))
-        .buffer_unordered(ours::IN_FLIGHT);
-    let allowed = microseconds(posts.try_collect()).await? * 1000.0 / workload.size.records as f64;
-
-    let writer = ours::feed(&server.address, Form::Binary)
-        .await?
-        .writer("ours")
-        .batch_records(per_batch)
-        .await?;
-    let took = microseconds(ours::append_all(&writer, &workload, 4 * OUTSTANDING)).await?;
-    Ok(Row::new(
-        name,
-        UNIT,
-        took * 1000.0 / workload.size.records as f64,
-        "full batches in flight",
-        allowed,
-    ))
+/// Gives wall time for each record, on a fresh server that holds each reply for 5 ms.
+struct SlowNetwork {
+    per_batch: usize,
+    workload: Workload,
 }
 
-async fn cluster_growth(report: &Report) -> Result<()> {
+impl SlowNetwork {
+    const BATCHES: usize = 1000;
+    const SERVER: Kind = Kind::Whitewater(Duration::from_millis(5));
+
+    fn new(per_batch: usize) -> Self {
+        let workload = Workload::new(Size {
+            records: Self::BATCHES * per_batch,
+            payload_bytes: 100,
+        });
+        Self {
+            per_batch,
+            workload,
+        }
+    }
+
+    /// Full batches, made beforehand and as many at once as a Writer sends, show what is allowed.
+    async fn bare_posts(&self) -> Result<f64> {
+        let server = Server::start(Self::SERVER)?;
+        let encoder = Encoder::open(&server.address, Form::Binary).await?;
+        let route = Route::of::<WriterAppendBatch>(&server.address, Form::Binary)?;
+        let body = |_| encoder.batch(self.workload.records().take(self.per_batch));
+        let bodies = (0..Self::BATCHES).map(body).collect::<Result<Vec<_>>>()?;
+        let posts = stream::iter(bodies)
+            .map(|body| route.post_and_discard(body.into()))
+            .buffer_unordered(ours::IN_FLIGHT);
+        self.time(posts.try_collect()).await
+    }
+
+    async fn writer(&self) -> Result<f64> {
+        let server = Server::start(Self::SERVER)?;
+        let feed = ours::feed(&server.address, Form::Binary).await?;
+        let writer = feed.writer("ours").batch_records(self.per_batch).await?;
+        self.time(ours::append_all(&writer, &self.workload, 4 * OUTSTANDING))
+            .await
+    }
+
+    async fn time(&self, work: impl Future<Output = Result<()>>) -> Result<f64> {
+        Ok(microseconds(work).await? * 1000.0 / self.workload.size.records as f64)
+    }
+}
+
+/// The cluster's CPU in the first and in the last three of ten steps.
+async fn cluster_growth(rounds: usize, report: &Report) -> Result<()> {
     const STEPS: usize = 10;
-    let (mut server, workload) = (Server::whitewater()?, Workload::new(SIZE));
+    let (mut early, mut late) = (Vec::new(), Vec::new());
+    for _ in 0..rounds {
+        let costs = cluster_costs(STEPS).await?;
+        early.extend_from_slice(&costs[..3]);
+        late.extend_from_slice(&costs[STEPS - 3..]);
+    }
+    for (side, name) in ["cluster_append", "cluster_read"].into_iter().enumerate() {
+        let cost = |steps: &[[f64; 2]]| median(steps.iter().map(|costs| costs[side]).collect());
+        let (unit, against) = ("ns CPU/record", "its first records");
+        report.add(&Row::new(name, unit, cost(&late), against, cost(&early)))?;
+    }
+    Ok(())
+}
+
+/// What each record costs the cluster to take and to serve, step by step. Small records show the
+/// cost of the Feed's length, where large ones would show that of touching new memory.
+async fn cluster_costs(steps: usize) -> Result<Vec<[f64; 2]>> {
+    let workload = Workload::new(Size {
+        payload_bytes: 100,
+        ..SIZE
+    });
+    let mut server = Server::whitewater()?;
     let feed = ours::feed(&server.address, Form::Binary).await?;
     let (writer, mut reader) = (feed.writer("ours").await?, feed.reader("ours").await?);
     let mut costs = Vec::new();
-    for _ in 0..STEPS {
-        let start = server.user_nanoseconds()?;
+    for _ in 0..steps {
+        let start = server.cpu_nanoseconds()?;
         ours::append_all(&writer, &workload, OUTSTANDING).await?;
-        let written = server.user_nanoseconds()?;
+        let written = server.cpu_nanoseconds()?;
         while let page = reader.fetch().await?
             && !page.is_empty()
         {
             reader.ack(&page).await?;
         }
-        costs.push(
-            [written - start, server.user_nanoseconds()? - written]
-                .map(|cpu| cpu / SIZE.records as f64),
-        );
+        let spent = [written - start, server.cpu_nanoseconds()? - written];
+        costs.push(spent.map(|cpu| cpu / SIZE.records as f64));
     }
-    for (side, name) in ["cluster_append", "cluster_read"].into_iter().enumerate() {
-        let cost = |steps: &[[f64; 2]]| median(steps.iter().map(|costs| costs[side]).collect());
-        let (early, late) = (cost(&costs[..3]), cost(&costs[STEPS - 3..]));
-        report.add(&Row::new(
-            name,
-            "ns user/record",
-            late,
-            "its first records",
-            early,
-        ))?;
-    }
-    Ok(())
+    Ok(costs)
 }

@@ -11,7 +11,7 @@ use serde_json::value::RawValue;
 
 /// The value of the top-level `field`: a string's text, or a number or boolean as it is written.
 pub fn key_of<'a>(line: &'a [u8], field: &str) -> Result<Cow<'a, str>> {
-    let line = str::from_utf8(line)
+    let line = simdutf8::compat::from_utf8(line)
         .map_err(|error| anyhow!("the line is not UTF-8 at byte {}", error.valid_up_to() + 1))?;
     let mut json = serde_json::Deserializer::from_str(line);
     let value = json

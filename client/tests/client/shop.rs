@@ -36,7 +36,7 @@ impl Shop {
             .writer
             .append((&key.to_owned(), &payload.to_owned()))
             .await;
-        receipt.unwrap().cursor().unwrap().clone()
+        receipt.unwrap().cursor().unwrap()
     }
 
     /// Appends one record for each payload, which is also its key.

@@ -182,7 +182,7 @@ impl Application<'_> {
     fn note(&self, serial: Serial, outcome: &Result<Receipt>) {
         let journal = &self.world.journal;
         match outcome {
-            Ok(receipt) => journal.add(Event::Ok(serial, receipt.cursor().cloned())),
+            Ok(receipt) => journal.add(Event::Ok(serial, receipt.cursor())),
             Err(error) => {
                 journal.note(format_args!("append of {serial}: {error:?}"));
                 journal.count("conflicting append", error.is_conflict().into());

@@ -111,7 +111,8 @@ fn by_likeness(body: &[u8]) -> Option<Stored> {
         return None;
     }
     let others: WriterAppendBatchResponse = serde_json::from_slice(&[head, rest].concat()).ok()?;
-    Some(Stored {
+    // A space after a result ends the loop early, and leaves more than the first here.
+    (others.results.len() == 1).then_some(Stored {
         results,
         feedback: others.feedback,
     })
@@ -264,6 +265,16 @@ mod tests {
             }
         }
         assert!(read > 100, "only {read} altered replies were read");
+    }
+
+    #[test]
+    fn a_space_after_a_result_drops_none() {
+        let text = reply(&mut fastrand::Rng::with_seed(4));
+        for (at, _) in text.match_indices("},{") {
+            let spaced = format!("{} {}", &text[..=at], &text[at + 1..]);
+            let read = by_likeness(spaced.as_bytes()).map(|stored| stored.results.len());
+            assert!(matches!(read, None | Some(5)), "{read:?} of {spaced}");
+        }
     }
 
     #[test]

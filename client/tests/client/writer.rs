@@ -529,3 +529,31 @@ async fn an_ambiguous_record_settles_whichever_node_stays_isolated() {
         assert_eq!(fixture.stored(), ["first"]);
     }
 }
+
+#[tokio::test]
+async fn an_unawaited_record_is_told_of_while_it_is_still_unsettled() {
+    let (fixture, told) = (Fixture::start().await, Log::new());
+    let (settings, log) = (fixture.feed.writer("ingest"), told.clone());
+    let settings = settings.on_undelivered(move |error| log.push(error.is_ambiguous()));
+    let writer = settings.delivery_timeout(SHORT_DELIVERY).await.unwrap();
+    let _outage = fixture.inject(Fault::lose_request().on(APPEND));
+    drop(enqueue(&writer, "a1").await);
+    eventually("the callback", || told.get() == [true]).await;
+}
+
+#[tokio::test]
+async fn a_resend_of_an_abandoned_record_comes_after_what_its_key_has_stored_since() {
+    let fixture = Fixture::start().await;
+    let settings = fixture.feed.writer("ingest");
+    let writer = settings.delivery_timeout(3 * SHORT_DELIVERY).await.unwrap();
+    let outage = fixture.inject(Fault::lose_request().on(APPEND).containing("a-first"));
+    let error = enqueue(&writer, "a-first").await.await.unwrap_err();
+    let record = error.undelivered().unwrap();
+    record.abandon();
+    record.settled().await.unwrap_err();
+    outage.clear();
+
+    enqueue(&writer, "a-second").await.await.unwrap();
+    writer.resend(record).await.unwrap().await.unwrap();
+    assert_eq!(fixture.stored(), ["a-second", "a-first"]);
+}

@@ -153,6 +153,8 @@ impl Lane {
             let error = cause.clone().with_ambiguity(true).with_undelivered(record);
             self.report(&ambiguous, Outcome::Ambiguous(caller, error));
         }
+        // A failure that nobody awaits is told of when its ticket is dropped, so let that go.
+        ambiguous.ticket = Arc::default();
         self.unsettled.extend(non_empty(ambiguous));
 
         let keys = unsent.keys().map(Vec::from).collect();

@@ -13,7 +13,8 @@ use futures_util::{FutureExt, StreamExt};
 use nix::sys::resource::{UsageWho, getrusage};
 use nix::sys::time::TimeValLike;
 use serde::{Deserialize, Serialize};
-use whitewater_client::{Append, BoxError, Feed, WwCodec};
+use twox_hash::XxHash3_128;
+use whitewater_client::{Append, BoxError, Feed, Uuid, WwCodec};
 use whitewater_connect::postgres::{Config, NoTls, Postgres, PostgresSink};
 use whitewater_connect::{FeedSink, FeedSource, FileSink, FileSource, Flow, Pipeline, params};
 use whitewater_testkit::Cluster;
@@ -133,7 +134,7 @@ fn file_loop(input: &Path, output: &Path) -> Result {
 
 /// This must come first, since the peak never falls.
 async fn memory(input: &Path, output: &Path) -> Result {
-    for count in [700_000, 7_000_000] {
+    for count in [700_000, 7_000_000, 21_000_000] {
         let megabytes = write_orders(input, count)? / 1_000_000;
         file_pipeline(input, output).await?;
         std::fs::remove_file(output)?;
@@ -166,7 +167,7 @@ async fn files(input: &Path, output: &Path) -> Result {
     Ok(())
 }
 
-/// Has the pipeline's guarantees: derived ids, and a commit only after the receipts.
+/// Has the pipeline's guarantees: ids derived with the same hash, and a commit only after the receipts.
 async fn feed_loop(
     input: &Feed<String, Order>,
     output: &Feed<String, Order>,
@@ -183,11 +184,11 @@ async fn feed_loop(
             if is_wanted(&record.value) {
                 let bill = billed(record.value);
                 let append = Append::new(&record.key, &bill).metadata_of(&record.raw);
-                drop(
-                    writer
-                        .enqueue(append.derived_from(&record.raw, "loop", 0))
-                        .await?,
-                );
+                let id = Uuid::from_u128(XxHash3_128::oneshot(
+                    record.raw.cursor().as_str().as_bytes(),
+                ));
+                let append = append.derived_id(id).event_time(record.raw.event_time());
+                drop(writer.enqueue(append).await?);
             }
             completions.push(completion);
         }

@@ -142,12 +142,26 @@ async fn wherever_a_writer_pauses_its_line_is_read_once_and_whole() {
 }
 
 #[tokio::test]
-async fn a_last_line_of_text_needs_a_break_or_the_word_that_it_is_whole() {
+async fn with_a_checkpoint_a_last_line_of_text_needs_a_break_or_the_word_that_it_is_whole() {
     let scratch = Scratch::new();
     scratch.write("a\nb");
     let error = drain(scratch.text()).await.unwrap_err().to_string();
     assert_mentions(&error, &["/in:2", "no line break", "complete_files"]);
     assert_eq!(drain(scratch.text().complete_files()).await.unwrap(), ["b"]);
+}
+
+#[tokio::test]
+async fn without_a_checkpoint_a_file_needs_no_last_break_unless_its_json_breaks_off() {
+    let scratch = Scratch::new();
+    let json = || FileSource::<Value>::json_lines([scratch.path("in")]);
+    scratch.write("1\n2");
+    let text = drain(FileSource::lines([scratch.path("in")])).await;
+    assert_eq!(text.unwrap(), ["1", "2"]);
+    assert_eq!(drain(json()).await.unwrap(), [1, 2]);
+
+    scratch.write("1\n[2,");
+    let error = drain(json()).await.unwrap_err().to_string();
+    assert_mentions(&error, &["/in:2", "no line break"]);
 }
 
 #[tokio::test]

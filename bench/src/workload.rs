@@ -25,6 +25,14 @@ pub struct Size {
     pub payload_bytes: usize,
 }
 
+impl Size {
+    /// How many records a peer has under way. More than 8 MiB would only go cold, and
+    /// `nats-server` cuts off a client that has much more.
+    pub fn peer_outstanding(self) -> usize {
+        OUTSTANDING.min((8 << 20) / self.payload_bytes)
+    }
+}
+
 /// Keys and payloads, made before the clock starts.
 #[derive(Debug)]
 pub struct Workload {

@@ -13,7 +13,7 @@ use rdkafka::producer::{
 use rdkafka::{ClientConfig, ClientContext, Message, Offset, TopicPartitionList};
 
 use crate::process::cpu_per_record;
-use crate::workload::{OUTSTANDING, Outstanding, Tally, Workload};
+use crate::workload::{Outstanding, Tally, Workload};
 
 /// One partition gives a producer its largest batches.
 const WRITE_TOPIC: &str = "write";
@@ -51,7 +51,7 @@ pub(super) async fn write(address: &str, workload: &Workload) -> Result<f64> {
         .client()
         .fetch_metadata(Some(WRITE_TOPIC), PATIENCE)?;
     cpu_per_record(workload.size.records, async {
-        let mut receipts = Outstanding::new(OUTSTANDING);
+        let mut receipts = Outstanding::new(workload.size.peer_outstanding());
         for (key, payload) in workload.records() {
             let record = FutureRecord::to(WRITE_TOPIC)
                 .key(&key[..])
@@ -94,21 +94,27 @@ fn produce(
     partition_of: impl Fn(usize) -> i32,
 ) -> Result<()> {
     let delivered = || producer.context().0.load(Relaxed);
+    // A poll with a timeout spins through its last millisecond.
+    let take_reports = || {
+        let before = delivered();
+        producer.poll(Duration::ZERO);
+        if delivered() == before {
+            std::thread::sleep(Duration::from_millis(1));
+        }
+    };
+    let outstanding = workload.size.peer_outstanding();
     for (sent, (key, payload)) in workload.records().enumerate() {
         let record = BaseRecord::to(topic)
             .key(&key[..])
             .payload(&payload[..])
             .partition(partition_of(sent));
         producer.send(record).map_err(|(error, _)| error)?;
-        while sent - delivered().min(sent) >= OUTSTANDING {
-            // A poll with a timeout spins through its last millisecond.
-            std::thread::sleep(Duration::from_micros(200));
-            producer.poll(Duration::ZERO);
+        while sent - delivered().min(sent) >= outstanding {
+            take_reports();
         }
     }
     while producer.in_flight_count() > 0 {
-        std::thread::sleep(Duration::from_micros(200));
-        producer.poll(Duration::ZERO);
+        take_reports();
     }
     ensure!(
         delivered() == workload.size.records,

@@ -10,13 +10,11 @@ use async_nats::{Subject, jetstream};
 use futures_util::StreamExt;
 
 use crate::process::cpu_per_record;
-use crate::workload::{OUTSTANDING, Outstanding, Size, Tally, Workload};
+use crate::workload::{Outstanding, Size, Tally, Workload};
 
 const STREAM: &str = "bench";
 /// How many records are pulled at a time, and covered by one ack.
 const BATCH: usize = 1000;
-/// The server cuts off a client that has much more than this pending.
-const MOST_PENDING_BYTES: usize = 8 << 20;
 
 /// Runs `nats-server` on a free loopback port while `run` does.
 pub fn serve(run: fn(&str) -> Result<()>) -> Result<()> {
@@ -58,8 +56,7 @@ pub(super) async fn write(address: &str, workload: &Workload) -> Result<f64> {
     };
     context.create_stream(config).await?;
     cpu_per_record(workload.size.records, async {
-        let mut receipts =
-            Outstanding::new(OUTSTANDING.min(MOST_PENDING_BYTES / workload.size.payload_bytes));
+        let mut receipts = Outstanding::new(workload.size.peer_outstanding());
         // One subject and no deduplication id: the cheapest publish that has a receipt.
         for (_, payload) in workload.records() {
             receipts
@@ -85,7 +82,7 @@ pub(super) async fn read(address: &str, size: Size) -> Result<f64> {
         ..pull::Config::default()
     };
     let consumer = stream.create_consumer(config).await?;
-    let batch = BATCH.min(MOST_PENDING_BYTES / size.payload_bytes);
+    let batch = BATCH.min(size.peer_outstanding());
     cpu_per_record(size.records, async {
         let mut messages = consumer
             .stream()

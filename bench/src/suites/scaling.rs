@@ -13,6 +13,7 @@ use super::latency::microseconds;
 use crate::contenders::bare::Route;
 use crate::contenders::stand_in_write::Encoder;
 use crate::contenders::{Form, ours};
+use crate::process::cpu_time;
 use crate::report::{Report, Row, median};
 use crate::servers::{Kind, Server};
 use crate::workload::{OUTSTANDING, Size, Workload};
@@ -22,30 +23,46 @@ const SIZE: Size = Size {
     payload_bytes: 1024,
 };
 const UNIT: &str = "ns/record";
+const CPU_UNIT: &str = "ns CPU/record";
 const TASKS: usize = 64;
 
 pub async fn run(options: &Options, report: &Report) -> Result<()> {
-    let mut times = [const { Vec::new() }; 4];
+    let mut costs = [const { Vec::new() }; 4];
     for _ in 0..options.rounds {
-        times[0].push(time_per_record(Workload::new(SIZE), 1, OUTSTANDING).await?);
-        times[1].push(time_per_record(Workload::with_keys(SIZE, 0..1), 1, OUTSTANDING).await?);
+        costs[0].push(cost_per_record(Workload::new(SIZE), 1, OUTSTANDING).await?);
+        costs[1].push(cost_per_record(Workload::with_keys(SIZE, 0..1), 1, OUTSTANDING).await?);
         let share = || {
             Workload::new(Size {
                 records: SIZE.records / TASKS,
                 ..SIZE
             })
         };
-        times[2].push(time_per_record(share(), TASKS, OUTSTANDING / TASKS).await?);
-        times[3].push(time_per_record(share(), TASKS, 0).await?);
+        costs[2].push(cost_per_record(share(), TASKS, OUTSTANDING / TASKS).await?);
+        costs[3].push(cost_per_record(share(), TASKS, 0).await?);
     }
-    let [usual, one_key, tasks, waiting_tasks] = times.map(median);
-    for (name, time) in [
-        ("single_key", one_key),
-        ("64_tasks", tasks),
-        ("64_tasks_one_append_each", waiting_tasks),
-    ] {
-        report.add(&Row::new(name, UNIT, time, "one task, many keys", usual))?;
+    let medians = |runs: Vec<[f64; 3]>| {
+        [0, 1, 2].map(|measure| median(runs.iter().map(|run| run[measure]).collect()))
+    };
+    let [[usual_time, usual_cpu, cluster_cpu], others @ ..] = costs.map(medians);
+    let names = ["single_key", "64_tasks", "64_tasks_one_append_each"];
+    for (name, [time, cpu, _]) in names.into_iter().zip(others) {
+        let against = "one task, many keys";
+        report.add(&Row::new(name, UNIT, time, against, usual_time))?;
+        report.add(&Row::new(
+            format!("{name}_cpu"),
+            CPU_UNIT,
+            cpu,
+            against,
+            usual_cpu,
+        ))?;
     }
+    report.add(&Row::new(
+        "cluster_vs_writer",
+        CPU_UNIT,
+        cluster_cpu,
+        "the Writer",
+        usual_cpu,
+    ))?;
     for (name, per_batch) in [
         ("round_trip_5ms", ours::MOST_RECORDS),
         ("round_trip_5ms_batches_of_100", 100),
@@ -68,9 +85,10 @@ pub async fn run(options: &Options, report: &Report) -> Result<()> {
     cluster_growth(options.rounds, report).await
 }
 
-/// Wall time, with each of `tasks` appending the whole workload through one Writer.
-async fn time_per_record(workload: Workload, tasks: usize, outstanding: usize) -> Result<f64> {
-    let (server, workload) = (Server::whitewater()?, Arc::new(workload));
+/// Wall time, the client's CPU and the cluster's, with each of `tasks` appending the whole workload
+/// through one Writer.
+async fn cost_per_record(workload: Workload, tasks: usize, outstanding: usize) -> Result<[f64; 3]> {
+    let (mut server, workload) = (Server::whitewater()?, Arc::new(workload));
     let writer = ours::feed(&server.address, Form::Binary)
         .await?
         .writer("ours")
@@ -85,7 +103,13 @@ async fn time_per_record(workload: Workload, tasks: usize, outstanding: usize) -
             .into_iter()
             .collect()
     };
-    Ok(microseconds(all).await? * 1000.0 / (tasks * workload.size.records) as f64)
+    let (cluster_before, client_before) = (server.cpu_nanoseconds()?, cpu_time()?);
+    let spent = [
+        microseconds(all).await? * 1000.0,
+        (cpu_time()? - client_before).as_nanos() as f64,
+        server.cpu_nanoseconds()? - cluster_before,
+    ];
+    Ok(spent.map(|total| total / (tasks * workload.size.records) as f64))
 }
 
 /// Gives wall time for each record, on a fresh server that holds each reply for 5 ms.
@@ -146,8 +170,14 @@ async fn cluster_growth(rounds: usize, report: &Report) -> Result<()> {
     }
     for (side, name) in ["cluster_append", "cluster_read"].into_iter().enumerate() {
         let cost = |steps: &[[f64; 2]]| median(steps.iter().map(|costs| costs[side]).collect());
-        let (unit, against) = ("ns CPU/record", "its first records");
-        report.add(&Row::new(name, unit, cost(&late), against, cost(&early)))?;
+        let against = "its first records";
+        report.add(&Row::new(
+            name,
+            CPU_UNIT,
+            cost(&late),
+            against,
+            cost(&early),
+        ))?;
     }
     Ok(())
 }

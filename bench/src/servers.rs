@@ -5,10 +5,13 @@ use std::process::{Child, ChildStdout, Stdio};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use bytes::Bytes;
 use serde::{Deserialize, Serialize};
+use whitewater_client::admin::{Retention, Scope};
 use whitewater_testkit::{Cluster, Fault};
 
 use crate::process::{cpu_time, own_command};
+use crate::workload::{FEED, RETAINED_BYTES};
 
 const CLUSTER_MEMORY_BYTES: usize = 8 << 30;
 
@@ -17,6 +20,8 @@ const CLUSTER_MEMORY_BYTES: usize = 8 << 30;
 pub enum Kind {
     /// The embedded cluster, which holds each reply to an append back for this long.
     Whitewater(Duration),
+    /// The embedded cluster, whose Feed keeps only its latest records.
+    TrimmedWhitewater,
     /// librdkafka's built-in cluster.
     #[cfg(feature = "peers")]
     Kafka,
@@ -95,6 +100,17 @@ pub async fn serve(kind: Kind) -> Result<()> {
             if !delay.is_zero() {
                 cluster.inject(Fault::delay_reply(delay).on("writer.append_batch"))?;
             }
+            answer_parent(&cluster.endpoints().join(","))
+        }
+        Kind::TrimmedWhitewater => {
+            let cluster = Cluster::start().await?;
+            let client = cluster.client();
+            client.feed::<Bytes, Bytes>(FEED)?.declare().await?;
+            let policy = Retention::default().max_bytes(RETAINED_BYTES);
+            client
+                .admin()
+                .set_history_policy(Scope::Feed(FEED), policy)
+                .await?;
             answer_parent(&cluster.endpoints().join(","))
         }
         #[cfg(feature = "peers")]

@@ -11,6 +11,10 @@ pub const FEED: &str = "bench.records";
 /// How many appends a producer leaves unawaited.
 pub const OUTSTANDING: usize = 4000;
 
+/// What a server keeps while writes are measured, which is what librdkafka's cluster does. One that
+/// grew would take the pages that its client's socket has just freed, and leave that client cold ones.
+pub const RETAINED_BYTES: u64 = 5 << 20;
+
 /// Small enough to stay in cache, as a payload that was just made is.
 const PAYLOAD_POOL_BYTES: usize = 128 << 10;
 const KEY_BYTES: usize = 12;

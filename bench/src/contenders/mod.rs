@@ -58,7 +58,7 @@ pub enum Contender {
     NatsRead,
 }
 
-/// One measurement. A reader of Whitewater or NATS needs a writer to have run before it.
+/// One measurement. A reader of Whitewater needs a writer to have run before it.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Job {
     /// Who is measured.
@@ -94,7 +94,7 @@ impl Job {
             #[cfg(feature = "peers")]
             Contender::NatsWrite => nats::write(address, &workload).await,
             #[cfg(feature = "peers")]
-            Contender::NatsRead => nats::read(address, self.size).await,
+            Contender::NatsRead => nats::read(address, &workload).await,
         }
     }
 }

@@ -10,9 +10,10 @@ use async_nats::{Subject, jetstream};
 use futures_util::StreamExt;
 
 use crate::process::cpu_per_record;
-use crate::workload::{Outstanding, Size, Tally, Workload};
+use crate::workload::{Outstanding, RETAINED_BYTES, Tally, Workload};
 
-const STREAM: &str = "bench";
+const WRITE_STREAM: &str = "write";
+const READ_STREAM: &str = "read";
 /// How many records are pulled at a time, and covered by one ack.
 const BATCH: usize = 1000;
 
@@ -49,33 +50,47 @@ pub fn serve(run: fn(&str) -> Result<()>) -> Result<()> {
 pub(super) async fn write(address: &str, workload: &Workload) -> Result<f64> {
     let context = jetstream::new(async_nats::connect(address).await?);
     let config = Config {
-        name: STREAM.into(),
-        subjects: vec![STREAM.into()],
-        storage: StorageType::Memory,
-        ..Config::default()
+        max_bytes: RETAINED_BYTES.try_into()?,
+        ..in_memory(WRITE_STREAM)
     };
     context.create_stream(config).await?;
-    cpu_per_record(workload.size.records, async {
-        let mut receipts = Outstanding::new(workload.size.peer_outstanding());
-        // One subject and no deduplication id: the cheapest publish that has a receipt.
-        for (_, payload) in workload.records() {
-            receipts
-                .push(
-                    context
-                        .publish(Subject::from_static(STREAM), payload.clone())
-                        .await?,
-                )
-                .await?;
-        }
-        receipts.finish().await
-    })
+    cpu_per_record(
+        workload.size.records,
+        publish(&context, WRITE_STREAM, workload),
+    )
     .await
 }
 
-pub(super) async fn read(address: &str, size: Size) -> Result<f64> {
-    let stream = jetstream::new(async_nats::connect(address).await?)
-        .get_stream(STREAM)
-        .await?;
+fn in_memory(stream: &str) -> Config {
+    Config {
+        name: stream.into(),
+        subjects: vec![stream.into()],
+        storage: StorageType::Memory,
+        ..Config::default()
+    }
+}
+
+/// One subject and no deduplication id: the cheapest publish that has a receipt.
+async fn publish(
+    context: &jetstream::Context,
+    stream: &'static str,
+    workload: &Workload,
+) -> Result<()> {
+    let mut receipts = Outstanding::new(workload.size.peer_outstanding());
+    for (_, payload) in workload.records() {
+        let receipt = context.publish(Subject::from_static(stream), payload.clone());
+        receipts.push(receipt.await?).await?;
+    }
+    receipts.finish().await
+}
+
+pub(super) async fn read(address: &str, workload: &Workload) -> Result<f64> {
+    let (context, size) = (
+        jetstream::new(async_nats::connect(address).await?),
+        workload.size,
+    );
+    let stream = context.create_stream(in_memory(READ_STREAM)).await?;
+    publish(&context, READ_STREAM, workload).await?;
     let config = pull::Config {
         ack_policy: AckPolicy::All,
         max_ack_pending: -1,

@@ -9,7 +9,7 @@ use crate::contenders::Contender::{self, *};
 use crate::contenders::{Form, Job};
 use crate::process::in_fresh_process;
 use crate::report::{Report, Row, median};
-use crate::servers::Server;
+use crate::servers::{Kind, Server};
 use crate::workload::Size;
 
 const UNIT: &str = "ns CPU/record";
@@ -46,22 +46,16 @@ struct Runs {
 impl Runs {
     fn round(&mut self) -> Result<()> {
         for form in [Form::Binary, Form::Json] {
-            let contenders = [
-                Write,
-                Read,
-                StandInRead,
-                ReceiveOnly,
-                StandInWrite,
-                SendOnly,
-            ];
-            self.measure(
-                &Server::whitewater()?,
-                &contenders.map(|contender| contender(form)),
-            )?;
+            let writers = [Write, StandInWrite, SendOnly].map(|writer| writer(form));
+            self.measure(&Server::start(Kind::TrimmedWhitewater)?, &writers)?;
+
+            let filled = Server::whitewater()?;
+            self.run(&filled, Write(Form::Binary))?;
+            let readers = [Read, StandInRead, ReceiveOnly].map(|reader| reader(form));
+            self.measure(&filled, &readers)?;
         }
         #[cfg(feature = "peers")]
         {
-            use crate::servers::Kind;
             self.measure(
                 &Server::start(Kind::Kafka)?,
                 &[KafkaWrite, KafkaWriteCallbacks, KafkaRead],
@@ -73,19 +67,20 @@ impl Runs {
 
     fn measure(&mut self, server: &Server, contenders: &[Contender]) -> Result<()> {
         for &contender in contenders {
-            let address = server.address.clone();
-            let job = Job {
-                contender,
-                address,
-                size: self.size,
-                multi_thread: self.multi_thread,
-            };
-            self.figures
-                .entry(contender)
-                .or_default()
-                .push(in_fresh_process("contend", &job)?);
+            let figure = self.run(server, contender)?;
+            self.figures.entry(contender).or_default().push(figure);
         }
         Ok(())
+    }
+
+    fn run(&self, server: &Server, contender: Contender) -> Result<f64> {
+        let job = Job {
+            contender,
+            address: server.address.clone(),
+            size: self.size,
+            multi_thread: self.multi_thread,
+        };
+        in_fresh_process("contend", &job)
     }
 
     fn rows(&self) -> Vec<Row> {

@@ -135,7 +135,9 @@ impl Poller {
             None => Finder::new(engine, self.interest()?),
         };
         let finder = self.finder.insert(finder);
-        let timers = join_all(engine.shards.iter().map(|shard| engine.fire_timers(shard))).await;
+        let shards = engine.shards.iter().zip(&mut finder.timers);
+        let timers = shards.map(|(shard, blocked)| engine.fire_timers(shard, blocked));
+        let timers = join_all(timers).await;
         let failures = timers.into_iter().flat_map(|(_, failures)| failures);
         let failure = failures.inspect(log_failure).last();
         let claimed = finder.claim(engine, max).await?;

@@ -11,15 +11,11 @@ use whitewater_kv::Registers;
 use whitewater_kv::register::{Entry, Query};
 
 use super::row::{DUE, Prefix, READY, due_value};
-use super::{Applied, Committed, Engine, Seen, Shard};
+use super::{Applied, Blocked, Committed, Engine, Seen, Shard};
 use crate::graph::Step;
 use crate::id::InstanceId;
 use crate::machine::{Event, State};
 use crate::time::Millis;
-
-const PAGE: usize = 32;
-/// How long searches pass over an instance whose write met a foreign row. Each try costs a barrier.
-const SET_ASIDE: Millis = 10_000;
 
 type Instances = Registers<Uuid, State>;
 type Serves = dyn Fn(&str, &Step) -> bool + Send + Sync;
@@ -71,6 +67,7 @@ pub(crate) struct Offer {
 pub(crate) struct Scan {
     /// Where the next page begins.
     position: String,
+    pub blocked: Blocked,
 }
 
 impl Scan {
@@ -83,9 +80,10 @@ impl Scan {
     ) -> Result<Vec<Offer>> {
         let mut from_start = self.position.is_empty();
         loop {
-            let ready =
-                |registers: &Instances| registers.query(READY).range(self.position.clone()..);
-            let (entries, more) = shard.search(engine.now(), ready).await?;
+            let now = engine.now();
+            let ready = shard.searched(now).query(READY);
+            let ready = ready.range(self.position.clone()..);
+            let (entries, more) = self.blocked.search(ready, now).await?;
             let position = match entries.last().filter(|_| more).map(|last| &last.value) {
                 Some(last) if interest.covers(&last.workflow) => Prefix::lane(last).end(),
                 Some(last) => Prefix::workflow(&last.workflow).end(),
@@ -99,6 +97,9 @@ impl Scan {
                 }
             }
             self.position = position;
+            if !more {
+                self.blocked.sweep();
+            }
             if !found.is_empty() || (self.position.is_empty() && from_start) {
                 // Every worker sees the same pages, and would race for them in the same order.
                 fastrand::shuffle(&mut found);
@@ -114,6 +115,8 @@ impl Scan {
 pub(crate) struct Finder {
     interest: Interest,
     scans: Vec<Scan>,
+    /// For the searches of each store's timers.
+    pub timers: Vec<Blocked>,
     candidates: Vec<Offer>,
 }
 
@@ -122,6 +125,7 @@ impl Finder {
         Self {
             interest,
             scans: vec![Scan::default(); engine.shards.len()],
+            timers: vec![Blocked::default(); engine.shards.len()],
             candidates: Vec::new(),
         }
     }
@@ -142,14 +146,16 @@ impl Finder {
             if count == 0 {
                 return refusal.map_or(Ok(Vec::new()), Err);
             }
-            let claim = self.interest.claim(max / count);
-            let claims = chosen
-                .into_iter()
-                .map(|offer| engine.apply_from(offer.id, offer.seen, claim, None));
-            let claims = join_all(claims)
-                .await
-                .into_iter()
-                .map(|applied| applied.map(Applied::committed));
+            let (claim, now) = (self.interest.claim(max / count), engine.now());
+            let claims = join_all(chosen.into_iter().map(|Offer { id, seen, .. }| async move {
+                (id, engine.apply_from(id, seen, claim, None).await)
+            }));
+            let claims = claims.await.into_iter().map(|(id, applied)| {
+                let scan = &mut self.scans[id.place(engine.shards.len())];
+                // The next search reads on past it, to what it may have hidden.
+                refilled &= !scan.blocked.note(id, now, &applied);
+                applied.map(Applied::committed)
+            });
             match successes(claims) {
                 Ok(claimed) if claimed.is_empty() => {}
                 // A foreign row concerns one instance, and says nothing of the other candidates.
@@ -195,18 +201,30 @@ pub(crate) fn log_failure(error: &Error) {
 
 impl Engine {
     /// Fires a page of a store's due timers. It says whether any fired, and what failed.
-    pub async fn fire_timers(&self, shard: &Shard) -> (bool, Vec<Error>) {
-        let now = self.now();
-        let due = match shard.search(now, |registers| due_by(registers, now)).await {
-            Ok((due, _)) => due.into_iter().map(sighting),
-            Err(error) => return (false, vec![error]),
-        };
-        let ticks = due.map(|(id, seen)| self.apply_from(id, seen, Event::Tick, None));
-        let ticks = join_all(ticks).await;
-        let fired = ticks
-            .iter()
-            .any(|tick| matches!(tick, Ok(Applied::Changed(_))));
-        (fired, ticks.into_iter().filter_map(Result::err).collect())
+    pub async fn fire_timers(&self, shard: &Shard, blocked: &mut Blocked) -> (bool, Vec<Error>) {
+        let (now, mut failures) = (self.now(), Vec::new());
+        loop {
+            let (due, more) = match blocked.search(due_by(&shard.searched(now), now), now).await {
+                Ok(found) => found,
+                Err(error) => {
+                    failures.push(error);
+                    return (false, failures);
+                }
+            };
+            blocked.sweep();
+            let ticks = due.into_iter().map(sighting).map(|(id, seen)| async move {
+                (id, self.apply_from(id, seen, Event::Tick, None).await)
+            });
+            let (mut fired, mut newly_blocked) = (false, false);
+            for (id, tick) in join_all(ticks).await {
+                newly_blocked |= blocked.note(id, now, &tick);
+                fired |= matches!(tick, Ok(Applied::Changed(_)));
+                failures.extend(tick.err());
+            }
+            if fired || !(more && newly_blocked) {
+                return (fired, failures);
+            }
+        }
     }
 
     /// How late the most overdue timer is, and whether any task is on offer. It writes to each store.
@@ -241,30 +259,9 @@ impl Engine {
 }
 
 impl Shard {
-    /// About a page of what `query` finds, and whether there may be more.
-    ///
-    /// A foreign row must stop only its own instance. So the search does not look for any, and
-    /// reads on past the instances whose write has lately met one, which could fill the page.
-    async fn search(
-        &self,
-        now: Millis,
-        query: impl FnOnce(&Instances) -> Query<Uuid, State, ()>,
-    ) -> Result<(Vec<Entry<Uuid, State>>, bool)> {
-        self.refused
-            .lock()
-            .retain(|_, at| now.abs_diff(*at) < SET_ASIDE);
-        let mut query = query(&self.polled(now).with_unchecked_reads()).limit(PAGE);
-        let mut entries = Vec::new();
-        loop {
-            let page = query.fetch().await?;
-            let refused = self.refused.lock();
-            let found = page.entries.into_iter();
-            entries.extend(found.filter(|entry| !refused.contains_key(&InstanceId(entry.key))));
-            if page.next.is_none() || entries.len() >= PAGE {
-                return Ok((entries, page.next.is_some()));
-            }
-            query = query.after(page.next);
-        }
+    /// A foreign row must stop only its own instance, so a search does not look for any.
+    fn searched(&self, now: Millis) -> Instances {
+        self.polled(now).with_unchecked_reads()
     }
 }
 

@@ -1,11 +1,11 @@
 //! Keeps the interpreter's states in registers: one per instance, one compare-and-set per transition.
 
+mod blocked;
 mod catalog;
 mod finder;
 mod handover;
 mod row;
 
-use std::collections::HashMap;
 use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -17,6 +17,7 @@ use uuid::Uuid;
 use whitewater_client::{Backoff, Bytes, Client, Error, ErrorKind, Result, Timestamp};
 use whitewater_kv::{Cas, Registers, Version, Versioned};
 
+pub(crate) use self::blocked::Blocked;
 pub(crate) use self::catalog::{Catalog, not_registered};
 pub(crate) use self::finder::{Finder, Interest, Offer, Scan, log_failure};
 pub(crate) use self::row::{LISTED, Prefix};
@@ -48,8 +49,6 @@ pub(crate) struct Shard {
     stale: Registers<Uuid, State>,
     /// For a stale read that a write follows, since that looks for a foreign row itself.
     before_write: Registers<Uuid, State>,
-    /// The instances whose last write met a foreign row, and when. Searches pass over them for a while.
-    refused: parking_lot::Mutex<HashMap<InstanceId, Millis>>,
     last_barrier: AtomicU64,
     /// Lets the branches of one instance take turns within a process, where they would race.
     turns: Vec<Mutex<()>>,
@@ -120,7 +119,6 @@ impl Engine {
                 Ok::<_, Error>(Shard {
                     stale: latest.possibly_stale(),
                     before_write: latest.possibly_stale().with_unchecked_reads(),
-                    refused: parking_lot::Mutex::default(),
                     latest,
                     last_barrier: now.into(),
                     turns: std::iter::repeat_with(Mutex::default).take(TURNS).collect(),
@@ -168,6 +166,8 @@ impl Engine {
         let registers = &self.shard(id).before_write;
         let found = registers.get(&id.0).await?;
         if found.version.number() > 0 {
+            // No write follows to look for a foreign row.
+            self.shard(id).stale.get(&id.0).await?;
             return Ok(Cas::Lost(found.value));
         }
         Ok(
@@ -238,21 +238,12 @@ impl Engine {
             };
             match decision {
                 Ok(Applied::Changed(next)) => {
-                    let tried_at = self.now();
                     let swap = shard
                         .stale
                         .compare_and_set(&id.0, version, &next.transition.state);
-                    match swap.await {
-                        Ok(Cas::Won(_)) => return Ok(Applied::Changed(next)),
-                        Ok(Cas::Lost(later)) => {
-                            ((state, version), is_latest) = (parts(later), false)
-                        }
-                        Err(error) => {
-                            if error.is_conflict() {
-                                shard.refused.lock().insert(id, tried_at);
-                            }
-                            return Err(error);
-                        }
+                    match swap.await? {
+                        Cas::Won(_) => return Ok(Applied::Changed(next)),
+                        Cas::Lost(later) => ((state, version), is_latest) = (parts(later), false),
                     }
                     if !backoff.wait().await {
                         let message = format!(

@@ -16,7 +16,7 @@ use whitewater_client::{BoxError, Error};
 
 use super::bindings::Bindings;
 use crate::client::{Report, Workflows};
-use crate::engine::{Committed, Interest, Offer, Scan, Shard};
+use crate::engine::{Blocked, Committed, Interest, Offer, Scan, Shard};
 use crate::machine::{Event, Outcome};
 use crate::task::{Failure, Task};
 
@@ -68,7 +68,10 @@ impl Shared {
                     break;
                 };
                 let claim = self.interest.claim(slots.num_permits());
-                let applied = self.noted(engine.apply(id, claim, None).await);
+                let tried_at = engine.now();
+                let applied = engine.apply(id, claim, None).await;
+                scan.blocked.note(id, tried_at, &applied);
+                let applied = self.noted(applied);
                 failing = applied.is_none();
                 let committed = applied.and_then(|applied| applied.committed());
                 for task in committed.iter().flat_map(Task::claimed_in) {
@@ -108,8 +111,9 @@ impl Shared {
     }
 
     async fn fire_timers(&self, shard: &Shard) {
+        let mut blocked = Blocked::default();
         while !*self.stopping.borrow() {
-            let (fired, failures) = self.workflows.0.fire_timers(shard).await;
+            let (fired, failures) = self.workflows.0.fire_timers(shard, &mut blocked).await;
             failures.into_iter().for_each(|error| self.note(error));
             if fired {
                 self.offered.send_replace(());

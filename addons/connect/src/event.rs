@@ -258,10 +258,8 @@ impl Envelope {
             control, records, ..
         } = &*self.chunk;
         let (origin, settings) = (self.origin(), control.settings.lock().clone());
-        if (self.is_dead_letter || matches!(settings.policy, Policy::Stop))
-            && let Err(error) = records.stop_at(self.index())
-        {
-            control.report(&error);
+        if self.is_dead_letter || matches!(settings.policy, Policy::Stop) {
+            self.note_stop();
         }
         if self.is_dead_letter {
             control.fail(error.with_context(format_args!("the dead letter of {origin}")));
@@ -288,6 +286,19 @@ impl Envelope {
         }
         self.done();
         ControlFlow::Continue(())
+    }
+
+    /// Names this event in an error that ends the pipeline, so that it may be corrected.
+    #[cold]
+    pub fn blame(&self, error: Error) -> Error {
+        self.note_stop();
+        error.with_context(self.origin())
+    }
+
+    fn note_stop(&self) {
+        if let Err(error) = self.chunk.records.stop_at(self.index()) {
+            self.chunk.control.report(&error);
+        }
     }
 
     fn dead_letter(&self, bad: BadEvent) -> Event<Bytes, Bytes> {

@@ -153,8 +153,10 @@ impl Records for Delivered {
         }
     }
 
+    // A request id that is used again with a key of another range gives the same cursor.
     fn identity(&self, index: usize) -> Digest {
-        Digest::FORMAT_1.then(self.records[index].cursor().as_str().as_bytes())
+        let record = &self.records[index];
+        (Digest::FORMAT_1.then(record.cursor().as_str().as_bytes())).then(record.key())
     }
 
     fn payload(&self, index: usize) -> Bytes {

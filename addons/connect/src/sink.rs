@@ -170,7 +170,7 @@ impl<K, V, Q: Queue<K, V>> Delivery<'_, K, V, Q> {
                     }
                     self.queue.settle(answered).await?;
                 }
-                Err(error) => return Err(error.with_context(envelope.origin())),
+                Err(error) => return Err(envelope.blame(error)),
             }
             next = (self.unconfirmed.front_mut()).and_then(|(_, oldest)| oldest.now_or_never());
         }

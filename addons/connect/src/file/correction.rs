@@ -2,12 +2,13 @@
 //!
 //! When a bad line stops a run, later lines may have reached a state or a Feed already, and any
 //! edit before them would change their digests. So the run notes them, and the next one finds them
-//! by their content, wherever the correction has moved them.
+//! by their content. To take a rewritten file for a corrected one would lose its lines, so nothing
+//! but the bad lines may have changed.
 //!
 //! No run gets further than a window past a line that it has not finished. That much is noted
 //! before anybody is told of the line, so it does not matter how this run or an earlier one ends.
 
-use std::collections::{BTreeMap, HashMap, VecDeque};
+use std::collections::{BTreeMap, HashSet};
 use std::path::PathBuf;
 
 use parking_lot::Mutex;
@@ -21,8 +22,8 @@ use crate::chunk::Records;
 use crate::identity::Digest;
 use crate::inlet::{WINDOW_BYTES, window_bytes};
 
-/// How many more lines a correction may add than were noted.
-const ADDED_LINES: u64 = 1000;
+/// How many lines may stand in the place of a bad one: it is changed, removed or split.
+const REPLACEMENTS: [usize; 3] = [1, 0, 2];
 
 /// By their digests, the lines that keep the identity that they had before a correction.
 type Aliases = BTreeMap<Digest, Alias>;
@@ -37,7 +38,7 @@ struct Alias {
 #[derive(Default, Serialize, Deserialize)]
 struct Notes {
     aliases: Aliases,
-    unfinished: Option<Unfinished>,
+    unfinished: Vec<Unfinished>,
 }
 
 impl Stored for Notes {
@@ -46,7 +47,7 @@ impl Stored for Notes {
 }
 
 /// The line at which a run stopped, and those that may have been handed out after it.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 struct Unfinished {
     after: Position,
     lines: Vec<Noted>,
@@ -65,8 +66,14 @@ pub(super) struct Corrections {
     aliases: Aliases,
     /// Whether an earlier run has stopped at a line, and none has got to the end since.
     was_stopped: bool,
-    /// How many lines come before those that this run has noted.
-    noted_after: Mutex<Option<u64>>,
+    stops: Mutex<Stops>,
+}
+
+struct Stops {
+    /// The notes of lines that may yet be corrected.
+    open: Vec<Unfinished>,
+    /// How many lines come before the first at which this run has stopped.
+    noted_after: Option<u64>,
 }
 
 impl Corrections {
@@ -76,16 +83,26 @@ impl Corrections {
             mut aliases,
             unfinished,
         } = Notes::load(&path)?;
-        if let Some(unfinished) = &unfinished {
-            aliases.extend(unfinished.find(reader)?);
+        let (was_stopped, committed) = (!unfinished.is_empty(), reader.position().events);
+        let bad: HashSet<_> = unfinished.iter().filter_map(Unfinished::bad_id).collect();
+        let mut open = Vec::new();
+        for note in unfinished {
+            let found = note.find(reader, &bad)?;
+            let is_uncorrected = found.first().map(|(_, alias)| alias.id) == note.bad_id();
+            if is_uncorrected && note.after.events >= committed {
+                open.push(note);
+            }
+            aliases.extend(found);
         }
-        let committed = reader.position().events;
         aliases.retain(|digest, alias| *digest != alias.id && alias.event > committed);
         Ok(Self {
             path,
             aliases,
-            was_stopped: unfinished.is_some(),
-            noted_after: Mutex::new(None),
+            was_stopped,
+            stops: Mutex::new(Stops {
+                open,
+                noted_after: None,
+            }),
         })
     }
 
@@ -96,13 +113,13 @@ impl Corrections {
 
     /// Notes the line at which this run stops, unless it has stopped at an earlier one.
     pub fn note(&self, stopped: &Block, index: usize) -> Result<()> {
-        let (after, mut noted_after) = (stopped.position_after(index), self.noted_after.lock());
+        let (after, mut stops) = (stopped.position_after(index), self.stops.lock());
         // No run has got past a line that cannot be decoded, unless a correction has made it so.
         let may_be_overtaken = stopped.is_decoded(index) || self.was_stopped;
-        if !may_be_overtaken || noted_after.is_some_and(|noted| noted <= after.events) {
+        if !may_be_overtaken || stops.noted_after.is_some_and(|noted| noted <= after.events) {
             return Ok(());
         }
-        *noted_after = Some(after.events);
+        stops.noted_after = Some(after.events);
         let (mut reader, mut lines, mut bytes) = (stopped.reopen_at(index)?, Vec::new(), 0);
         // No run has got past a line that cannot be read.
         while bytes < WINDOW_BYTES
@@ -115,22 +132,24 @@ impl Corrections {
         if lines.first().map(|(_, id)| *id) != Some(stopped.identity(index)) {
             return Ok(());
         }
-        self.save(Some(Unfinished { after, lines }))
+        stops.open.retain(|note| note.after.events != after.events);
+        stops.open.push(Unfinished { after, lines });
+        self.save(stops.open.clone())
     }
 
     /// After a run that has finished every line. Past a checkpoint, they are never read again.
     pub fn close(&self, has_checkpoint: bool) -> Result<()> {
         let is_needed = !has_checkpoint && !self.aliases.is_empty();
         match (is_needed, self.was_stopped) {
-            (true, true) => self.save(None),
+            (true, true) => self.save(Vec::new()),
             (false, true) => Notes::remove(&self.path),
             (_, false) => Ok(()),
         }
     }
 
-    fn save(&self, unfinished: Option<Unfinished>) -> Result<()> {
+    fn save(&self, unfinished: Vec<Unfinished>) -> Result<()> {
         let mut aliases = self.aliases.clone();
-        if let Some(Unfinished { after, lines }) = &unfinished {
+        if let Some(Unfinished { after, lines }) = unfinished.last() {
             // These have their ids in `lines`, and would pile up with each correction.
             let noted = after.events + 1..=after.events + lines.len() as u64;
             aliases.retain(|_, alias| !noted.contains(&alias.event));
@@ -144,39 +163,42 @@ impl Corrections {
 }
 
 impl Unfinished {
-    /// The noted lines that the file still has, by their digests.
-    fn find(&self, reader: &LineReader) -> Result<Vec<(Digest, Alias)>> {
+    fn bad_id(&self) -> Option<Digest> {
+        self.lines.first().map(|(_, id)| *id)
+    }
+
+    /// The noted lines by their digests, or none if any but the `bad` ones have changed or moved.
+    fn find(&self, reader: &LineReader, bad: &HashSet<Digest>) -> Result<Vec<(Digest, Alias)>> {
         let Some(mut reader) = reader.reopen_at(&self.after)? else {
             return Ok(Vec::new());
         };
-        let mut ids: HashMap<Digest, VecDeque<Digest>> = HashMap::new();
-        for (content, id) in &self.lines {
-            ids.entry(*content).or_default().push_back(*id);
-        }
-        let reach = self.after.events + 2 * self.lines.len() as u64 + ADDED_LINES;
-        let mut found = Vec::new();
+        let mut present = Vec::new();
         // A line that cannot be read is reported when the run comes to it.
-        while reader.position().events < reach
+        while present.len() < self.lines.len() + bad.len()
             && let Ok(Some(block)) = reader.next_block()
         {
-            for index in 0..block.len() {
-                let (place, content) = (block.position_after(index + 1), content(&block, index));
-                if place.events <= reach
-                    && let Some(id) = ids.get_mut(&content).and_then(VecDeque::pop_front)
-                {
-                    found.push((
-                        place.digest,
-                        Alias {
-                            event: place.events,
-                            id,
-                        },
-                    ));
-                }
-            }
+            present.extend((0..block.len()).map(|it| (content(&block, it), block.identity(it))));
         }
-        // If most of the lines after the bad one are gone too, this is another file.
-        if found.len() * 2 + 1 < self.lines.len() {
-            found.clear();
+        let (mut next, mut found) = (0, Vec::new());
+        // Each stretch begins with a bad line.
+        for stretch in self.lines.chunk_by(|_, (_, id)| !bad.contains(id)) {
+            let is_at = |start: usize, noted: &[Noted]| {
+                let lines = present.get(start..start + noted.len());
+                lines.is_some_and(|lines| lines.iter().zip(noted).all(|(a, b)| a.0 == b.0))
+            };
+            let (kept, gaps) = match is_at(next, &stretch[..1]) {
+                true => (stretch, &[0][..]),
+                false => (&stretch[1..], &REPLACEMENTS[..]),
+            };
+            let Some(gap) = gaps.iter().find(|gap| is_at(next + *gap, kept)) else {
+                return Ok(Vec::new());
+            };
+            next += gap;
+            for &(_, id) in kept {
+                let event = self.after.events + next as u64 + 1;
+                found.push((present[next].1, Alias { event, id }));
+                next += 1;
+            }
         }
         Ok(found)
     }
@@ -191,14 +213,14 @@ mod tests {
         let id = Digest::FORMAT_1;
         let notes = Notes {
             aliases: [(id, Alias { event: 3, id })].into(),
-            unfinished: Some(Unfinished {
+            unfinished: vec![Unfinished {
                 after: Position::start(id),
                 lines: vec![(id, id)],
-            }),
+            }],
         };
         let golden = concat!(
             r#"{"version":1,"aliases":{ID:{"event":3,"id":ID}},"#,
-            r#""unfinished":{"after":{"seed":ID,"events":0,"digest":ID},"lines":[[ID,ID]]}}"#
+            r#""unfinished":[{"after":{"seed":ID,"events":0,"digest":ID},"lines":[[ID,ID]]}]}"#
         );
         let golden = golden.replace("ID", r#""3f6b2c84-51d7-4e0a-9b35-c0ec7a1d0001""#);
         assert_eq!(notes.to_json().unwrap(), golden);

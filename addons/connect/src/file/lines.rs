@@ -133,7 +133,12 @@ impl LineReader {
             position: Position::start(saved.map_or(first_seed, |saved| saved.seed)),
         };
         if let Some(saved) = saved {
+            // Whether a last line is whole matters only when it is handed out.
+            if format.last_line != LastLine::Left {
+                reader.format.last_line = LastLine::Taken;
+            }
             reader.resume(saved)?;
+            reader.format = format;
         }
         Ok(reader)
     }

@@ -21,7 +21,7 @@ use super::lines::{Block, Content, Format, Input, LastLine, LineReader};
 use super::stored::Stored;
 use super::{directory_of, io_error};
 use crate::chunk::Records;
-use crate::control::{Control, blocking};
+use crate::control::{Control, blocking, invalid};
 use crate::identity::{Digest, Lineage};
 use crate::inlet::{Finished, Inlet};
 use crate::{Flow, Pipeline, Source};
@@ -101,7 +101,7 @@ impl<V> FileSource<V> {
     /// Keeps the committed positions in this file, and goes on from them. A file whose committed
     /// lines have changed is read again from its start, as new events.
     ///
-    /// Without a checkpoint, each run replays the files from their start.
+    /// Without a checkpoint, each run replays the files from their start. A pipe cannot have one.
     pub fn checkpoint(mut self, path: impl AsRef<Path>) -> Self {
         self.checkpoint = Some(path.as_ref().into());
         self
@@ -114,7 +114,7 @@ impl<V> FileSource<V> {
     }
 
     /// Leaves a last line without a line break for a later run. This is for files that are still
-    /// being written.
+    /// being written. A pipe has no later run, and is read to its last byte.
     pub fn terminated_lines_only(mut self) -> Self {
         self.format.last_line = LastLine::Left;
         self
@@ -162,7 +162,10 @@ async fn read(
     let saved_at = checkpoint_path.clone();
     let (inputs, checkpoint) = blocking(move || {
         let saved = saved_at.as_deref().map(Checkpoint::load).transpose()?;
-        Ok((distinct_inputs(paths)?, saved.unwrap_or_default()))
+        Ok((
+            distinct_inputs(paths, saved.is_some())?,
+            saved.unwrap_or_default(),
+        ))
     })
     .await?;
     let ledger = Ledger {
@@ -187,11 +190,22 @@ async fn read(
 }
 
 /// Finds a missing file before anything is read.
-fn distinct_inputs(paths: Vec<PathBuf>) -> Result<Vec<Input>> {
+fn distinct_inputs(paths: Vec<PathBuf>, has_checkpoint: bool) -> Result<Vec<Input>> {
     let (mut seen, mut inputs) = (HashSet::new(), Vec::new());
     for given in paths {
-        let canonical = given.canonicalize();
-        let canonical = canonical.map_err(|cause| io_error("read", &given, cause))?;
+        let unreadable = |cause| io_error("read", &given, cause);
+        let canonical = if given.metadata().map_err(unreadable)?.is_file() {
+            given.canonicalize()
+        } else if has_checkpoint {
+            return Err(invalid(format_args!(
+                "{} is not a regular file, so it cannot be read again from a checkpoint",
+                given.display()
+            )));
+        } else {
+            // The pipe behind `/dev/stdin` has no path of its own.
+            std::path::absolute(&given)
+        };
+        let canonical = canonical.map_err(unreadable)?;
         // Escaping keeps names apart that are not UTF-8.
         let canonical = canonical.as_os_str().as_encoded_bytes().escape_ascii();
         let canonical = canonical.to_string();
@@ -272,7 +286,7 @@ impl Ledger {
     }
 
     async fn commit(self, finished: Finished<Block>, mut checkpoint: Checkpoint) -> Result<()> {
-        let (mut finished, mut has_gap) = (finished.fuse(), false);
+        let mut finished = finished.fuse();
         while let Some(first) = finished.next().await {
             let (due, mut next) = (Instant::now() + SAVE_EVERY, Some(first));
             while let Some((block, count)) = next.take() {
@@ -280,14 +294,7 @@ impl Ledger {
                     let file = block.input.canonical.clone();
                     checkpoint.files.insert(file, block.position_after(count));
                 }
-                // A sink that fails may name a line too, without rejecting it.
-                let is_first_dropped = !has_gap && block.is_decoded(count);
-                has_gap |= count < block.len();
-                if !is_first_dropped {
-                    drop(block);
-                } else if let Err(error) = blocking(move || block.stop_at(count)).await {
-                    self.control.report(&error);
-                }
+                drop(block);
                 if Instant::now() < due {
                     next = timeout_at(due, finished.next()).await.ok().flatten();
                 }

@@ -28,6 +28,13 @@ fn with_defaults(config: &ClientConfig, defaults: &[(&str, &str)]) -> ClientConf
     config
 }
 
+/// librdkafka outlasts a failed refresh of a token, to which it gives the code of a refused login.
+/// The old token may expire and be refused meanwhile, so no such refusal is final.
+fn logs_in_by_token(config: &ClientConfig) -> bool {
+    let names = ["sasl.mechanism", "sasl.mechanisms"];
+    names.iter().any(|it| config.get(it) == Some("OAUTHBEARER"))
+}
+
 fn kafka_error(kind: ErrorKind, cause: &KafkaError) -> Error {
     match cause {
         // The library's own text quotes the value, which may be a secret under a mistyped name.

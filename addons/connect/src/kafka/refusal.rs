@@ -17,7 +17,7 @@ pub(super) struct Unsettled {
 impl Unsettled {
     pub fn new(envelope: Envelope, message: Outgoing, outcome: Result<()>) -> Result<Self> {
         Ok(Self {
-            is_stored: is_stored(&outcome).map_err(|it| it.with_context(envelope.origin()))?,
+            is_stored: is_stored(&outcome).map_err(|it| envelope.blame(it))?,
             envelope,
             message,
         })

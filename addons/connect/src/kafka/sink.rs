@@ -16,7 +16,7 @@ use rdkafka::{ClientConfig, ClientContext};
 use whitewater_client::{Codecs, Error, ErrorKind, Result, WwCodec};
 
 use super::refusal::{self, Resend, Unsettled};
-use super::{NANOS_PER_MILLI, TOMBSTONE, kafka_error, with_defaults};
+use super::{NANOS_PER_MILLI, TOMBSTONE, kafka_error, logs_in_by_token, with_defaults};
 use crate::control::{Control, blocking, invalid};
 use crate::sink::{Answered, Queue, Silence, deliver, is_bad_event};
 use crate::{Event, Flow, Sink};
@@ -93,6 +93,7 @@ where
         let destination = format!("the topic {}", self.topic);
         let producer = self.config.create_with_context(Watchful {
             inner: self.context,
+            has_token: logs_in_by_token(&self.config),
             control: Arc::clone(&events.control),
             destination: destination.clone(),
         });
@@ -122,6 +123,7 @@ impl<K, V, C> fmt::Debug for KafkaSink<K, V, C> {
 /// The producer reconnects for ever, and tells only its context why.
 struct Watchful<C> {
     inner: C,
+    has_token: bool,
     control: Arc<Control>,
     destination: String,
 }
@@ -131,13 +133,16 @@ impl<C: ClientContext> ClientContext for Watchful<C> {
 
     fn error(&self, cause: KafkaError, reason: &str) {
         let error = |kind| Error::new(kind, reason).with_context(&self.destination);
-        match cause.rdkafka_error_code() {
-            Some(
-                RDKafkaErrorCode::Authentication
-                | RDKafkaErrorCode::SaslAuthenticationFailed
-                | RDKafkaErrorCode::SSL,
-            ) if !reason.contains(LOGIN_CUT_OFF) => self.control.fail(error(ErrorKind::Server)),
-            _ => self.control.report(&error(ErrorKind::Transport)),
+        let is_refusal = match cause.rdkafka_error_code() {
+            Some(RDKafkaErrorCode::Authentication | RDKafkaErrorCode::SaslAuthenticationFailed) => {
+                !self.has_token
+            }
+            code => code == Some(RDKafkaErrorCode::SSL),
+        };
+        if is_refusal && !reason.contains(LOGIN_CUT_OFF) {
+            self.control.fail(error(ErrorKind::Server));
+        } else {
+            self.control.report(&error(ErrorKind::Transport));
         }
         self.inner.error(cause, reason);
     }
@@ -290,4 +295,28 @@ fn not_produced(cause: &KafkaError) -> Error {
         _ => ErrorKind::Server,
     };
     kafka_error(kind, cause)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Pipeline;
+
+    // librdkafka has tokens only with OpenSSL, so this plays its part.
+    #[test]
+    fn a_failed_refresh_of_a_token_is_an_outage() {
+        let (reports, reported) = std::sync::mpsc::channel();
+        let report = move |error: &Error| reports.send(error.to_string()).unwrap();
+        let pipeline = Pipeline::new("test").unwrap().on_error(report);
+        let context = Watchful {
+            inner: DefaultClientContext,
+            has_token: logs_in_by_token(ClientConfig::new().set("sasl.mechanisms", "OAUTHBEARER")),
+            control: Arc::clone(&pipeline.control),
+            destination: "the topic out".into(),
+        };
+        let reason = "Failed to acquire SASL OAUTHBEARER token: timed out";
+        context.error(KafkaError::Global(RDKafkaErrorCode::Authentication), reason);
+        assert!(!pipeline.control.is_stopping());
+        assert!(reported.try_recv().unwrap().contains(reason));
+    }
 }

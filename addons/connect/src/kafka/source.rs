@@ -18,7 +18,7 @@ use rdkafka::{ClientConfig, Message as _, Offset, TopicPartitionList};
 use tokio::sync::{mpsc, oneshot};
 use whitewater_client::{Bytes, Codecs, Error, ErrorKind, Result, Timestamp, WwCodec};
 
-use super::{NANOS_PER_MILLI, TOMBSTONE, kafka_error, with_defaults};
+use super::{NANOS_PER_MILLI, TOMBSTONE, kafka_error, logs_in_by_token, with_defaults};
 use crate::chunk::{Records, decode};
 use crate::control::{Control, guarded, invalid};
 use crate::identity::Digest;
@@ -159,6 +159,7 @@ struct Member<C: ConsumerContext> {
     consumer: BaseConsumer<C>,
     topic: Arc<str>,
     control: Arc<Control>,
+    has_token: bool,
     /// The partitions whose end has been reached, for a bounded source.
     ended: Option<HashSet<i32>>,
 }
@@ -187,6 +188,7 @@ impl<C: ConsumerContext> Member<C> {
             consumer,
             topic,
             control,
+            has_token: logs_in_by_token(&config),
             ended: is_bounded.then(HashSet::new),
         })
     }
@@ -234,7 +236,9 @@ impl<C: ConsumerContext> Member<C> {
                         ended.insert(partition);
                     }
                 }
-                Some(Err(cause @ KafkaError::MessageConsumption(code))) if passes(code) => {
+                Some(Err(cause @ KafkaError::MessageConsumption(code)))
+                    if passes(code) || (self.has_token && code == Code::Authentication) =>
+                {
                     self.report(&cause);
                     break;
                 }

@@ -96,6 +96,14 @@ impl Import {
         assert!(running.await.unwrap_err().is_cancelled());
     }
 
+    /// Stops at `word`, as when a lookup fails for a while, and stores nothing.
+    async fn refuse(&self, words: &str, word: &'static str) {
+        let pipeline = pipeline();
+        let lines = pipeline.source(self.source(words));
+        (lines.try_map(move |line| check(line.replace(word, "!")))).discard();
+        run(pipeline).await.unwrap_err();
+    }
+
     /// The Feed and the state must both have had these words, beside the bad ones.
     async fn assert_has(&self, words: &str) {
         let expected = sorted(words.split(' '));
@@ -150,11 +158,9 @@ async fn lines_count_once_if_the_run_that_refused_one_was_killed() {
 #[tokio::test]
 async fn lines_count_once_if_a_killed_run_got_further_than_the_one_that_refused() {
     for has_checkpoint in [true, false] {
-        let (import, stopping) = (Import::new(has_checkpoint).await, pipeline());
+        let import = Import::new(has_checkpoint).await;
         import.kill("a ! b b c", false).await;
-        let lines = stopping.source(import.source("a ! b b c"));
-        lines.try_map(check).discard();
-        assert_mentions(&failure(stopping).await, &["/in:2"]);
+        import.refuse("a ! b b c", "!").await;
         import.run("a b b c").await.unwrap();
         import.assert_has("a b b c").await;
     }
@@ -212,25 +218,30 @@ async fn a_note_does_not_grow_with_each_correction() {
 #[tokio::test]
 async fn a_correction_that_cannot_be_decoded_can_be_corrected() {
     let import = Import::new(true).await;
-    import.run("a ! b !! c").await.unwrap_err();
-    import.scratch.write(b"a\nx\nb\n\xFF\nc\n");
+    import.run("a ! b c").await.unwrap_err();
+    import.scratch.write(b"a\n\xFF\nb\nc\n");
     let stopping = pipeline();
     import
         .store(&stopping, import.scratch.text())
         .await
         .discard();
-    assert_mentions(&failure(stopping).await, &["/in:4"]);
-    import.run("a x b y c").await.unwrap();
-    import.assert_has("a x b y c").await;
+    assert_mentions(&failure(stopping).await, &["/in:2"]);
+    import.run("a x b c").await.unwrap();
+    import.assert_has("a x b c").await;
 }
 
 #[tokio::test]
 async fn a_file_that_is_rewritten_after_a_bad_line_loses_nothing() {
     for has_checkpoint in [true, false] {
-        // Before the bad line, in most lines after it, and once the correction has been read.
+        // Before the bad line, anywhere after it, and once the correction has been read.
         for versions in [
             &["a ! b c", "z x b c"][..],
             &["! a b c", "x y b z"],
+            &["! a b c", "x c b a"],
+            &["! a b c", "x a b z"],
+            &["! a b c", "x a z b c"],
+            &["! a b c", "a c"],
+            &["! a b c", "x y z a b c"],
             &["! a b", "x", "y a b"],
         ] {
             let import = Import::new(has_checkpoint).await;
@@ -257,4 +268,50 @@ async fn a_line_that_cannot_be_decoded_leaves_no_note() {
     let source = FileSource::<u32>::json_lines([scratch.path("in")]);
     drain(source).await.unwrap_err();
     assert_eq!(scratch.names(), ["in"]);
+}
+
+#[tokio::test]
+async fn a_sink_that_fails_for_its_own_reasons_makes_no_line_a_bad_one() {
+    for has_checkpoint in [true, false] {
+        let (import, failing) = (Import::new(has_checkpoint).await, pipeline());
+        let lines = import.store(&failing, import.source("a b c")).await;
+        lines.sink(Losing(|_: &String| true));
+        run(failing).await.unwrap_err();
+        import.run("x b c").await.unwrap();
+        import.assert_has("a b c x b c").await;
+    }
+}
+
+#[tokio::test]
+async fn a_run_that_stops_sooner_keeps_the_note_of_an_earlier_one() {
+    for has_checkpoint in [true, false] {
+        for (corrected, all) in [("a b c x d e", "a b c x d e"), ("a y c d e", "a b y c d e")] {
+            let import = Import::new(has_checkpoint).await;
+            import.kill("a b c ! d e", true).await;
+            import.refuse("a b c ! d e", "b").await;
+            import.run(corrected).await.unwrap();
+            import.assert_has(all).await;
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_line_keeps_its_note_when_a_run_stops_more_than_a_window_before_it() {
+    let scratch = Scratch::new();
+    let last_id = async |bad: &str, refused: &'static str| {
+        let filler = format!("{}\n", " ".repeat(1 << 20)).repeat(20);
+        scratch.write(format!("a\n{filler}{bad}\nz\n"));
+        let (pipeline, ids) = (pipeline(), Log::new());
+        let (seen, lines) = (ids.clone(), FileSource::lines([scratch.path("in")]));
+        (pipeline
+            .source(lines)
+            .edit(move |line| seen.push(line.id())))
+        .through(|all| all.ready_chunks(10).flat_map(stream::iter))
+        .try_map(move |line| check(line.replace(refused, "!")))
+        .discard();
+        (run(pipeline).await.is_ok(), ids.get().pop().unwrap())
+    };
+    let (has_passed, id) = last_id("!", "!").await;
+    assert!(!has_passed && !last_id("!", "a").await.0);
+    assert_eq!(last_id("x", "!").await, (true, id));
 }

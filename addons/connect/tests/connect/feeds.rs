@@ -1,5 +1,5 @@
 use serde::{Deserialize, Serialize};
-use whitewater_client::{Append, Feed, RetryPolicy, Timestamp, WwCodec};
+use whitewater_client::{Append, Feed, RetryPolicy, Timestamp, Uuid, WwCodec};
 use whitewater_connect::{FeedSink, FeedSource, Pipeline, StoreSink};
 use whitewater_testkit::Fault;
 
@@ -180,4 +180,26 @@ async fn a_source_cannot_be_its_own_dead_letter_feed() {
     let pipeline = pipeline().dead_letter(&feed);
     pipeline.source(source(&feed, "r")).discard();
     assert_mentions(&failure(pipeline).await, &["shop.in cannot be both"]);
+}
+
+#[tokio::test]
+async fn records_of_two_ranges_that_share_a_cursor_have_ids_of_their_own() {
+    let shop = Shop::start().await;
+    let (input, output) = (shop.feed("shop.in").await, shop.feed("shop.out").await);
+    shop.cluster.split_feed("shop.in").unwrap();
+    let writer = input.writer("w").await.unwrap();
+    for key in texts(0..8) {
+        let record = Append::new(&key, &key).derived_id(Uuid::from_u128(7));
+        writer.append(record).await.unwrap();
+    }
+    let stored = shop.cluster.records("shop.in").unwrap();
+    assert_eq!((stored.len(), &stored[0].cursor), (2, &stored[1].cursor));
+
+    let pipeline = pipeline();
+    let merged = pipeline
+        .source(source(&input, "r"))
+        .key_by(|_| "k".to_owned());
+    merged.sink(FeedSink::new(&output));
+    run(pipeline).await.unwrap();
+    assert_eq!(shop.payloads("shop.out").len(), 2);
 }

@@ -1,3 +1,6 @@
+use std::io::Write;
+use std::os::fd::AsRawFd;
+use std::process::Command;
 use std::sync::Arc;
 
 use serde_json::Value;
@@ -148,6 +151,48 @@ async fn with_a_checkpoint_a_last_line_of_text_needs_a_break_or_the_word_that_it
     let error = drain(scratch.text()).await.unwrap_err().to_string();
     assert_mentions(&error, &["/in:2", "no line break", "complete_files"]);
     assert_eq!(drain(scratch.text().complete_files()).await.unwrap(), ["b"]);
+}
+
+#[tokio::test]
+async fn a_shorter_file_without_a_last_break_is_read_up_to_that_line() {
+    for shorter in ["7\n8", "7\n \n8\n9"] {
+        let (scratch, pipeline, seen) = (Scratch::with_lines(1..=3), pipeline(), Log::new());
+        scratch.rest().await;
+        scratch.write(shorter);
+        pipeline.source(scratch.numbers()).sink(seen.clone());
+        assert_mentions(&failure(pipeline).await, &["no line break"]);
+        assert_eq!(seen.get()[..1], [7]);
+    }
+}
+
+#[tokio::test]
+async fn a_pipe_is_refused_with_a_checkpoint_and_read_to_its_last_byte_without() {
+    let scratch = Scratch::new();
+    let path = scratch.path("in");
+    assert!(
+        Command::new("mkfifo")
+            .arg(&path)
+            .status()
+            .unwrap()
+            .success()
+    );
+    let writer = std::thread::spawn(move || std::fs::write(path, "a\nb"));
+    let error = drain(scratch.text()).await.unwrap_err().to_string();
+    assert_mentions(&error, &["/in", "checkpoint", "not a regular file"]);
+
+    let lines = FileSource::lines([scratch.path("in")]).terminated_lines_only();
+    assert_eq!(drain(lines).await.unwrap(), ["a", "b"]);
+    writer.join().unwrap().unwrap();
+    assert_eq!(scratch.names(), ["in"]);
+}
+
+#[tokio::test]
+async fn a_pipe_without_a_name_is_read_as_standard_input_would_be() {
+    let (reader, mut writer) = std::io::pipe().unwrap();
+    writer.write_all(b"a\nb").unwrap();
+    drop(writer);
+    let lines = FileSource::lines([format!("/dev/fd/{}", reader.as_raw_fd())]);
+    assert_eq!(drain(lines).await.unwrap(), ["a", "b"]);
 }
 
 #[tokio::test]

@@ -294,6 +294,36 @@ async fn a_message_that_the_broker_refuses_goes_by_the_policy_and_its_batch_is_w
 }
 
 #[tokio::test]
+async fn a_line_that_the_sinks_error_names_is_noted() {
+    let forbidden = RDKafkaRespErr::RD_KAFKA_RESP_ERR_TOPIC_AUTHORIZATION_FAILED;
+    for (answers, place) in [
+        (&[forbidden][..], "/in:1"),
+        (&[INVALID, forbidden], "/in:2"),
+    ] {
+        let (scratch, pipeline) = (Scratch::with_lines(1..=3), pipeline());
+        let _kafka = refusing(&pipeline, &scratch, "1", answers);
+        assert_mentions(&failure(pipeline).await, &[place]);
+        assert!(scratch.names()[0].starts_with(".whitewater-"));
+    }
+}
+
+#[tokio::test]
+async fn the_source_outlasts_a_token_that_it_could_not_get() {
+    let (kafka, (pipeline, errors), seen) = (Kafka::start(1), watched_pipeline(), Log::new());
+    kafka.produce_texts(&texts(0..3));
+    // Tokens need OpenSSL, so the broker gives the code that a failed refresh would.
+    let no_token = RDKafkaRespErr::RD_KAFKA_RESP_ERR__AUTHENTICATION;
+    (kafka.cluster).request_errors(RDKafkaApiKey::Fetch, &[no_token]);
+    let mut config = kafka.consuming();
+    config.set("sasl.mechanism", "OAUTHBEARER");
+    let topic = KafkaSource::<u32, u32>::new(&config, "in").until_caught_up();
+    pipeline.source(topic).sink(seen.clone());
+    run(pipeline).await.unwrap();
+    assert_eq!(seen.get(), [0, 1, 2]);
+    assert_mentions(&errors.get().concat(), &["Authentication"]);
+}
+
+#[tokio::test]
 async fn a_key_ends_on_its_last_value_after_a_refused_batch() {
     for (answers, written) in [
         (&[TOO_LARGE][..], &[2, 1, 2][..]),

@@ -59,8 +59,8 @@ impl<K, V> Feed<K, V> {
                 bytes: 1 << 20,
             },
             in_flight: 4,
-            // Two full batches for each lane. More would only fall out of cache while it waits.
-            buffer_bytes: 10 << 20,
+            // About two batches for each lane. More would only fall out of cache while it waits.
+            buffer_bytes: 8 << 20,
             compress: false,
             retry: *self.client().retry_policy(),
             on_undelivered: Arc::new(|error| {
@@ -106,7 +106,7 @@ impl<K, V> WriterBuilder<K, V> {
         self
     }
 
-    /// Sets how many bytes may be queued before appends wait: 10 MiB by default, 256 MiB at most.
+    /// Sets how many bytes may be queued before appends wait: 8 MiB by default, 256 MiB at most.
     pub fn buffer_bytes(mut self, bytes: usize) -> Self {
         self.settings.buffer_bytes = u32::try_from(bytes)
             .unwrap_or(u32::MAX)

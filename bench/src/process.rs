@@ -17,6 +17,12 @@ pub fn cpu_time() -> Result<Duration> {
     cpu_time_of(UsageWho::RUSAGE_SELF)
 }
 
+/// This process's user time alone.
+pub fn user_time() -> Result<Duration> {
+    let time = getrusage(UsageWho::RUSAGE_SELF)?.user_time();
+    Ok(Duration::from_micros(time.num_microseconds().try_into()?))
+}
+
 /// User plus system time of the children that have been waited for.
 pub fn children_cpu_time() -> Result<Duration> {
     cpu_time_of(UsageWho::RUSAGE_CHILDREN)

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use whitewater_client::admin::{Retention, Scope};
 use whitewater_testkit::{Cluster, Fault};
 
-use crate::process::{cpu_time, own_command};
+use crate::process::{cpu_time, own_command, user_time};
 use crate::workload::{FEED, RETAINED_BYTES};
 
 const CLUSTER_MEMORY_BYTES: usize = 8 << 30;
@@ -28,6 +28,15 @@ pub enum Kind {
     /// `nats-server`, with JetStream.
     #[cfg(feature = "peers")]
     Nats,
+}
+
+/// Nanoseconds of CPU.
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+pub struct Spent {
+    /// Outside the kernel. It is sampled by ticks, and so rough for short work.
+    pub user: f64,
+    /// In all.
+    pub total: f64,
 }
 
 /// A running server. Dropping it ends the process.
@@ -63,15 +72,15 @@ impl Server {
         Ok(server)
     }
 
-    /// The server's user and system time.
-    pub fn cpu_nanoseconds(&mut self) -> Result<f64> {
+    /// The server's CPU time so far.
+    pub fn spent(&mut self) -> Result<Spent> {
         writeln!(
             self.process
                 .stdin
                 .as_mut()
                 .context("no pipe to the server")?
         )?;
-        Ok(self.next_answer()?.parse()?)
+        Ok(serde_json::from_str(&self.next_answer()?)?)
     }
 
     fn next_answer(&mut self) -> Result<String> {
@@ -123,7 +132,8 @@ pub async fn serve(kind: Kind) -> Result<()> {
 fn answer_parent(address: &str) -> Result<()> {
     println!("{address}");
     for _question in std::io::stdin().lines() {
-        println!("{}", cpu_time()?.as_nanos());
+        let [user, total] = [user_time()?, cpu_time()?].map(|time| time.as_nanos() as f64);
+        println!("{}", serde_json::to_string(&Spent { user, total })?);
     }
     Ok(())
 }

@@ -63,13 +63,18 @@ pub async fn run(options: &Options, report: &Report) -> Result<()> {
         "the Writer",
         usual_cpu,
     ))?;
-    for (name, per_batch) in [
-        ("round_trip_5ms", ours::MOST_RECORDS),
-        ("round_trip_5ms_batches_of_100", 100),
+    for (name, per_batch, payload_bytes) in [
+        (
+            "round_trip_5ms",
+            ours::records_in(ours::BATCH_BYTES, SIZE),
+            SIZE.payload_bytes,
+        ),
+        ("round_trip_5ms_100b", ours::MOST_RECORDS, 100),
+        ("round_trip_5ms_batches_of_100", 100, 100),
     ] {
         let (mut took, mut allowed) = (Vec::new(), Vec::new());
         for _ in 0..options.rounds {
-            let network = SlowNetwork::new(per_batch);
+            let network = SlowNetwork::new(per_batch, payload_bytes);
             allowed.push(network.bare_posts().await?);
             took.push(network.writer().await?);
         }
@@ -103,11 +108,11 @@ async fn cost_per_record(workload: Workload, tasks: usize, outstanding: usize) -
             .into_iter()
             .collect()
     };
-    let (cluster_before, client_before) = (server.cpu_nanoseconds()?, cpu_time()?);
+    let (cluster_before, client_before) = (server.spent()?.total, cpu_time()?);
     let spent = [
         microseconds(all).await? * 1000.0,
         (cpu_time()? - client_before).as_nanos() as f64,
-        server.cpu_nanoseconds()? - cluster_before,
+        server.spent()?.total - cluster_before,
     ];
     Ok(spent.map(|total| total / (tasks * workload.size.records) as f64))
 }
@@ -119,13 +124,13 @@ struct SlowNetwork {
 }
 
 impl SlowNetwork {
-    const BATCHES: usize = 1000;
+    const BATCHES: usize = 400;
     const SERVER: Kind = Kind::Whitewater(Duration::from_millis(5));
 
-    fn new(per_batch: usize) -> Self {
+    fn new(per_batch: usize, payload_bytes: usize) -> Self {
         let workload = Workload::new(Size {
             records: Self::BATCHES * per_batch,
-            payload_bytes: 100,
+            payload_bytes,
         });
         Self {
             per_batch,
@@ -168,22 +173,20 @@ async fn cluster_growth(rounds: usize, report: &Report) -> Result<()> {
         early.extend_from_slice(&costs[..3]);
         late.extend_from_slice(&costs[STEPS - 3..]);
     }
-    for (side, name) in ["cluster_append", "cluster_read"].into_iter().enumerate() {
+    let sides = [
+        ("cluster_append", "ns user/record"),
+        ("cluster_read", CPU_UNIT),
+    ];
+    for (side, (name, unit)) in sides.into_iter().enumerate() {
         let cost = |steps: &[[f64; 2]]| median(steps.iter().map(|costs| costs[side]).collect());
         let against = "its first records";
-        report.add(&Row::new(
-            name,
-            CPU_UNIT,
-            cost(&late),
-            against,
-            cost(&early),
-        ))?;
+        report.add(&Row::new(name, unit, cost(&late), against, cost(&early)))?;
     }
     Ok(())
 }
 
-/// What each record costs the cluster to take and to serve, step by step. Small records show the
-/// cost of the Feed's length, where large ones would show that of touching new memory.
+/// What the cluster spends on taking and on serving a record, step by step. An append's system time
+/// is left out: it is the first touch of memory, whose cost in a virtual machine depends on the host.
 async fn cluster_costs(steps: usize) -> Result<Vec<[f64; 2]>> {
     let workload = Workload::new(Size {
         payload_bytes: 100,
@@ -194,15 +197,18 @@ async fn cluster_costs(steps: usize) -> Result<Vec<[f64; 2]>> {
     let (writer, mut reader) = (feed.writer("ours").await?, feed.reader("ours").await?);
     let mut costs = Vec::new();
     for _ in 0..steps {
-        let start = server.cpu_nanoseconds()?;
+        let start = server.spent()?;
         ours::append_all(&writer, &workload, OUTSTANDING).await?;
-        let written = server.cpu_nanoseconds()?;
+        let written = server.spent()?;
         while let page = reader.fetch().await?
             && !page.is_empty()
         {
             reader.ack(&page).await?;
         }
-        let spent = [written - start, server.cpu_nanoseconds()? - written];
+        let spent = [
+            written.user - start.user,
+            server.spent()?.total - written.total,
+        ];
         costs.push(spent.map(|cpu| cpu / SIZE.records as f64));
     }
     Ok(costs)

@@ -132,19 +132,31 @@ fn file_loop(input: &Path, output: &Path) -> Result {
     Ok(output.into_inner()?.sync_data()?)
 }
 
-/// This must come first, since the peak never falls.
-async fn memory(input: &Path, output: &Path) -> Result {
-    for count in [700_000, 7_000_000, 21_000_000] {
-        let megabytes = write_orders(input, count)? / 1_000_000;
-        file_pipeline(input, output).await?;
-        std::fs::remove_file(output)?;
-        // The peak that `getrusage` gives begins at that of the parent process.
-        let status = std::fs::read_to_string("/proc/self/status")?;
-        let mut words = status.split_whitespace().skip_while(|it| *it != "VmHWM:");
-        let peak = words.nth(1).ok_or("no peak memory")?.parse::<u64>()? / 1024;
-        println!("file of {megabytes} MB: peak resident memory {peak} MiB");
-    }
+/// The peak that `getrusage` gives begins at that of the parent process.
+fn print_peak(lines: i64) -> Result {
+    let status = std::fs::read_to_string("/proc/self/status")?;
+    let mut words = status.split_whitespace().skip_while(|it| *it != "VmHWM:");
+    let peak = words.nth(1).ok_or("no peak memory")?.parse::<u64>()? / 1024;
+    println!("after {lines} lines: peak resident memory {peak} MiB");
     Ok(())
+}
+
+/// This must come first, since the peak never falls. It follows one run, since a second would
+/// count what the allocator has kept of the first.
+async fn memory(input: &Path, output: &Path) -> Result {
+    let (count, pipeline) = (21_000_000, Pipeline::new("bench")?);
+    let checkpoint = output.with_extension("checkpoint");
+    println!("file of {} MB", write_orders(input, count)? / 1_000_000);
+    let orders = pipeline.source(FileSource::json_lines([input]).checkpoint(&checkpoint));
+    let watched = orders.try_map(|order: Order| match order.id {
+        700_000 | 7_000_000 | 14_000_000 => print_peak(order.id).map(|()| order),
+        _ => Ok(order),
+    });
+    bills(watched).sink(FileSink::json_lines(output));
+    pipeline.run().await?;
+    std::fs::remove_file(checkpoint)?;
+    std::fs::remove_file(output)?;
+    print_peak(count)
 }
 
 async fn files(input: &Path, output: &Path) -> Result {

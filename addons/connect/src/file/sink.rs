@@ -20,7 +20,9 @@ use crate::flow::reject;
 use crate::{Flow, Sink};
 
 /// Each batch costs a change of thread, and often a sync.
-const BATCH_BYTES: usize = 4 << 20;
+const BATCH_BYTES: usize = 2 << 20;
+/// Room for the line that fills a batch.
+const LAST_LINE_BYTES: usize = 64 << 10;
 /// How many batches may gather while the disk is busy. They then share one sync.
 const QUEUED_BATCHES: usize = 4;
 
@@ -84,6 +86,8 @@ impl<V: 'static> FileSink<V> {
                 events: Held::default(),
             };
             let (bytes, mut slot) = (&mut batch.lines.bytes, Some(first));
+            // Pages cost nothing until they are used, but growing leaves used ones in the allocator.
+            bytes.reserve_exact(BATCH_BYTES + LAST_LINE_BYTES);
             while let Some(event) = &mut slot {
                 let start = bytes.len();
                 match self.encode(&event.value, bytes) {

@@ -25,6 +25,9 @@ use crate::inlet::{WINDOW_BYTES, window_bytes};
 /// How many lines may stand in the place of a bad one: it is changed, removed or split.
 const REPLACEMENTS: [usize; 3] = [1, 0, 2];
 
+/// Each takes up to 10 MB, and a transform that fails now and then names another line in each run.
+const MOST_OPEN_NOTES: usize = 8;
+
 /// By their digests, the lines that keep the identity that they had before a correction.
 type Aliases = BTreeMap<Digest, Alias>;
 
@@ -64,7 +67,7 @@ fn content(block: &Block, index: usize) -> Digest {
 pub(super) struct Corrections {
     path: PathBuf,
     aliases: Aliases,
-    /// Whether an earlier run has stopped at a line, and none has got to the end since.
+    /// Whether an earlier run has stopped at a line, and left notes that are still kept.
     was_stopped: bool,
     stops: Mutex<Stops>,
 }
@@ -83,19 +86,21 @@ impl Corrections {
             mut aliases,
             unfinished,
         } = Notes::load(&path)?;
-        let (was_stopped, committed) = (!unfinished.is_empty(), reader.position().events);
+        let was_stopped = !unfinished.is_empty() || !aliases.is_empty();
+        let committed = reader.position().events;
         let bad: HashSet<_> = unfinished.iter().filter_map(Unfinished::bad_id).collect();
-        let mut open = Vec::new();
+        let (mut open, mut has_correction) = (Vec::new(), false);
         for note in unfinished {
             let found = note.find(reader, &bad)?;
             let is_uncorrected = found.first().map(|(_, alias)| alias.id) == note.bad_id();
+            has_correction |= !is_uncorrected && !found.is_empty();
             if is_uncorrected && note.after.events >= committed {
                 open.push(note);
             }
             aliases.extend(found);
         }
         aliases.retain(|digest, alias| *digest != alias.id && alias.event > committed);
-        Ok(Self {
+        let corrections = Self {
             path,
             aliases,
             was_stopped,
@@ -103,7 +108,12 @@ impl Corrections {
                 open,
                 noted_after: None,
             }),
-        })
+        };
+        // Matched again after the file has grown, a note could give a used id to a new line.
+        if has_correction {
+            corrections.save(corrections.stops.lock().open.clone())?;
+        }
+        Ok(corrections)
     }
 
     #[inline]
@@ -133,6 +143,9 @@ impl Corrections {
             return Ok(());
         }
         stops.open.retain(|note| note.after.events != after.events);
+        if stops.open.len() >= MOST_OPEN_NOTES {
+            stops.open.remove(0);
+        }
         stops.open.push(Unfinished { after, lines });
         self.save(stops.open.clone())
     }

@@ -11,7 +11,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
-use whitewater_client::{Bytes, Error, Result, Timestamp};
+use whitewater_client::{Bytes, Error, Result, Timestamp, Uuid};
 
 use super::buffers::Buffers;
 use super::checkpoint::Position;
@@ -27,6 +27,8 @@ const BLOCK_BYTES: usize = 2 << 20;
 const BLOCK_LINES: usize = 16 << 10;
 /// Room for the part of a line that the block before has left over.
 const CARRIED_BYTES: usize = 64 << 10;
+/// What a pipe holds by default.
+const PIPE_BYTES: usize = 64 << 10;
 const UTF8_BOM: &[u8] = b"\xEF\xBB\xBF";
 
 #[derive(Debug, Clone, Copy)]
@@ -115,8 +117,12 @@ impl LineReader {
         let failed = |cause| io_error("read", &input.given, cause);
         let file = File::open(&input.given).map_err(failed)?;
         let metadata = file.metadata().map_err(failed)?;
-        let first_seed = Digest::FORMAT_1.then(input.canonical.as_bytes());
         let length = metadata.is_file().then_some(metadata.len());
+        let first_seed = match length {
+            Some(_) => Digest::FORMAT_1.then(input.canonical.as_bytes()),
+            // A pipe gives nothing twice, so lines like an earlier run's are new events.
+            None => Uuid::new_v4().into(),
+        };
         let mut reader = Self {
             corrections: None,
             input,
@@ -300,10 +306,10 @@ impl LineReader {
         if self.rest.len() > self.format.longest_raw_line() {
             return Err(self.too_long());
         }
-        let read = if self.unread > 0 {
-            self.read_more()
-        } else {
-            self.finish_last_line().map(|end| self.end = end)
+        let read = match self.unread {
+            0 => self.finish_last_line().map(|end| self.end = end),
+            _ if self.is_pipe() => self.read_from_pipe(),
+            _ => self.read_more(),
         };
         read.map_err(|cause| self.unreadable(cause))?;
         if self.line_number == 0 && matches!(*self.rest, [0xFF, 0xFE, ..] | [0xFE, 0xFF, ..]) {
@@ -322,6 +328,18 @@ impl LineReader {
         let read = (&self.file).take(wanted).read_to_end(&mut buffer.bytes)? as u64;
         self.unread = if read < wanted { 0 } else { self.unread - read };
         self.rest = buffer.freeze();
+        Ok(())
+    }
+
+    /// Waits for one more line, and takes those that are at hand with it.
+    fn read_from_pipe(&mut self) -> io::Result<()> {
+        let (mut bytes, most) = (self.rest.to_vec(), self.format.longest_raw_line() as u64);
+        let mut pipe = BufReader::with_capacity(PIPE_BYTES, &self.file);
+        if (&mut pipe).take(most).read_until(b'\n', &mut bytes)? == 0 {
+            self.unread = 0;
+        }
+        bytes.extend_from_slice(pipe.buffer());
+        self.rest = bytes.into();
         Ok(())
     }
 

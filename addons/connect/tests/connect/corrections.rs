@@ -315,3 +315,36 @@ async fn a_line_keeps_its_note_when_a_run_stops_more_than_a_window_before_it() {
     assert!(!has_passed && !last_id("!", "a").await.0);
     assert_eq!(last_id("x", "!").await, (true, id));
 }
+
+#[tokio::test]
+async fn a_line_added_after_a_correction_never_takes_a_used_id() {
+    let import = Import::new(true).await;
+    import.run("a bad! ok").await.unwrap_err();
+
+    // This run commits the corrected file, and fails on the next before it can clear its notes.
+    import.scratch.write_lines(["a", "ok"]);
+    std::fs::write(import.scratch.path("utf16"), b"\xFF\xFEa\0").unwrap();
+    let both = FileSource::lines(["in", "utf16"].map(|name| import.scratch.path(name)));
+    let (failing, source) = (
+        pipeline(),
+        both.checkpoint(import.scratch.path("checkpoint")),
+    );
+    import.store(&failing, source).await.discard();
+    assert_mentions(&failure(failing).await, &["UTF-16"]);
+
+    import.run("a ok ok").await.unwrap();
+    import.assert_has("a ok ok").await;
+    assert_eq!(import.scratch.names(), ["checkpoint", "in", "utf16"]);
+}
+
+#[tokio::test]
+async fn only_the_latest_notes_are_kept() {
+    let import = Import::new(false).await;
+    let words = ["a", "b", "c", "d", "e", "f", "g", "h", "i", "j"];
+    for word in words {
+        import.refuse(&words.join(" "), word).await;
+    }
+    let notes: serde_json::Value =
+        serde_json::from_str(&import.scratch.read(&import.scratch.names()[0])).unwrap();
+    assert_eq!(notes["unfinished"].as_array().unwrap().len(), 8);
+}

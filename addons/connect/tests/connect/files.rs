@@ -196,6 +196,30 @@ async fn a_pipe_without_a_name_is_read_as_standard_input_would_be() {
 }
 
 #[tokio::test]
+async fn a_pipe_gives_each_line_as_it_comes_and_as_a_new_event_in_every_run() {
+    let shop = Shop::start().await;
+    let feed = shop.feed("shop.lines").await;
+    let (fifo, scratch) = ("in", Scratch::new());
+    let made = Command::new("mkfifo").arg(scratch.path(fifo)).status();
+    assert!(made.unwrap().success());
+    for run in 1..=2 {
+        let mut open_both_ways = std::fs::File::options();
+        let writer = open_both_ways
+            .read(true)
+            .write(true)
+            .open(scratch.path(fifo));
+        let write_and_wait = async {
+            let mut writer = writer.unwrap();
+            writer.write_all(b"opened\n").unwrap();
+            let is_stored = async || shop.payloads("shop.lines").len() == run;
+            eventually("the line, while the pipe is open", is_stored).await;
+        };
+        let source = FileSource::lines([scratch.path(fifo)]);
+        tokio::join!(write_and_wait, import(source, &feed));
+    }
+}
+
+#[tokio::test]
 async fn without_a_checkpoint_a_file_needs_no_last_break_unless_its_json_breaks_off() {
     let scratch = Scratch::new();
     let json = || FileSource::<Value>::json_lines([scratch.path("in")]);

@@ -557,3 +557,24 @@ async fn a_resend_of_an_abandoned_record_comes_after_what_its_key_has_stored_sin
     writer.resend(record).await.unwrap().await.unwrap();
     assert_eq!(fixture.stored(), ["a-second", "a-first"]);
 }
+
+#[tokio::test]
+async fn each_record_of_a_json_batch_has_only_its_own_metadata() {
+    let fixture = Fixture::on(Cluster::builder().json_only()).await;
+    let writer = fixture.feed.writer("ingest").await.unwrap();
+    let (key, value) = (text("a"), text("a1"));
+    let plain = || Append::new(&key, &value);
+    for record in [
+        plain().metadata("one", "1"),
+        plain(),
+        plain().metadata("two", "2"),
+    ] {
+        drop(writer.enqueue(record).await.unwrap());
+    }
+    writer.flush().await.unwrap();
+    let stored = fixture.cluster.records(FEED).unwrap();
+    let names = (stored.iter()).map(|record| Vec::from_iter(record.metadata.keys().cloned()));
+    assert_eq!(Vec::from_iter(names), [vec!["one"], vec![], vec!["two"]]);
+    // One batch, refused as frames and then sent as JSON.
+    assert_eq!(fixture.cluster.request_count(APPEND).unwrap(), 2);
+}

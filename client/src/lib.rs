@@ -37,6 +37,7 @@ mod history;
 mod json_page;
 mod page;
 mod page_size;
+mod random;
 mod reader;
 mod record;
 mod retry;

@@ -7,7 +7,7 @@ use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 
 use super::{Admin, Declaration, Definition, checked};
 use crate::wire::{self, Action, Command, Effect, ErrorCode};
-use crate::{Client, Error, ErrorKind, Name, Result, Timestamp};
+use crate::{Client, Error, ErrorKind, Name, Result, Timestamp, random};
 
 /// The definition of a Role, from [`Admin::role`].
 #[derive(Debug, Clone)]
@@ -163,14 +163,7 @@ impl KeyIssue {
     ///
     /// If cancelled, the name may be taken by a key whose secret nobody has.
     pub async fn issue(self) -> Result<IssuedKey> {
-        let mut random = [0; 32];
-        getrandom::fill(&mut random).map_err(|cause| {
-            Error::new(
-                ErrorKind::Unsupported,
-                format!("the system gave no random bytes: {cause}"),
-            )
-        })?;
-        let secret = format!("ww_{}", URL_SAFE_NO_PAD.encode(random));
+        let secret = format!("ww_{}", URL_SAFE_NO_PAD.encode(random::secret()?));
         let digest = blake3::hash(secret.as_bytes()).to_hex();
         let mut issue = wire::CommandIssueApiKey::new(
             checked(self.name)?,

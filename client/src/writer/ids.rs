@@ -4,7 +4,7 @@ use chacha20::ChaCha12Rng;
 use chacha20::rand_core::{Rng, SeedableRng};
 use uuid::Uuid;
 
-use crate::{Error, ErrorKind, RawRecord, Result};
+use crate::{RawRecord, Result, random};
 
 const IDS_PER_DRAW: usize = 256;
 
@@ -27,13 +27,7 @@ impl IdPool {
 
     #[cold]
     fn refill(&mut self) -> Result<()> {
-        let mut key = [0; 32];
-        getrandom::fill(&mut key).map_err(|cause| {
-            Error::new(
-                ErrorKind::Unsupported,
-                format!("the system gave no randomness: {cause}"),
-            )
-        })?;
+        let key = random::secret()?;
         self.0.resize(IDS_PER_DRAW, [0; 16]);
         ChaCha12Rng::from_seed(key).fill_bytes(self.0.as_flattened_mut());
         Ok(())

@@ -51,8 +51,6 @@ pub(super) enum Content {
 pub(super) enum LastLine {
     /// It is an event if it cannot be the start of a longer one, and otherwise an error.
     Checked,
-    /// It is an event, unless it is JSON that breaks off.
-    TakenUnlessCut,
     Taken,
     Left,
 }
@@ -66,16 +64,11 @@ impl Format {
     /// Whether a writer might yet make another event of a line that has no break. No time of quiet
     /// rules that out, but JSON other than a number shows its own end.
     fn may_be_cut(&self, text: &[u8]) -> bool {
-        let is_json = self.content == Content::Json;
-        let breaks_off =
-            || serde_json::from_slice::<serde_json::Value>(text).is_err_and(|it| it.is_eof());
-        match self.last_line {
-            LastLine::Checked => {
-                !is_json || text.last().is_some_and(u8::is_ascii_digit) || breaks_off()
-            }
-            LastLine::TakenUnlessCut => is_json && breaks_off(),
-            LastLine::Taken | LastLine::Left => false,
-        }
+        let shows_its_end = || {
+            let parsed = serde_json::from_slice::<serde_json::Value>(text);
+            !text.last().is_some_and(u8::is_ascii_digit) && !parsed.is_err_and(|it| it.is_eof())
+        };
+        self.last_line == LastLine::Checked && !(self.content == Content::Json && shows_its_end())
     }
 }
 

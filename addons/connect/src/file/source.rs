@@ -36,12 +36,10 @@ type Decode<V> = dyn Fn(&Block, usize) -> Result<V, CodecError> + Send + Sync;
 ///
 /// Lines end in LF or CRLF, and a UTF-8 byte order mark is ignored. An event has no key and no time.
 ///
-/// Without a [`checkpoint`](Self::checkpoint), a file of text is taken as it stands, to its last
-/// byte. With one the file is expected to grow, so a last line without a line break may be only
-/// begun: it ends the pipeline with an error, unless you set
-/// [`complete_files`](Self::complete_files) or
-/// [`terminated_lines_only`](Self::terminated_lines_only). JSON needs no break if it shows its own
-/// end, as an object does, and is never read if it breaks off.
+/// A last line without a line break may be one that is still being written. It is read if it is
+/// JSON that shows its own end, as an object does. Otherwise it ends the pipeline with an error,
+/// unless you set [`complete_files`](Self::complete_files) or
+/// [`terminated_lines_only`](Self::terminated_lines_only).
 #[must_use]
 pub struct FileSource<V> {
     paths: Vec<PathBuf>,
@@ -131,10 +129,7 @@ impl<V: 'static> Source for FileSource<V> {
     type Key = ();
     type Value = V;
 
-    fn attach(mut self, pipeline: &Pipeline) -> Flow<(), V> {
-        if self.checkpoint.is_none() && self.format.last_line == LastLine::Checked {
-            self.format.last_line = LastLine::TakenUnlessCut;
-        }
+    fn attach(self, pipeline: &Pipeline) -> Flow<(), V> {
         Inlet::attach(
             pipeline,
             move |block: &Block, index| {

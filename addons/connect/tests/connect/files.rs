@@ -220,16 +220,17 @@ async fn a_pipe_gives_each_line_as_it_comes_and_as_a_new_event_in_every_run() {
 }
 
 #[tokio::test]
-async fn without_a_checkpoint_a_file_needs_no_last_break_unless_its_json_breaks_off() {
+async fn a_line_that_may_be_cut_is_no_event_without_a_checkpoint_either() {
     let scratch = Scratch::new();
-    let json = || FileSource::<Value>::json_lines([scratch.path("in")]);
+    let text = || FileSource::lines([scratch.path("in")]);
     scratch.write("1\n2");
-    let text = drain(FileSource::lines([scratch.path("in")])).await;
-    assert_eq!(text.unwrap(), ["1", "2"]);
-    assert_eq!(drain(json()).await.unwrap(), [1, 2]);
+    let error = drain(text()).await.unwrap_err().to_string();
+    assert_mentions(&error, &["/in:2", "no line break", "complete_files"]);
+    assert_eq!(drain(text().complete_files()).await.unwrap(), ["1", "2"]);
 
     scratch.write("1\n[2,");
-    let error = drain(json()).await.unwrap_err().to_string();
+    let json = FileSource::<Value>::json_lines([scratch.path("in")]);
+    let error = drain(json).await.unwrap_err().to_string();
     assert_mentions(&error, &["/in:2", "no line break"]);
 }
 

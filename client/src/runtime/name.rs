@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
+use super::json;
 use super::text::deserialize_text;
 use crate::wire::limits::MAX_NAME_BYTES;
 
@@ -125,7 +126,7 @@ impl fmt::Display for Name {
 
 impl Serialize for Name {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.serialize_str(&self.0)
+        json::serialize_plain(&self.0, serializer)
     }
 }
 

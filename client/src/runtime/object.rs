@@ -3,6 +3,7 @@
 //! serde's derive is more lenient than a contract: it reads an array as a struct, and makes no
 //! difference between a key that is absent and one that is null. Generated types use this instead.
 
+use std::any::Any;
 use std::collections::BTreeMap;
 use std::fmt::{self, Display};
 use std::marker::PhantomData;
@@ -10,6 +11,9 @@ use std::marker::PhantomData;
 use serde::de::{DeserializeSeed, Error, IgnoredAny, MapAccess, Visitor};
 use serde::ser::SerializeMap;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use uuid::Uuid;
+
+use super::json;
 
 /// A struct that is a JSON object on the wire.
 pub trait Object: Sized {
@@ -33,14 +37,42 @@ pub fn serialize<S: Serializer>(value: &impl Object, serializer: S) -> Result<S:
     map.end()
 }
 
-/// Adds an entry, unless its value is `None`.
+/// Adds a field's entry. `name` must hold nothing that JSON escapes, since it is not scanned.
+#[inline]
+pub fn write<M: SerializeMap>(
+    map: &mut M,
+    name: &'static str,
+    value: &(impl Serialize + 'static),
+) -> Result<(), M::Error> {
+    json::serialize_name(name, map)?;
+    match (value as &dyn Any).downcast_ref() {
+        Some(id) => map.serialize_value(&Id(id)),
+        None => map.serialize_value(value),
+    }
+}
+
+/// Does for a `Uuid` what our own scalars do for themselves.
+struct Id<'a>(&'a Uuid);
+
+impl Serialize for Id<'_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        if !serializer.is_human_readable() {
+            return self.0.serialize(serializer);
+        }
+        let mut text = Uuid::encode_buffer();
+        json::serialize_plain(self.0.hyphenated().encode_lower(&mut text), serializer)
+    }
+}
+
+/// As [`write()`], unless the value is `None`.
+#[inline]
 pub fn write_some<M: SerializeMap>(
     map: &mut M,
-    name: &str,
-    value: &Option<impl Serialize>,
+    name: &'static str,
+    value: &Option<impl Serialize + 'static>,
 ) -> Result<(), M::Error> {
     match value {
-        Some(value) => map.serialize_entry(name, value),
+        Some(value) => write(map, name, value),
         None => Ok(()),
     }
 }

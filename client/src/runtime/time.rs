@@ -1,10 +1,12 @@
 //! Points in time, as Whitewater counts them.
 
 use std::fmt;
+use std::num::ParseIntError;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
+use super::json;
 use super::text::deserialize_text;
 
 /// A point in time, in signed nanoseconds since the Unix epoch (the years 1677 to 2262).
@@ -62,16 +64,27 @@ impl fmt::Display for Timestamp {
 
 impl Serialize for Timestamp {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.serialize_str(itoa::Buffer::new().format(self.0))
+        json::serialize_plain(itoa::Buffer::new().format(self.0), serializer)
     }
 }
 
 impl<'de> Deserialize<'de> for Timestamp {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         deserialize_text(deserializer, "nanoseconds as a decimal string", |text| {
-            text.parse().map(Self)
+            parse_nanos(text).map(Self)
         })
     }
+}
+
+/// Every time since 2001 has 19 digits. They cannot overflow a `u64`, so no step needs a check.
+#[inline]
+fn parse_nanos(text: &str) -> Result<i64, ParseIntError> {
+    let digits = <&[u8; 19]>::try_from(text.as_bytes()).ok();
+    digits
+        .filter(|digits| digits.iter().all(u8::is_ascii_digit))
+        .map(|digits| (digits.iter()).fold(0, |sum, digit| sum * 10 + u64::from(digit - b'0')))
+        .and_then(|nanos| i64::try_from(nanos).ok())
+        .map_or_else(|| text.parse(), Ok)
 }
 
 /// A [`Timestamp`] in the places where the server writes it as a JSON number.

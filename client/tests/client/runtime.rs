@@ -8,6 +8,7 @@ use serde::{Serialize, Serializer};
 use serde_json::{from_str, from_value, json};
 use whitewater_client::runtime::json::to_writer;
 use whitewater_client::runtime::{Base64, ByteArray, Cursor, Name, Timestamp};
+use whitewater_client::wire::WriterSessionAppendRequest;
 
 fn written(value: &impl Serialize) -> String {
     let mut out = Vec::new();
@@ -57,6 +58,18 @@ fn the_fast_writer_leaves_other_bytes_and_other_serializers_alone() {
     assert_eq!(written(&all), r#"["aw==",[107],"aw==",{"aw==":1},[107]]"#);
 }
 
+#[test]
+fn the_fast_writer_keeps_field_names_apart_from_booleans_and_keys() {
+    let name = Name::new("shop.orders").unwrap();
+    let record = WriterSessionAppendRequest::new(&name, 1, b"k", b"").with_use_compression(true);
+    let all = (
+        BTreeMap::from([(true, &record), (false, &record)]),
+        BTreeMap::from([(&name, true)]),
+        BTreeMap::from([(Timestamp::from_nanos(-1), &name)]),
+    );
+    assert_eq!(written(&all), serde_json::to_string(&all).unwrap());
+}
+
 /// The short cut rests on the serializer's type name, so this fails if that stops matching.
 #[test]
 fn the_fast_writer_gives_base64_no_string_of_its_own() {
@@ -86,12 +99,23 @@ fn a_cursor_of_any_length_keeps_its_text() {
 
 #[test]
 fn timestamps_are_exact_decimal_strings() {
-    for nanos in [i64::MIN, -1, 0, 1_700_000_000_000_000_001, i64::MAX] {
+    let of_19_characters = [
+        -100_000_000_000_000_001,
+        1_700_000_000_000_000_001,
+        i64::MAX,
+    ];
+    for nanos in [i64::MIN, -1, 0].into_iter().chain(of_19_characters) {
         let time = Timestamp::from_nanos(nanos);
         assert_eq!(json!(time), json!(nanos.to_string()));
+        assert_eq!(written(&time), json!(time).to_string());
         assert_eq!(from_value::<Timestamp>(json!(time)).unwrap(), time);
     }
-    for text in ["5", r#""5.0""#, r#""""#, r#""9223372036854775808""#] {
+    let long = [
+        r#""9223372036854775808""#,
+        r#""9999999999999999999""#,
+        r#""170000000000000000:""#,
+    ];
+    for text in ["5", r#""5.0""#, r#""""#].into_iter().chain(long) {
         assert!(from_str::<Timestamp>(text).is_err(), "{text}");
     }
     let before = Timestamp::from_nanos(-1_500);

@@ -214,16 +214,7 @@ impl<'a> Object<'a> {
                 quote!(#ident: slots.#index)
             }
         });
-        let writes =
-            self.members[self.outside_body..]
-                .iter()
-                .map(|Member { field, ident, .. }| {
-                    let wire_name = &field.name;
-                    match field.optional && field.default.is_none() {
-                        true => quote!(rt::object::write_some(map, #wire_name, &self.#ident)?;),
-                        false => quote!(map.serialize_entry(#wire_name, &self.#ident)?;),
-                    }
-                });
+        let writes = self.members[self.outside_body..].iter().map(Member::write);
         let [keeps_rest, new_rest, other, rest, write_rest] = match self.rest {
             Some(_) => [
                 quote!(
@@ -303,6 +294,21 @@ impl Member<'_> {
             value = quote!(Some(#value));
         }
         value
+    }
+
+    /// The statement that adds the member to `map`.
+    fn write(&self) -> TokenStream {
+        let (name, ident) = (&self.field.name, &self.ident);
+        let needs_escapes = name.contains(|c| matches!(c, ..' ' | '"' | '\\'));
+        let may_be_absent = self.field.optional && self.field.default.is_none();
+        match (needs_escapes, may_be_absent) {
+            (false, false) => quote!(rt::object::write(map, #name, &self.#ident)?;),
+            (false, true) => quote!(rt::object::write_some(map, #name, &self.#ident)?;),
+            (true, false) => quote!(map.serialize_entry(#name, &self.#ident)?;),
+            (true, true) => {
+                quote!(if let Some(value) = &self.#ident { map.serialize_entry(#name, value)?; })
+            }
+        }
     }
 
     fn docs(&self) -> Docs {

@@ -13,6 +13,9 @@ fn fields_keep_their_wire_names() {
         "foo_bar_2": 10, "1st": 11, "new": 12, "rest": 13, "a\"b\\c\n\u{202e}{}": 14, "None": "\"); panic!(\"\u{202e}",
     });
     assert_eq!(encode(&awkward::Names::new(0)), wire);
+    let mut with_option = wire.clone();
+    with_option["\"?"] = true.into();
+    round_trip::<awkward::Names>(with_option);
     let names: awkward::Names = round_trip(wire);
     assert_eq!(
         [

@@ -1,17 +1,25 @@
-//! Reads a JSON page one record at a time, into one buffer, so that it is used as a binary one is.
+//! Reads a JSON page into one buffer, so that it is used as a binary one is.
 //!
-//! Each record's allocations are freed before the next is read, which keeps them in cache.
+//! The generated types do the reading. Their bulky fields go to the buffer instead, and reach them
+//! empty, so that a record needs no allocation.
 
+use std::borrow::Cow;
 use std::fmt;
 use std::marker::PhantomData;
+use std::ops::Range;
 
-use serde::Deserializer;
-use serde::de::value::{MapAccessDeserializer, SeqDeserializer, StrDeserializer};
-use serde::de::{DeserializeOwned, DeserializeSeed, Error, MapAccess, SeqAccess, Visitor};
+use serde::de::value::{
+    BytesDeserializer, MapAccessDeserializer, SeqDeserializer, StrDeserializer,
+};
+use serde::de::{
+    DeserializeOwned, DeserializeSeed, Error, IgnoredAny, MapAccess, SeqAccess, Visitor,
+};
+use serde::{Deserialize, Deserializer};
 
 use crate::client::Reply;
 use crate::frames::metadata;
 use crate::frames::page::{Entry, PageData};
+use crate::runtime::base64_into;
 use crate::{Result, wire};
 
 /// The field that holds the records in every reply that is a page.
@@ -21,10 +29,10 @@ pub(crate) const RECORDS: &str = "records";
 pub(crate) fn decode<R: DeserializeOwned>(reply: &Reply) -> Result<(PageData, R)> {
     let mut layout = Layout {
         buffer: reply.buffers.take(),
-        entries: Vec::new(),
+        ..Layout::default()
     };
     layout.buffer.reserve(reply.body.len() / 4 * 3);
-    let rest = reply.json_with(Envelope(&mut layout, PhantomData))?;
+    let rest = reply.json_with(layout.reader(route_in_reply))?;
     let page = PageData {
         received: reply.buffers.freeze(layout.buffer),
         entries: layout.entries,
@@ -33,20 +41,52 @@ pub(crate) fn decode<R: DeserializeOwned>(reply: &Reply) -> Result<(PageData, R)
     Ok((page, rest))
 }
 
+/// Where the value of a field goes.
+#[derive(Clone, Copy, PartialEq)]
+enum Route {
+    ToItsType,
+    Records,
+    Key,
+    Payload,
+    Nowhere,
+}
+
+fn route_in_reply(field: &str) -> Route {
+    match field {
+        RECORDS => Route::Records,
+        _ => Route::ToItsType,
+    }
+}
+
+#[inline]
+fn route_in_record(field: &str) -> Route {
+    match field {
+        "key_base64" => Route::Key,
+        "payload_base64" => Route::Payload,
+        // It names the Feed that was asked for, and a binary page does not have it.
+        "source" => Route::Nowhere,
+        _ => Route::ToItsType,
+    }
+}
+
+#[derive(Default)]
 struct Layout {
     buffer: Vec<u8>,
     entries: Vec<Entry>,
+    /// Those of the record that was read last.
+    key: Range<usize>,
+    payload: Range<usize>,
 }
 
 impl Layout {
+    fn reader<T, F: Fn(&str) -> Route>(&mut self, route: F) -> ObjectReader<'_, T, F> {
+        ObjectReader(self, route, PhantomData)
+    }
+
     fn push(&mut self, record: &wire::Record) -> Result<()> {
-        let buffer = &mut self.buffer;
-        let mut put = |bytes: &[u8]| {
-            buffer.extend_from_slice(bytes);
-            buffer.len() - bytes.len()..buffer.len()
-        };
-        let cursor = put(record.cursor.as_str().as_bytes());
-        let (key, payload) = (put(&record.key_base64), put(&record.payload_base64));
+        let (buffer, cursor) = (&mut self.buffer, record.cursor.as_str());
+        let cursor_at = buffer.len()..buffer.len() + cursor.len();
+        buffer.extend_from_slice(cursor.as_bytes());
         for (name, value) in &record.metadata_base64 {
             metadata::write_entry(buffer, name, value)?;
         }
@@ -57,10 +97,10 @@ impl Layout {
             event_time: record.event_time_ns,
             ingest_time: record.ingest_time_ns,
             is_inflated: false,
-            metadata: payload.end..buffer.len(),
-            cursor,
-            key,
-            payload,
+            metadata: cursor_at.end..buffer.len(),
+            cursor: cursor_at,
+            key: self.key.clone(),
+            payload: self.payload.clone(),
         });
         Ok(())
     }
@@ -82,65 +122,203 @@ impl<'de> Visitor<'de> for &mut Layout {
     }
 
     fn visit_seq<A: SeqAccess<'de>>(self, mut records: A) -> Result<(), A::Error> {
-        while let Some(record) = &records.next_element()? {
+        while let Some(record) = &records.next_element_seed(self.reader(route_in_record))? {
             self.push(record).map_err(Error::custom)?;
         }
         Ok(())
     }
 }
 
-/// Reads an `R`, whose records go to the layout.
-struct Envelope<'a, R>(&'a mut Layout, PhantomData<R>);
+/// Reads a `T`, some of whose fields go to the layout.
+struct ObjectReader<'a, T, F>(&'a mut Layout, F, PhantomData<T>);
 
-impl<'de, R: DeserializeOwned> DeserializeSeed<'de> for Envelope<'_, R> {
-    type Value = R;
+impl<'de, T: DeserializeOwned, F: Fn(&str) -> Route> DeserializeSeed<'de>
+    for ObjectReader<'_, T, F>
+{
+    type Value = T;
 
-    fn deserialize<D: Deserializer<'de>>(self, reply: D) -> Result<R, D::Error> {
-        reply.deserialize_map(self)
+    fn deserialize<D: Deserializer<'de>>(self, object: D) -> Result<T, D::Error> {
+        object.deserialize_map(self)
     }
 }
 
-impl<'de, R: DeserializeOwned> Visitor<'de> for Envelope<'_, R> {
-    type Value = R;
+impl<'de, T: DeserializeOwned, F: Fn(&str) -> Route> Visitor<'de> for ObjectReader<'_, T, F> {
+    type Value = T;
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("an object")
     }
 
-    fn visit_map<A: MapAccess<'de>>(self, fields: A) -> Result<R, A::Error> {
-        R::deserialize(MapAccessDeserializer::new(WithoutRecords {
+    #[inline]
+    fn visit_map<A: MapAccess<'de>>(self, fields: A) -> Result<T, A::Error> {
+        T::deserialize(MapAccessDeserializer::new(Routed {
             fields,
             layout: self.0,
-            is_at_records: false,
+            route: self.1,
+            current: Route::ToItsType,
         }))
     }
 }
 
-struct WithoutRecords<'a, A> {
+struct Routed<'a, A, F> {
     fields: A,
     layout: &'a mut Layout,
-    is_at_records: bool,
+    route: F,
+    current: Route,
 }
 
-impl<'de, A: MapAccess<'de>> MapAccess<'de> for WithoutRecords<'_, A> {
+#[derive(Deserialize)]
+#[serde(transparent)]
+struct FieldName<'a>(#[serde(borrow)] Cow<'a, str>);
+
+impl<'de, A: MapAccess<'de>, F: Fn(&str) -> Route> MapAccess<'de> for Routed<'_, A, F> {
     type Error = A::Error;
 
+    #[inline]
     fn next_key_seed<K: DeserializeSeed<'de>>(
         &mut self,
         key: K,
     ) -> Result<Option<K::Value>, A::Error> {
-        let Some(name) = self.fields.next_key::<String>()? else {
-            return Ok(None);
-        };
-        self.is_at_records = name == RECORDS;
-        key.deserialize(StrDeserializer::new(&name)).map(Some)
+        while let Some(FieldName(name)) = self.fields.next_key()? {
+            self.current = (self.route)(&name);
+            if self.current != Route::Nowhere {
+                return key.deserialize(StrDeserializer::new(&name)).map(Some);
+            }
+            self.fields.next_value::<IgnoredAny>()?;
+        }
+        Ok(None)
     }
 
+    #[inline]
     fn next_value_seed<V: DeserializeSeed<'de>>(&mut self, value: V) -> Result<V::Value, A::Error> {
-        if !self.is_at_records {
-            return self.fields.next_value_seed(value);
+        let layout = &mut *self.layout;
+        let place = match self.current {
+            Route::Key => &mut layout.key,
+            Route::Payload => &mut layout.payload,
+            Route::Records => {
+                self.fields.next_value_seed(layout)?;
+                return value.deserialize(SeqDeserializer::new(std::iter::empty::<()>()));
+            }
+            Route::ToItsType | Route::Nowhere => return self.fields.next_value_seed(value),
+        };
+        *place = (self.fields).next_value_seed(base64_into(&mut layout.buffer))?;
+        value.deserialize(BytesDeserializer::new(&[]))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeMap;
+    use std::error::Error as _;
+    use std::sync::Arc;
+
+    use serde_json::json;
+    use uuid::Uuid;
+
+    use super::*;
+    use crate::runtime::Base64;
+    use crate::{RawRecord, Timestamp};
+
+    type Fetched = <wire::ReaderTemporaryFetch as crate::runtime::Operation>::Response;
+
+    fn read(records: &[String]) -> Result<Vec<wire::Record>> {
+        let body = format!(r#"{{"records":[{}],"next_cursor":"z"}}"#, records.join(","));
+        let (page, rest): (_, Fetched) = decode(&Reply {
+            headers: Default::default(),
+            body: body.into(),
+            buffers: Default::default(),
+        })?;
+        assert_eq!(
+            (rest.records.len(), rest.next_cursor),
+            (0, Some("z".into()))
+        );
+        let page = Arc::new(page);
+        let whole = |index| {
+            let raw = RawRecord::new(&page, index);
+            let entry = |(name, value): (&str, &[u8])| (name.into(), value.to_vec().into());
+            wire::Record::new(
+                raw.cursor(),
+                raw.message_id(),
+                raw.producer_id(),
+                raw.sequence(),
+                raw.event_time(),
+                raw.ingest_time(),
+                raw.key_bytes(),
+                raw.payload_bytes(),
+                BTreeMap::from_iter(raw.metadata().map(entry)),
+            )
+        };
+        Ok((0..page.entries.len()).map(whole).collect())
+    }
+
+    fn random_record(random: &mut fastrand::Rng) -> wire::Record {
+        let mut bytes = |most| {
+            Base64::from(Vec::from_iter(
+                (0..random.usize(..most)).map(|_| random.u8(..)),
+            ))
+        };
+        let (key, payload) = (bytes(20), bytes(200));
+        let metadata = ["source", "key_base64"].map(|name| (name.into(), bytes(9)));
+        wire::Record::new(
+            random.u64(..).to_string(),
+            Uuid::from_u128(random.u128(..)),
+            Uuid::from_u128(random.u128(..)),
+            random.u64(..),
+            Timestamp::from_nanos(random.i64(..)),
+            Timestamp::from_nanos(random.i64(..)),
+            key,
+            payload,
+            BTreeMap::from_iter(metadata.into_iter().take(random.usize(..3))),
+        )
+    }
+
+    fn fields_of(record: &wire::Record) -> Vec<String> {
+        let fields: serde_json::Map<_, _> = serde_json::from_value(json!(record)).unwrap();
+        Vec::from_iter(
+            fields
+                .iter()
+                .map(|(name, value)| format!("{name:?}:{value}")),
+        )
+    }
+
+    #[test]
+    fn records_are_whole_in_any_order_of_fields_and_with_escapes() {
+        let mut random = fastrand::Rng::with_seed(5);
+        let records = Vec::from_iter((0..200).map(|_| random_record(&mut random)));
+        let text = |record| {
+            let mut fields = fields_of(record);
+            fields.push(r#""source":{"key_base64":"AA=="}"#.into());
+            fields.push(r#""new":{"payload_base64":"AA==","records":[]}"#.into());
+            random.shuffle(&mut fields);
+            let text = format!("{{{}}}", fields.join(" , "));
+            match random.bool() {
+                true => text.replace('/', "\\/").replace('_', "\\u005f"),
+                false => text,
+            }
+        };
+        assert_eq!(
+            read(&Vec::from_iter(records.iter().map(text))).unwrap(),
+            records
+        );
+    }
+
+    #[test]
+    fn a_record_never_gets_the_bytes_of_the_one_before() {
+        let good = fields_of(&random_record(&mut fastrand::Rng::with_seed(6)));
+        for name in ["key_base64", "payload_base64"] {
+            let others = good
+                .iter()
+                .filter(|field| !field.starts_with(&format!("{name:?}")));
+            for values in [&[][..], &["null"], &["\"*\""], &["[1]"], &["\"AA==\""; 2]] {
+                let own = values.iter().map(|value| format!("{name:?}:{value}"));
+                let bad = Vec::from_iter(others.clone().cloned().chain(own));
+                let records = [&good, &bad].map(|fields| format!("{{{}}}", fields.join(",")));
+                let error = read(&records).unwrap_err();
+                assert!(
+                    error.source().unwrap().to_string().contains(name),
+                    "{error:?}"
+                );
+            }
         }
-        self.fields.next_value_seed(&mut *self.layout)?;
-        value.deserialize(SeqDeserializer::new(std::iter::empty::<()>()))
     }
 }

@@ -2,13 +2,13 @@
 
 use std::cell::RefCell;
 use std::fmt;
-use std::ops::Deref;
+use std::ops::{Deref, Range};
 use std::sync::LazyLock;
 
-use base64::Engine;
 use base64::engine::general_purpose::PAD;
+use base64::{DecodeSliceError, Engine};
 use bytes::Bytes;
-use serde::de::{Error, Visitor};
+use serde::de::{DeserializeSeed, Error, Visitor};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use super::json;
@@ -82,8 +82,7 @@ impl Serialize for Base64 {
 
 impl<'de> Deserialize<'de> for Base64 {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        // Asked for bytes, serde_json lends the string's content and skips its UTF-8 check.
-        deserializer.deserialize_bytes(Base64Text)
+        Base64Text(decode).deserialize(deserializer)
     }
 }
 
@@ -93,31 +92,57 @@ thread_local! {
     static SCRATCH: RefCell<[u8; SHORT_TEXT_BYTES]> = const { RefCell::new([0; SHORT_TEXT_BYTES]) };
 }
 
-struct Base64Text;
+#[inline]
+fn decode(text: &[u8]) -> Result<Base64, DecodeSliceError> {
+    match text.len() {
+        0 => Ok(Base64::default()),
+        // A zeroed allocation bypasses the allocator's cache, and costs more than this copy.
+        1..=SHORT_TEXT_BYTES => SCRATCH.with_borrow_mut(|scratch| {
+            let length = ENGINE.decode_slice(text, scratch)?;
+            Ok(Bytes::copy_from_slice(&scratch[..length]).into())
+        }),
+        _ => Ok(ENGINE.decode(text)?.into()),
+    }
+}
 
-impl Visitor<'_> for Base64Text {
-    type Value = Base64;
+/// Reads a [`Base64`] onto the end of `out`, and says where it lies.
+pub(crate) fn base64_into<'de>(
+    out: &mut Vec<u8>,
+) -> impl DeserializeSeed<'de, Value = Range<usize>> {
+    Base64Text(|text: &[u8]| {
+        let start = out.len();
+        ENGINE.decode_vec(text, out)?;
+        Ok(start..out.len())
+    })
+}
+
+struct Base64Text<F>(F);
+
+impl<'de, T, F: FnOnce(&[u8]) -> Result<T, DecodeSliceError>> DeserializeSeed<'de>
+    for Base64Text<F>
+{
+    type Value = T;
+
+    #[inline]
+    fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<T, D::Error> {
+        // Asked for bytes, serde_json lends the string's content and skips its UTF-8 check.
+        deserializer.deserialize_bytes(self)
+    }
+}
+
+impl<T, F: FnOnce(&[u8]) -> Result<T, DecodeSliceError>> Visitor<'_> for Base64Text<F> {
+    type Value = T;
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("a base64 string")
     }
 
-    fn visit_bytes<E: Error>(self, text: &[u8]) -> Result<Base64, E> {
-        let invalid = |cause| E::custom(format_args!("invalid base64: {cause}"));
-        if text.len() > SHORT_TEXT_BYTES {
-            return ENGINE
-                .decode(text)
-                .map(Base64::from)
-                .map_err(|cause| invalid(cause.into()));
-        }
-        // A zeroed allocation bypasses the allocator's cache, and costs more than this copy.
-        SCRATCH.with_borrow_mut(|scratch| {
-            let length = ENGINE.decode_slice(text, scratch).map_err(invalid)?;
-            Ok(Bytes::copy_from_slice(&scratch[..length]).into())
-        })
+    #[inline]
+    fn visit_bytes<E: Error>(self, text: &[u8]) -> Result<T, E> {
+        self.0(text).map_err(|cause| E::custom(format_args!("invalid base64: {cause}")))
     }
 
-    fn visit_str<E: Error>(self, text: &str) -> Result<Base64, E> {
+    fn visit_str<E: Error>(self, text: &str) -> Result<T, E> {
         self.visit_bytes(text.as_bytes())
     }
 }

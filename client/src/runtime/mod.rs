@@ -14,6 +14,7 @@ mod time;
 pub mod union;
 pub mod validate;
 
+pub(crate) use binary::base64_into;
 pub use binary::{Base64, ByteArray};
 pub use cursor::Cursor;
 pub use name::{InvalidName, Name};

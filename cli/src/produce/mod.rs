@@ -2,6 +2,7 @@
 
 mod input;
 mod key;
+mod lines;
 
 use std::cell::Cell;
 use std::path::PathBuf;
@@ -9,12 +10,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
-use bytes::Bytes;
 use tokio::sync::{Notify, mpsc};
 use whitewater_client::wire::ErrorCode;
 use whitewater_client::{PendingReceipt, Writer};
 
-use self::input::{Block, Input};
+use self::input::{Input, Piece};
+use self::lines::Line;
 use crate::Outcome;
 use crate::connect::Connection;
 use crate::output::{counted, say, show_progress};
@@ -23,8 +24,8 @@ use crate::signals::{Interrupted, Signals};
 /// How long lines that are already queued may take after a signal.
 const GRACE: Duration = Duration::from_secs(10);
 
-/// How many blocks may be queued after one that still waits for a receipt.
-const BLOCKS_AHEAD: usize = 256;
+/// How many pieces may be queued after one that still waits for a receipt.
+const PIECES_AHEAD: usize = 256;
 
 /// Append each line of JSON Lines to a Feed, unchanged
 ///
@@ -57,7 +58,7 @@ pub struct Args {
     connection: Connection,
 }
 
-/// The receipts of one block's lines, each with its line number.
+/// The receipts of one piece's lines, each with its line number.
 type Receipts = (Arc<str>, Vec<(u64, PendingReceipt)>);
 
 /// What has become of the lines so far.
@@ -74,12 +75,12 @@ pub async fn run(args: Args) -> Result<Outcome> {
     let input = Input::new(args.files.clone())?;
     let mut signals = Signals::catch()?;
     let writer = signals.unless_signalled(open_writer(&args)).await??;
-    let blocks = input.start(args.key)?;
+    let pieces = input.start()?;
 
     let tally = Tally::default();
-    let (sender, receipts) = mpsc::channel(BLOCKS_AHEAD);
+    let (sender, receipts) = mpsc::channel(PIECES_AHEAD);
     let sending = async {
-        let queued = queue(&writer, blocks, sender, &tally, &mut signals).await;
+        let queued = queue(&writer, pieces, &args.key, sender, &tally, &mut signals).await;
         let interrupted = queued
             .as_ref()
             .is_err_and(|error| error.is::<Interrupted>());
@@ -106,7 +107,7 @@ pub async fn run(args: Args) -> Result<Outcome> {
     outcome.map(|()| Outcome::Clean)
 }
 
-async fn open_writer(args: &Args) -> Result<Writer<Bytes, Bytes>> {
+async fn open_writer(args: &Args) -> Result<Writer<Vec<u8>, Vec<u8>>> {
     let feed = args.connection.open().await?.feed(&args.feed)?;
     if args.create {
         feed.declare().await?;
@@ -121,30 +122,32 @@ async fn open_writer(args: &Args) -> Result<Writer<Bytes, Bytes>> {
 
 /// Queues lines until the input ends or is bad, a line fails, or a signal comes.
 async fn queue(
-    writer: &Writer<Bytes, Bytes>,
-    mut blocks: mpsc::Receiver<Result<Block>>,
+    writer: &Writer<Vec<u8>, Vec<u8>>,
+    mut pieces: mpsc::Receiver<Result<Piece>>,
+    field: &str,
     sender: mpsc::Sender<Receipts>,
     tally: &Tally,
     signals: &mut Signals,
 ) -> Result<()> {
+    let mut line = Line::start(field);
     loop {
         // Outside the future below, so that no receipt is lost when that is cancelled.
         let mut current = None;
-        let next_block = async {
+        let next_piece = async {
             let room = sender.reserve().await?;
-            let Some(Block { file, bytes, lines }) = blocks.recv().await.transpose()? else {
+            let Some(piece) = pieces.recv().await.transpose()? else {
                 return Ok(false);
             };
-            let (_, (file, receipts)) =
-                current.insert((room, (file, Vec::with_capacity(lines.len()))));
-            for line in lines {
-                let (key, payload) = (bytes.slice(line.key), bytes.slice(line.payload));
-                let receipt = writer.enqueue((&key, &payload)).await;
-                receipts.push((
-                    line.number,
-                    receipt.with_context(|| format!("{file}:{}", line.number))?,
-                ));
+            let (_, (file, receipts)) = current.insert((room, (piece.file, Vec::new())));
+            let place = |line: &Line| format!("{file}:{}", line.number);
+            let mut rest = &piece.bytes[..];
+            while line.advance(&mut rest).with_context(|| place(&line))? {
+                let receipt = writer.enqueue((&line.key, &line.payload)).await;
+                receipts.push((line.number, receipt.with_context(|| place(&line))?));
                 tally.queued.update(|count| count + 1);
+            }
+            if piece.is_last {
+                line = Line::start(field);
             }
             anyhow::Ok(true)
         };
@@ -152,7 +155,7 @@ async fn queue(
             biased;
             () = tally.failure.notified() => Ok(false),
             signal = signals.next() => Err(signal.into()),
-            goes_on = next_block => goes_on,
+            goes_on = next_piece => goes_on,
         };
         if let Some((room, receipts)) = current {
             room.send(receipts);
@@ -165,7 +168,7 @@ async fn queue(
 
 /// Sees that every queued line gets its outcome: soon after one signal, and at once after another.
 /// Failures are for the receipts to report.
-async fn drain(writer: &Writer<Bytes, Bytes>, signals: &mut Signals, interrupted: bool) {
+async fn drain(writer: &Writer<Vec<u8>, Vec<u8>>, signals: &mut Signals, interrupted: bool) {
     for patience in [Duration::MAX, GRACE, Duration::ZERO]
         .into_iter()
         .skip(interrupted.into())
@@ -183,9 +186,9 @@ async fn drain(writer: &Writer<Bytes, Bytes>, signals: &mut Signals, interrupted
 }
 
 /// Awaits every receipt, and gives the first failure.
-async fn confirm(mut blocks: mpsc::Receiver<Receipts>, tally: &Tally) -> Result<()> {
+async fn confirm(mut pieces: mpsc::Receiver<Receipts>, tally: &Tally) -> Result<()> {
     let mut outcome = Ok(());
-    while let Some((file, receipts)) = blocks.recv().await {
+    while let Some((file, receipts)) = pieces.recv().await {
         for (number, receipt) in receipts {
             let Err(error) = receipt.await else {
                 tally.committed.update(|count| count + 1);

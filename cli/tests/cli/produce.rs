@@ -48,6 +48,27 @@ async fn each_line_is_stored_unchanged_under_its_key() {
 }
 
 #[tokio::test]
+async fn a_line_is_whole_wherever_a_read_or_a_file_ends() {
+    const READ_BYTES: usize = 256 << 10;
+    let (cluster, dir) = (
+        Cluster::start().await.unwrap(),
+        tempfile::tempdir().unwrap(),
+    );
+    let (first, last) = (r#"{"id":"k"}"#, r#"{"id":"k","é":1}"#);
+    let text = format!("{first}\r\n\u{feff}{last}");
+    let files = Vec::from_iter((0..=text.len()).map(|cut| {
+        let blank = "\n".repeat(READ_BYTES - cut);
+        std::fs::write(dir.path().join(cut.to_string()), blank + &text).unwrap();
+        cut.to_string()
+    }));
+    let names = Vec::from_iter(files.iter().map(String::as_str));
+    let ran = produce(&cluster, &names).within(&dir).run().await;
+    assert_eq!(ran.status, Some(0), "{ran}");
+    let lines = Vec::from_iter(stored(&cluster).into_iter().map(|(_, line)| line));
+    assert_eq!(lines, [first, last].repeat(files.len()));
+}
+
+#[tokio::test]
 async fn a_bad_line_is_named_and_those_before_it_are_committed() {
     let (cluster, dir) = (
         Cluster::start().await.unwrap(),

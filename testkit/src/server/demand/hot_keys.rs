@@ -54,10 +54,10 @@ impl<'a> Sample<'a> {
             start.max(log.end().saturating_sub(SAMPLE_RECORDS)),
             log.end(),
         ) {
-            *sample.records_by_token.entry(record.token).or_default() += 1;
+            *sample.records_by_token.entry(record.token()).or_default() += 1;
             let (records, bytes) = sample
                 .by_range
-                .entry(log.range_of(record.token).id)
+                .entry(log.range_of(record.token()).id)
                 .or_default();
             *records += 1;
             *bytes += record.frame().len();

@@ -3,11 +3,13 @@
 //! Ingest times rise strictly, so the server's merge of ranges by ingest time is the order of
 //! arrival. One list therefore holds every range, and a split or merge moves no record.
 
+use std::cell::LazyCell;
 use std::collections::{BTreeSet, VecDeque, vec_deque};
 
 use foldhash::HashMap;
 use uuid::Uuid;
 
+use super::positions::Positions;
 use super::range::{Range, key_token};
 use super::record::{Cursor, NewRecord, Placement, Record};
 use crate::server::catalog::Feed;
@@ -36,21 +38,27 @@ impl Logs {
     }
 
     pub fn create(&mut self, feed_id: Uuid) {
-        self.by_feed.insert(feed_id, Log::new(feed_id));
+        self.by_feed.insert(feed_id, Log::new());
     }
 }
 
 #[derive(Debug)]
 pub(crate) struct Log {
-    feed_id: Uuid,
     records: VecDeque<Record>,
     first: u64,
-    /// The latest record under each cursor, by the cursor's first characters.
-    positions: HashMap<[u8; 16], u64>,
+    positions: Positions,
     ranges: Vec<Range>,
     stored_bytes: u64,
     /// The tokens of the keys that feedback and demand report as hot.
     pub hot_keys: BTreeSet<u128>,
+}
+
+/// What is decided about a record before it is known whether it is new.
+#[derive(Debug)]
+pub(crate) struct Arrival {
+    feed_id: Uuid,
+    cursor: Cursor,
+    ingest_time_ns: i64,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -97,21 +105,38 @@ impl State {
         self.logs.get(feed.feed_id).ok_or(AppendError::NoFeed)
     }
 
-    /// Commits one record at `now_ns` or just after, and counts it towards the memory limit.
+    /// Gives each record, by its Feed's id and its request's, a cursor and a time from now on.
+    pub fn arrivals(&mut self, records: impl Iterator<Item = (Uuid, Uuid)>) -> Vec<Arrival> {
+        let (now_ns, last_ns) = (self.now_ns(), &mut self.logs.last_ingest_ns);
+        let arrive = |(feed_id, request_id)| {
+            *last_ns = now_ns.max(last_ns.saturating_add(1));
+            Arrival {
+                feed_id,
+                cursor: Cursor::new(feed_id, request_id),
+                ingest_time_ns: *last_ns,
+            }
+        };
+        let arrivals: Vec<_> = records.map(arrive).collect();
+        self.clock.reach(self.logs.last_ingest_ns);
+        for run in arrivals.chunk_by(|one, next| one.feed_id == next.feed_id) {
+            if let Some(log) = self.logs.get(run[0].feed_id) {
+                (log.positions).prefetch(run.iter().map(|each| each.cursor.as_bytes()));
+            }
+        }
+        arrivals
+    }
+
+    /// Commits one record, in the order of arrival, and counts it towards the memory limit.
     /// The caller has checked quorum and has asked `memory.admit`.
     pub fn append(
         &mut self,
-        feed_id: Uuid,
         record: &NewRecord,
-        now_ns: i64,
+        arrival: &Arrival,
     ) -> Result<Appended, AppendError> {
         check_lengths(record, self.options.limits.max_frame_bytes)?;
-        let log = self.logs.by_feed.get_mut(&feed_id);
+        let log = self.logs.get_mut(arrival.feed_id);
         let log = log.ok_or(AppendError::NoFeed)?;
-        let ingest_time_ns = now_ns.max(self.logs.last_ingest_ns.saturating_add(1));
-        self.logs.last_ingest_ns = ingest_time_ns;
-        self.clock.reach(ingest_time_ns);
-        log.append(record, ingest_time_ns, &mut self.memory)
+        log.append(record, arrival, &mut self.memory)
     }
 
     /// The position at which a node's copy of a Feed ends.
@@ -124,12 +149,11 @@ impl State {
 }
 
 impl Log {
-    fn new(feed_id: Uuid) -> Self {
+    fn new() -> Self {
         Self {
-            feed_id,
             records: VecDeque::new(),
             first: 0,
-            positions: HashMap::default(),
+            positions: Positions::default(),
             ranges: vec![Range::whole()],
             stored_bytes: 0,
             hot_keys: BTreeSet::new(),
@@ -186,7 +210,7 @@ impl Log {
         let mut counts = vec![0; self.ranges.len()];
         counts[0] = self.first.min(position);
         for record in self.between(0, position) {
-            counts[self.range_index(record.token)] += 1;
+            counts[self.range_index(record.token())] += 1;
         }
         counts
     }
@@ -218,11 +242,8 @@ impl Log {
             self.first += 1;
             self.stored_bytes -= record.frame().len() as u64;
             memory.release(record.footprint());
-            if let Some(prefix) = record.cursor.as_bytes().first_chunk()
-                && self.positions.get(prefix) == Some(&record.position)
-            {
-                self.positions.remove(prefix);
-            }
+            self.positions
+                .remove(record.cursor.as_bytes(), record.position);
         }
         if self.records.len() < self.records.capacity() / 4 {
             self.records.shrink_to(self.records.len() * 2);
@@ -236,9 +257,8 @@ impl Log {
 
     /// The records under a cursor, latest first: one, unless an id was reused across ranges.
     fn with_cursor<'a>(&'a self, cursor: &[u8]) -> impl Iterator<Item = &'a Record> + use<'a> {
-        let latest = cursor
-            .first_chunk()
-            .and_then(|prefix| self.get(*self.positions.get(prefix)?))
+        let latest = (self.positions.get(cursor))
+            .and_then(|position| self.get(position))
             .filter(|record| record.cursor.as_bytes() == cursor);
         std::iter::successors(latest, |record| self.get(record.twin?))
     }
@@ -246,21 +266,24 @@ impl Log {
     fn append(
         &mut self,
         new: &NewRecord,
-        ingest_time_ns: i64,
+        arrival: &Arrival,
         memory: &mut Memory,
     ) -> Result<Appended, AppendError> {
-        let cursor = Cursor::new(self.feed_id, new.request_id);
-        let token = key_token(new.key);
-        let range = self.range_index(token);
+        let cursor = arrival.cursor;
+        let token = LazyCell::new(|| key_token(new.key));
+        let range = match self.ranges.len() {
+            1 => 0,
+            _ => self.range_index(*token),
+        };
         let mut twins = self.with_cursor(cursor.as_bytes()).peekable();
         let twin = twins.peek().map(|record| record.position);
-        let landed = match twins.find(|record| self.ranges[range].contains(record.token)) {
+        let landed = match twins.find(|record| self.ranges[range].contains(record.token())) {
             Some(record) if record.matches(new) => Some(record.message_id),
             Some(_) => return Err(AppendError::IdReused),
             None => None,
         };
         drop(twins);
-        let hot_key = self.hot_keys.contains(&token);
+        let hot_key = !self.hot_keys.is_empty() && self.hot_keys.contains(&token);
         let receipt = |message_id| Appended {
             cursor,
             message_id,
@@ -278,16 +301,13 @@ impl Log {
         let place = Placement {
             position: self.end(),
             cursor,
-            token,
             sequence: self.next_sequence(range, new, memory)?,
-            ingest_time_ns,
+            ingest_time_ns: arrival.ingest_time_ns,
             twin,
         };
         let record = Record::new(new, place);
         let receipt = receipt(record.message_id);
-        if let Some(prefix) = cursor.as_bytes().first_chunk() {
-            self.positions.insert(*prefix, record.position);
-        }
+        self.positions.insert(cursor.as_bytes(), record.position);
         self.stored_bytes += record.frame().len() as u64;
         memory.add(record.footprint());
         self.records.push_back(record);

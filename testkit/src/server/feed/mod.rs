@@ -2,6 +2,7 @@
 
 mod log;
 mod page;
+mod positions;
 mod range;
 mod record;
 mod retention;

@@ -1,10 +1,13 @@
 //! One record, kept as the frame in which the server stores and serves it.
 
+use std::cell::OnceCell;
 use std::collections::BTreeMap;
 
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use uuid::Uuid;
+
+use super::key_token;
 
 /// The length prefix and the FSR2 header that precede the key.
 const CONTENT_OFFSET: usize = 4 + 70;
@@ -80,8 +83,6 @@ pub(crate) struct Record {
     /// How many records the Feed took before this one, over all its ranges.
     pub position: u64,
     pub cursor: Cursor,
-    /// The key's [`key_token`](super::key_token), which decides its range.
-    pub token: u128,
     pub message_id: Uuid,
     pub producer_id: Uuid,
     pub sequence: u64,
@@ -89,6 +90,7 @@ pub(crate) struct Record {
     pub ingest_time_ns: i64,
     /// An earlier record with this cursor, stored while its key was in another range.
     pub(super) twin: Option<u64>,
+    token: OnceCell<u128>,
     key_len: usize,
     payload_len: usize,
     plain: Box<[u8]>,
@@ -125,7 +127,7 @@ impl Record {
         Self {
             position: place.position,
             cursor: place.cursor,
-            token: place.token,
+            token: OnceCell::new(),
             message_id,
             producer_id: new.producer_id,
             sequence: place.sequence,
@@ -141,6 +143,11 @@ impl Record {
 
     pub fn key(&self) -> &[u8] {
         &self.plain[CONTENT_OFFSET..][..self.key_len]
+    }
+
+    /// The key's [`key_token`], which decides its range. Most records are never asked for it.
+    pub fn token(&self) -> u128 {
+        *self.token.get_or_init(|| key_token(self.key()))
     }
 
     pub fn payload(&self) -> &[u8] {
@@ -209,7 +216,6 @@ impl Record {
 pub(super) struct Placement {
     pub position: u64,
     pub cursor: Cursor,
-    pub token: u128,
     pub sequence: u64,
     pub ingest_time_ns: i64,
     pub twin: Option<u64>,

@@ -258,7 +258,8 @@ fn append(state: &mut State, pipe: &Pipe, sequence: u64, output: &Output) -> Res
             .collect(),
         ..NewRecord::default()
     };
-    state.append(output.feed_id, &record, state.now_ns())?;
+    let arrivals = state.arrivals(std::iter::once((output.feed_id, record.request_id)));
+    state.append(&record, &arrivals[0])?;
     Ok(())
 }
 

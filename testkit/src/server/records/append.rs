@@ -209,12 +209,13 @@ fn commit(
     feeds: &[Uuid],
     records: &[Submitted],
 ) -> Result<Vec<Appended>> {
-    let now_ns = state.now_ns();
+    let ids = feeds.iter().zip(records);
+    let arrivals = state.arrivals(ids.map(|(feed_id, each)| (*feed_id, each.record.request_id)));
     let mut receipts = Vec::with_capacity(records.len());
     let mut failed_ranges = Vec::new();
     let mut first_failure = None;
     let share = request.share_to_commit(records.len());
-    for (&feed_id, submitted) in feeds.iter().zip(records).take(share) {
+    for ((&feed_id, submitted), arrival) in feeds.iter().zip(records).zip(&arrivals).take(share) {
         let record = &submitted.record;
         let range = |state: &State| {
             let log = state.logs.get(feed_id);
@@ -228,7 +229,7 @@ fn commit(
                 "event_time_ns must be a signed 64-bit integer",
             ))
         } else {
-            state.append(feed_id, record, now_ns).map_err(Into::into)
+            state.append(record, arrival).map_err(Into::into)
         };
         match outcome {
             Ok(receipt) => {

@@ -52,7 +52,7 @@ impl<'a> Scan<'a> {
     }
 
     fn covers(&self, record: &Record) -> bool {
-        let window = record.token.to_be_bytes()[7];
+        let window = record.token().to_be_bytes()[7];
         self.coverage
             .as_ref()
             .is_none_or(|coverage| coverage[usize::from(window)])

@@ -143,7 +143,7 @@ impl Frontier {
             }
             record.cursor.as_str().clone_into(
                 page.positions
-                    .entry(log.range_of(record.token).id)
+                    .entry(log.range_of(record.token()).id)
                     .or_default(),
             );
             page.records.push(record);
@@ -173,7 +173,7 @@ impl Frontier {
             next = self.next_by_range(log)?;
         }
         let is_unread = move |record: &&Record| {
-            next.get(&log.range_of(record.token).id)
+            next.get(&log.range_of(record.token()).id)
                 .is_some_and(|next| record.position >= *next)
         };
         let mut unread = log
@@ -214,7 +214,7 @@ impl Frontier {
         let last_in = |range: &Range| {
             let last = log
                 .between(0, next)
-                .rfind(|record| range.contains(record.token));
+                .rfind(|record| range.contains(record.token()));
             (
                 range.id,
                 last.map_or("", |record| record.cursor.as_str()).to_owned(),
@@ -239,7 +239,7 @@ pub(super) fn lists_of(log: &Log, records: &[&Record]) -> CursorLists {
     let mut lists = CursorLists::new();
     for record in records {
         lists
-            .entry(log.range_of(record.token).id)
+            .entry(log.range_of(record.token()).id)
             .or_default()
             .push(record.cursor.as_str().to_owned());
     }

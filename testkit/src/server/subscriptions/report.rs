@@ -99,7 +99,7 @@ fn lag(state: &State, subscription: &Subscription, progress: &Progress) -> Json 
 fn feed_lag(log: &Log, mut frontier: Frontier) -> Json {
     let mut behind: BTreeMap<Uuid, u64> = log.ranges().iter().map(|range| (range.id, 0)).collect();
     let counted = frontier.unread(log).map(|unread| {
-        unread.for_each(|record| *behind.entry(log.range_of(record.token).id).or_default() += 1);
+        unread.for_each(|record| *behind.entry(log.range_of(record.token()).id).or_default() += 1);
     });
     let range = |(id, behind): (&Uuid, &u64)| {
         let lag = match &counted {

@@ -111,7 +111,8 @@ impl Corrections {
         };
         // Matched again after the file has grown, a note could give a used id to a new line.
         if has_correction {
-            corrections.save(corrections.stops.lock().open.clone())?;
+            let open = corrections.stops.lock().open.clone();
+            corrections.save(corrections.aliases.clone(), open)?;
         }
         Ok(corrections)
     }
@@ -146,27 +147,25 @@ impl Corrections {
         if stops.open.len() >= MOST_OPEN_NOTES {
             stops.open.remove(0);
         }
+        // These have their ids in `lines`, and would pile up with each correction.
+        let noted = after.events + 1..=after.events + lines.len() as u64;
+        let mut aliases = self.aliases.clone();
+        aliases.retain(|_, alias| !noted.contains(&alias.event));
         stops.open.push(Unfinished { after, lines });
-        self.save(stops.open.clone())
+        self.save(aliases, stops.open.clone())
     }
 
     /// After a run that has finished every line. Past a checkpoint, they are never read again.
     pub fn close(&self, has_checkpoint: bool) -> Result<()> {
         let is_needed = !has_checkpoint && !self.aliases.is_empty();
         match (is_needed, self.was_stopped) {
-            (true, true) => self.save(Vec::new()),
+            (true, true) => self.save(self.aliases.clone(), Vec::new()),
             (false, true) => Notes::remove(&self.path),
             (_, false) => Ok(()),
         }
     }
 
-    fn save(&self, unfinished: Vec<Unfinished>) -> Result<()> {
-        let mut aliases = self.aliases.clone();
-        if let Some(Unfinished { after, lines }) = unfinished.last() {
-            // These have their ids in `lines`, and would pile up with each correction.
-            let noted = after.events + 1..=after.events + lines.len() as u64;
-            aliases.retain(|_, alias| !noted.contains(&alias.event));
-        }
+    fn save(&self, aliases: Aliases, unfinished: Vec<Unfinished>) -> Result<()> {
         Notes {
             aliases,
             unfinished,

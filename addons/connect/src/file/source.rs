@@ -39,7 +39,8 @@ type Decode<V> = dyn Fn(&Block, usize) -> Result<V, CodecError> + Send + Sync;
 /// A last line without a line break may be one that is still being written. It is read if it is
 /// JSON that shows its own end, as an object does. Otherwise it ends the pipeline with an error,
 /// unless you set [`complete_files`](Self::complete_files) or
-/// [`terminated_lines_only`](Self::terminated_lines_only).
+/// [`terminated_lines_only`](Self::terminated_lines_only). The last line of a pipe is
+/// always read, even if its writer broke off.
 #[must_use]
 pub struct FileSource<V> {
     paths: Vec<PathBuf>,

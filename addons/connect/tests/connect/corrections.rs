@@ -89,8 +89,11 @@ impl Import {
         );
         checked.sink(Stalling { has_refused, end });
         let running = tokio::spawn(pipeline.run());
-        let count = words.split(' ').count();
-        let is_stored = async || ends.len() > 0 && self.shop.payloads("shop.lines").len() == count;
+        let is_stored = async || {
+            let stored = self.shop.payloads("shop.lines");
+            let has = |word: &str| stored.iter().any(|line| line == word);
+            ends.len() > 0 && stored.len() >= words.split(' ').count() && words.split(' ').all(has)
+        };
         eventually("every word is stored", is_stored).await;
         running.abort();
         assert!(running.await.unwrap_err().is_cancelled());
@@ -292,6 +295,18 @@ async fn a_run_that_stops_sooner_keeps_the_note_of_an_earlier_one() {
             import.run(corrected).await.unwrap();
             import.assert_has(all).await;
         }
+    }
+}
+
+#[tokio::test]
+async fn a_correction_outlives_a_kill_while_an_earlier_line_has_a_note() {
+    for has_checkpoint in [true, false] {
+        let import = Import::new(has_checkpoint).await;
+        import.kill("a b c ! d e", true).await;
+        import.refuse("a b c ! d e", "b").await;
+        import.kill("a b c x d e", false).await;
+        import.run("a b c x d e").await.unwrap();
+        import.assert_has("a b c x d e").await;
     }
 }
 

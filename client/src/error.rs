@@ -1,6 +1,7 @@
 //! The one error type.
 
 use std::fmt;
+use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 
 use crate::codec::CodecError;
@@ -136,6 +137,12 @@ impl Error {
     pub(crate) fn with_record(self, record: RawRecord) -> Self {
         self.with_context(format_args!("record {}", record.cursor()))
             .edit(|details| details.record = Some(record))
+    }
+
+    /// Hands the error to a user's callback, whose panic must not end the task that reports it.
+    pub(crate) fn tell(&self, callback: &dyn Fn(&Self)) {
+        // The panic hook has shown it.
+        let _ = std::panic::catch_unwind(AssertUnwindSafe(|| callback(self)));
     }
 
     fn edit(mut self, change: impl FnOnce(&mut Details)) -> Self {

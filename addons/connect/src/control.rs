@@ -137,7 +137,8 @@ impl Control {
     /// Tells the application of an error that the pipeline is trying to outlast.
     pub fn report(&self, error: &Error) {
         let callback = Arc::clone(&self.settings.lock().on_error);
-        callback(error);
+        // It may be called from librdkafka, where a panic would abort. The panic hook has shown it.
+        let _ = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| callback(error)));
     }
 
     /// Runs `attempt` until it succeeds, or fails for another reason than an outage.

@@ -75,7 +75,7 @@ impl Control {
         *self.last_error.lock() = Some(error.clone());
         let callback = self.on_error.lock().clone();
         match callback {
-            Some(callback) => callback(error),
+            Some(callback) => error.tell(&*callback),
             None => tracing::warn!(?error, "a consumer met an error"),
         }
     }

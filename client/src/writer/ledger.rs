@@ -91,6 +91,6 @@ impl Drop for UnseenFailure {
             entries.first_dropped.get_or_insert(error);
         }
         drop(entries);
-        (self.ledger.on_undelivered)(&self.error);
+        self.error.tell(&*self.ledger.on_undelivered);
     }
 }

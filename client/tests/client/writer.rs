@@ -542,6 +542,22 @@ async fn an_unawaited_record_is_told_of_while_it_is_still_unsettled() {
 }
 
 #[tokio::test]
+async fn a_callback_that_panics_leaves_no_receipt_hanging() {
+    let fixture = Fixture::start().await;
+    let settings = fixture.feed.writer("ingest").batch_records(1);
+    let writer = settings
+        .on_undelivered(|_| panic!("the log is closed"))
+        .await
+        .unwrap();
+    let _rival = fixture.feed.writer("ingest").await.unwrap();
+    drop(enqueue(&writer, "a1").await);
+    let awaited = enqueue(&writer, "a2").await;
+    let outcome = tokio::time::timeout(Duration::from_secs(30), awaited).await;
+    outcome.expect("the receipt hangs").unwrap_err();
+    writer.flush().await.unwrap_err();
+}
+
+#[tokio::test]
 async fn a_resend_of_an_abandoned_record_comes_after_what_its_key_has_stored_since() {
     let fixture = Fixture::start().await;
     let settings = fixture.feed.writer("ingest");

@@ -21,7 +21,16 @@ pub fn to_writer<T: Serialize + ?Sized>(out: &mut Vec<u8>, value: &T) -> serde_j
     value.serialize(&mut Direct::with_formatter(out, formatter))
 }
 
-type Direct<'a> = serde_json::Serializer<&'a mut Vec<u8>, ShortCuts>;
+type Direct<'a> = serde_json::Serializer<&'a mut Vec<u8>, ShortCuts<VERSION>>;
+
+/// Part of the formatter's name, since another version of this crate has other thread-locals.
+const VERSION: u128 = {
+    let (mut text, mut number) = (env!("CARGO_PKG_VERSION").as_bytes(), 0u128);
+    while let [byte, rest @ ..] = text {
+        (text, number) = (rest, number.rotate_left(8) ^ *byte as u128);
+    }
+    number
+};
 
 /// How many bytes are encoded at a time. A multiple of three, so only the last chunk is padded.
 const CHUNK: usize = 1536;
@@ -80,9 +89,9 @@ pub(super) fn serialize_name<M: SerializeMap>(
     map.serialize_key(&true)
 }
 
-struct ShortCuts([u8; CHUNK / 3 * 4]);
+struct ShortCuts<const V: u128>([u8; CHUNK / 3 * 4]);
 
-impl ShortCuts {
+impl ShortCuts<VERSION> {
     fn write_base64<W: Write + ?Sized>(&mut self, out: &mut W, bytes: &[u8]) -> io::Result<()> {
         for chunk in bytes.chunks(CHUNK) {
             let length = ENGINE
@@ -94,7 +103,7 @@ impl ShortCuts {
     }
 }
 
-impl Formatter for ShortCuts {
+impl Formatter for ShortCuts<VERSION> {
     #[inline]
     fn write_bool<W: Write + ?Sized>(&mut self, out: &mut W, value: bool) -> io::Result<()> {
         match NEXT_NAME.with(Cell::take) {

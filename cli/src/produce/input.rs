@@ -70,12 +70,17 @@ fn read_file(path: &Path, send: impl Fn(Piece) -> Result<()>) -> Result<()> {
         true => Box::new(io::stdin()),
         false => Box::new(File::open(path).with_context(unreadable)?),
     };
+    let mut buffer = vec![0; READ_BYTES];
     loop {
-        let mut bytes = vec![0; READ_BYTES];
-        match source.read(&mut bytes) {
+        let length = match source.read(&mut buffer) {
             Err(error) if error.kind() == io::ErrorKind::Interrupted => continue,
-            length => bytes.truncate(length.with_context(unreadable)?),
-        }
+            length => length.with_context(unreadable)?,
+        };
+        // A pipe gives little at a time, which costs less to copy than a new buffer to clear.
+        let mut bytes = match length {
+            READ_BYTES => std::mem::replace(&mut buffer, vec![0; READ_BYTES]),
+            _ => buffer[..length].to_vec(),
+        };
         let is_last = bytes.is_empty();
         bytes.extend(is_last.then_some(b'\n'));
         let file = file.clone();

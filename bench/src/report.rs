@@ -38,7 +38,7 @@ impl Row {
         }
     }
 
-    /// Adds what only sending or only receiving the same bytes takes.
+    /// Adds the cost of the work that ours cannot do without, such as only sending the same bytes.
     #[must_use]
     pub fn with_floor(self, floor: f64) -> Self {
         Self {

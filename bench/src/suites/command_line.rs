@@ -17,14 +17,13 @@ use super::Options;
 use crate::contenders::{Contender, Form, Job, ours};
 use crate::process::{cargo, children_cpu_time, cpu_time, in_fresh_process, output_of};
 use crate::report::{Report, Row, median};
-use crate::servers::Server;
-use crate::workload::{Size, Workload};
+use crate::servers::{Kind, Server};
+use crate::workload::{FEED, Size, Workload};
 
 const SIZE: Size = Size {
     records: 300_000,
     payload_bytes: 1024,
 };
-const FEED: &str = "bench.lines";
 
 /// What fills a line. A JSON parser passes over one long string far sooner than over many values.
 #[derive(Clone, Copy)]
@@ -39,14 +38,9 @@ pub async fn run(options: &Options, report: &Report) -> Result<()> {
     let mut figures = [const { [const { Vec::new() }; 3] }; 3];
     for _ in 0..options.rounds {
         let [text, small_fields, consumed] = &mut figures;
-        let server = Server::whitewater()?;
-        add(text, produce(&ww, files[0].path(), &server)?);
-        add(consumed, consume(&ww, &server).await?);
-        drop(server);
-        add(
-            small_fields,
-            produce(&ww, files[1].path(), &Server::whitewater()?)?,
-        );
+        add(text, produce(&ww, files[0].path())?);
+        add(small_fields, produce(&ww, files[1].path())?);
+        add(consumed, consume(&ww).await?);
     }
     let names = ["ww_produce", "ww_produce_small_fields", "ww_consume"];
     for (name, runs) in names.into_iter().zip(figures) {
@@ -57,22 +51,26 @@ pub async fn run(options: &Options, report: &Report) -> Result<()> {
     Ok(())
 }
 
-/// The CPU of the command, of the library, and of the least that the command could do.
+/// The CPU of the command, of the library, and of the floor: for `produce`, the library with a read
+/// of the file and serde_json's check of each line; for `consume`, receiving alone.
 type Costs = [f64; 3];
 
 fn add(runs: &mut [Vec<f64>; 3], costs: Costs) {
     (runs.iter_mut().zip(costs)).for_each(|(runs, cost)| runs.push(cost));
 }
 
-fn produce(ww: &Path, lines: &Path, server: &Server) -> Result<Costs> {
+fn produce(ww: &Path, lines: &Path) -> Result<Costs> {
+    let server = || Server::start(Kind::TrimmedWhitewater);
     let path = lines.to_string_lossy();
-    let arguments = ["produce", FEED, &path, "--key", "id", "--create", "--quiet"];
-    let command = cpu_per_line(ww, &arguments, server)?;
-    let library = library_cpu(Contender::Write(Form::Binary), server)?;
+    let arguments = ["produce", FEED, &path, "--key", "id", "--quiet"];
+    let command = cpu_per_line(ww, &arguments, &server()?)?;
+    let library = library_cpu(Contender::Write(Form::Binary), &server()?)?;
     Ok([command, library, library + cpu_to_read_and_check(lines)?])
 }
 
-async fn consume(ww: &Path, server: &Server) -> Result<Costs> {
+async fn consume(ww: &Path) -> Result<Costs> {
+    let server = &Server::whitewater()?;
+    library_cpu(Contender::Write(Form::Binary), server)?;
     let arguments = [
         "consume",
         FEED,

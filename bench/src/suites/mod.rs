@@ -31,7 +31,7 @@ pub enum Suite {
 /// What the suites share.
 #[derive(Debug, clap::Args)]
 pub struct Options {
-    /// How often each measurement is made; the median is reported.
+    /// How often `cpu`, `scaling` and `command-line` measure; the median is reported.
     #[arg(long, default_value_t = 5)]
     pub rounds: usize,
     /// The payload sizes of the `cpu` suite, in bytes.

@@ -63,6 +63,19 @@ fn content(block: &Block, index: usize) -> Digest {
     Digest::FORMAT_1.then(block.line(index))
 }
 
+/// The lines that a run can have handed out, if it has not finished the first.
+fn window_of(mut reader: LineReader) -> Vec<Noted> {
+    let (mut lines, mut bytes) = (Vec::new(), 0);
+    // No run has got past a line that cannot be read.
+    while bytes < WINDOW_BYTES
+        && let Ok(Some(block)) = reader.next_block()
+    {
+        bytes += window_bytes(&block);
+        lines.extend((0..block.len()).map(|it| (content(&block, it), block.identity(it))));
+    }
+    lines
+}
+
 /// One file's notes, through one run.
 pub(super) struct Corrections {
     path: PathBuf,
@@ -100,6 +113,11 @@ impl Corrections {
             aliases.extend(found);
         }
         aliases.retain(|digest, alias| *digest != alias.id && alias.event > committed);
+        if has_correction {
+            for note in &mut open {
+                note.renew(reader, &aliases)?;
+            }
+        }
         let corrections = Self {
             path,
             aliases,
@@ -131,14 +149,7 @@ impl Corrections {
             return Ok(());
         }
         stops.noted_after = Some(after.events);
-        let (mut reader, mut lines, mut bytes) = (stopped.reopen_at(index)?, Vec::new(), 0);
-        // No run has got past a line that cannot be read.
-        while bytes < WINDOW_BYTES
-            && let Ok(Some(block)) = reader.next_block()
-        {
-            bytes += window_bytes(&block);
-            lines.extend((0..block.len()).map(|it| (content(&block, it), block.identity(it))));
-        }
+        let lines = window_of(stopped.reopen_at(index)?);
         // A file that has changed while it was read counts as rewritten.
         if lines.first().map(|(_, id)| *id) != Some(stopped.identity(index)) {
             return Ok(());
@@ -177,6 +188,20 @@ impl Corrections {
 impl Unfinished {
     fn bad_id(&self) -> Option<Digest> {
         self.lines.first().map(|(_, id)| *id)
+    }
+
+    /// Takes in the correction of a later line, whose own note is gone.
+    fn renew(&mut self, reader: &LineReader, aliases: &Aliases) -> Result<()> {
+        let mut lines = reader
+            .reopen_at(&self.after)?
+            .map_or_else(Vec::new, window_of);
+        for (_, id) in &mut lines {
+            *id = aliases.get(id).map_or(*id, |alias| alias.id);
+        }
+        if lines.first().map(|(_, id)| *id) == self.bad_id() {
+            self.lines = lines;
+        }
+        Ok(())
     }
 
     /// The noted lines by their digests, or none if any but the `bad` ones have changed or moved.

@@ -301,12 +301,18 @@ async fn a_run_that_stops_sooner_keeps_the_note_of_an_earlier_one() {
 #[tokio::test]
 async fn a_correction_outlives_a_kill_while_an_earlier_line_has_a_note() {
     for has_checkpoint in [true, false] {
-        let import = Import::new(has_checkpoint).await;
-        import.kill("a b c ! d e", true).await;
-        import.refuse("a b c ! d e", "b").await;
-        import.kill("a b c x d e", false).await;
-        import.run("a b c x d e").await.unwrap();
-        import.assert_has("a b c x d e").await;
+        for (last, all) in [
+            ("a b c x d e", "a b c x d e"),
+            ("a y c x d e", "a b y c x d e"),
+            ("a c x d e e", "a b c x d e e"),
+        ] {
+            let import = Import::new(has_checkpoint).await;
+            import.kill("a b c ! d e", true).await;
+            import.refuse("a b c ! d e", "b").await;
+            import.kill("a b c x d e", false).await;
+            import.run(last).await.unwrap();
+            import.assert_has(all).await;
+        }
     }
 }
 

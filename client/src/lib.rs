@@ -1,68 +1,80 @@
 //! An independent Rust client for the Whitewater streaming server.
 //!
+//! ```
+//! use whitewater_client::BoxError;
+//!
+//! # #[tokio::main] async fn main() -> Result<(), BoxError> {
+//! // In production: `let client = Client::from_env()?;`
+//! let cluster = whitewater_testkit::Cluster::start().await?;
+//! let client = cluster.client();
+//!
+//! // A Feed is a log of records. These have a text key and a number as their value.
+//! let totals = client.feed::<String, i64>("shop.totals")?;
+//! totals.declare().await?;
+//!
+//! let writer = totals.writer("checkout").await?;
+//! writer.append((&"o1".to_owned(), &1250)).await?;
+//!
+//! let consumer = totals.consumer("billing");
+//! let handle = consumer.handle();
+//! consumer
+//!     .run(async |record| {
+//!         assert_eq!((record.key.as_str(), record.value), ("o1", 1250));
+//!         handle.stop(); // a service would go on
+//!         Ok::<_, BoxError>(())
+//!     })
+//!     .await?;
+//! # Ok(()) }
+//! ```
+//!
 //! | To | Begin at |
 //! |---|---|
-//! | Connect | [`Client::from_env`], [`Client::builder`] |
-//! | Write records | [`Client::feed`], [`Feed::writer`] |
-//! | Read records | [`Feed::consumer`], [`Feed::member`], [`Feed::reader`], [`Feed::history`] |
+//! | Connect | [`Client`] |
+//! | Write records | [`writer`] |
+//! | Handle records in a service | [`consumer`] |
+//! | Read pages or history by yourself | [`reader`], [`subscription`] |
 //! | Encode your own types | [`WwCodec`](trait@WwCodec), [`codec`] |
 //! | Keep and query derived state | [`store`], [`index`], [`pipe`] |
-//! | Operate a cluster | [`admin`], [`demand`], [`subscription`] |
+//! | Operate a cluster | [`admin`], [`demand`] |
 //! | Call any operation of the contract | [`Client::call`], [`wire`] |
+
+#![cfg_attr(docsrs, feature(doc_cfg))]
 
 // Generated and derived code names this crate by its path, here as in a user's crate.
 extern crate self as whitewater_client;
 
-pub mod admin;
-pub mod codec;
-pub mod demand;
-pub mod index;
-pub mod pipe;
-pub mod runtime;
-#[cfg(feature = "schemars")]
-pub mod schema;
-pub mod store;
-pub mod subscription;
+// The layers. Each imports only those above it, which `tests/client/layers.rs` checks.
 pub mod wire;
 
-mod append_reply;
-mod buffers;
-mod client;
-mod consumer;
-mod declare;
-mod error;
-mod feed;
-mod frames;
-mod history;
-mod json_page;
-mod page;
-mod page_size;
-mod random;
-mod reader;
-mod record;
-mod retry;
-#[cfg(feature = "opentelemetry")]
-mod trace_context;
-mod value;
-mod writer;
+pub mod codec;
 
+mod error;
+
+mod protocol;
+
+mod client;
+
+mod feed;
+
+mod state;
+
+pub mod admin;
+
+#[cfg(feature = "schemars")]
+pub mod schema;
+
+pub use admin::demand;
 pub use bytes::Bytes;
 pub use client::{Call, Client, ClientBuilder};
-pub use codec::{Codec, CodecError, Codecs, Keyed, WwCodec};
-pub use consumer::{Completion, Consumer, ConsumerHandle, Deliveries, Delivery, MemberOptions};
+pub use codec::{CodecError, Keyed, NamedKey, Value, WwCodec};
 pub use error::{BoxError, Error, ErrorKind, Result};
-pub use feed::Feed;
-pub use frames::metadata::Metadata;
-pub use history::{History, Start};
-pub use index::Index;
-pub use page::Page;
-pub use reader::{Reader, ReaderBuilder};
-pub use record::{RawRecord, Record};
-pub use retry::{Backoff, RetryPolicy};
-pub use runtime::{Cursor, ErrorClass, Name, Timestamp};
-pub use store::{Arg, ArgRange, Store};
+pub use feed::consumer::{self, Consumer, MemberOptions};
+pub use feed::writer::{self, Append, Writer};
+pub use feed::{Feed, Record, Start, reader, subscription};
+pub use protocol::RawRecord;
+pub use state::index::{self, Index};
+pub use state::pipe;
+pub use state::store::{self, Store};
 pub use uuid::Uuid;
-pub use value::{NamedKey, NamedKeyDef, Parts, ToTuple, ToValue, Value};
-pub use writer::{
-    Append, PendingReceipt, Receipt, Undelivered, Writer, WriterBuilder, derived_request_id,
-};
+#[doc(inline)]
+pub use whitewater_runtime::{self as runtime, Cursor, Name, RetryPolicy, Timestamp};

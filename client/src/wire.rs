@@ -5,3 +5,5 @@
 //! the others.
 
 include!(concat!(env!("OUT_DIR"), "/wire.rs"));
+
+const _: () = assert!(limits::MAX_NAME_BYTES == whitewater_runtime::Name::MAX_BYTES);

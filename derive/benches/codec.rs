@@ -6,7 +6,8 @@ use std::hint::black_box;
 use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
-use renamed::{Bytes, Codecs, WwCodec};
+use renamed::codec::Codecs;
+use renamed::{Bytes, WwCodec};
 use serde::{Deserialize, Serialize};
 
 const MOST_RATIO: f64 = 1.05;

@@ -8,7 +8,8 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
-use whitewater_client::{Bytes, Codecs, Error, Result, Timestamp};
+use whitewater_client::codec::Codecs;
+use whitewater_client::{Bytes, Error, Result, Timestamp};
 
 use crate::Origin;
 use crate::control::Control;

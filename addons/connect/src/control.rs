@@ -11,7 +11,8 @@ use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
 use tokio::sync::{Notify, mpsc, watch};
 use tokio::task::JoinError;
-use whitewater_client::{Backoff, BoxError, Bytes, Error, ErrorKind, Name, Result, RetryPolicy};
+use whitewater_client::runtime::Backoff;
+use whitewater_client::{BoxError, Bytes, Error, ErrorKind, Name, Result, RetryPolicy};
 
 use crate::identity::Digest;
 use crate::{BadEvent, Event};

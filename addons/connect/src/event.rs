@@ -7,7 +7,8 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use uuid::Uuid;
-use whitewater_client::{BoxError, Bytes, Codecs, Cursor, Error, Name, Result, Timestamp};
+use whitewater_client::codec::Codecs;
+use whitewater_client::{BoxError, Bytes, Cursor, Error, Name, Result, Timestamp};
 
 use crate::chunk::Chunk;
 use crate::control::{Policy, invalid, refused};

@@ -7,9 +7,11 @@ use std::time::Duration;
 use futures_util::future::MapOk;
 use futures_util::{StreamExt, TryFutureExt, TryStreamExt};
 use parking_lot::Mutex;
+use whitewater_client::codec::Codecs;
+use whitewater_client::consumer::{Completion, PendingRecord};
+use whitewater_client::writer::{PendingReceipt, Receipt, WriterBuilder};
 use whitewater_client::{
-    Append, Bytes, Codecs, Completion, Consumer, Delivery, Feed, Name, PendingReceipt, RawRecord,
-    Receipt, Result, Timestamp, Writer, WriterBuilder,
+    Append, Bytes, Consumer, Feed, Name, RawRecord, Result, Timestamp, Writer,
 };
 
 use crate::chunk::{Records, decode};
@@ -125,8 +127,8 @@ struct Delivered {
 }
 
 impl Delivered {
-    fn new(feed: &Name, deliveries: Vec<Delivery<Bytes, Bytes>>) -> Self {
-        let parts = deliveries.into_iter().map(Delivery::into_parts);
+    fn new(feed: &Name, deliveries: Vec<PendingRecord<Bytes, Bytes>>) -> Self {
+        let parts = deliveries.into_iter().map(PendingRecord::into_parts);
         let (records, completions) = parts.map(|(record, duty)| (record.raw, duty)).unzip();
         Self {
             feed: feed.clone(),

@@ -3,10 +3,9 @@
 use std::time::Duration;
 
 use bytes::Bytes;
-use whitewater_client::{
-    Backoff, Error, ErrorKind, Result,
-    store::{Consistency, Written},
-};
+use whitewater_client::runtime::Backoff;
+use whitewater_client::store::{Consistency, Written};
+use whitewater_client::{Error, ErrorKind, Result};
 
 use crate::row::{self, Kind, Rows, Stored};
 

@@ -1,7 +1,9 @@
 //! Opens a store: marks it as one layer's, and checks that the server arbitrates mutation ids.
 
 use bytes::Bytes;
-use whitewater_client::{Error, ErrorKind, NamedKeyDef, Result, store::Consistency};
+use whitewater_client::codec::NamedKeyDef;
+use whitewater_client::store::Consistency;
+use whitewater_client::{Error, ErrorKind, Result};
 
 use crate::{
     arbiter::Claim,

@@ -169,7 +169,7 @@ fn success_type(output: &ReturnType) -> (Option<&Type>, bool) {
     let inner = result_argument(bare(whole));
     let success = bare(inner.unwrap_or(whole));
     let is_unit = matches!(success, Type::Tuple(tuple) if tuple.elems.is_empty());
-    (Some(success).filter(|_| !is_unit), inner.is_some())
+    ((!is_unit).then_some(success), inner.is_some())
 }
 
 fn result_argument(found: &Type) -> Option<&Type> {

@@ -10,8 +10,9 @@ use anyhow::{Result, anyhow, bail};
 use bytes::Bytes;
 use futures_util::StreamExt;
 use tokio::time::{sleep, timeout};
+use whitewater_client::consumer::ConsumerHandle;
 use whitewater_client::wire::ErrorCode;
-use whitewater_client::{ConsumerHandle, Cursor, Error, ErrorKind, Feed, Record, Start};
+use whitewater_client::{Cursor, Error, ErrorKind, Feed, Record, Start};
 
 use self::printer::Printer;
 use crate::Outcome;

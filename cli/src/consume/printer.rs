@@ -8,7 +8,8 @@ use anyhow::Result;
 use base64::display::Base64Display;
 use base64::engine::general_purpose::STANDARD;
 use serde::ser::{Serialize, SerializeMap, Serializer};
-use whitewater_client::{Metadata, RawRecord};
+use whitewater_client::RawRecord;
+use whitewater_client::reader::Metadata;
 
 use crate::output::print;
 

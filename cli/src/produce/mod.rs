@@ -11,8 +11,9 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
 use tokio::sync::{Notify, mpsc};
+use whitewater_client::Writer;
 use whitewater_client::wire::ErrorCode;
-use whitewater_client::{PendingReceipt, Writer};
+use whitewater_client::writer::PendingReceipt;
 
 use self::input::{Input, Piece};
 use self::lines::Line;

@@ -4,9 +4,8 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use whitewater_client::store::Totals;
-use whitewater_client::{
-    Append, Client, Feed, Record, Result, Store, Writer, WwCodec, derived_request_id,
-};
+use whitewater_client::writer::derived_request_id;
+use whitewater_client::{Append, Client, Feed, Record, Result, Store, Writer, WwCodec};
 
 /// The name of the service's Reader, Writers and stage.
 pub const NAME: &str = "enrich";

@@ -5,9 +5,12 @@ use std::fmt;
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 
-use super::{Admin, Declaration, Definition, checked};
+use super::{Admin, Declaration};
+use crate::client::declaration::Definition;
+use crate::client::parse_name;
+use crate::client::random;
 use crate::wire::{self, Action, Command, Effect, ErrorCode};
-use crate::{Client, Error, ErrorKind, Name, Result, Timestamp, random};
+use crate::{Client, Error, ErrorKind, Name, Result, Timestamp};
 
 /// The definition of a Role, from [`Admin::role`].
 #[derive(Debug, Clone)]
@@ -36,7 +39,7 @@ impl Admin {
         actions: &[Action],
         namespace: &str,
     ) -> Result<()> {
-        self.add_grant(checked(role)?, actions, namespace, Effect::Allow)
+        self.add_grant(parse_name(role)?, actions, namespace, Effect::Allow)
             .await
     }
 
@@ -49,7 +52,7 @@ impl Admin {
         actions: &[Action],
         namespace: &str,
     ) -> Result<()> {
-        self.add_grant(checked(role)?, actions, namespace, Effect::Deny)
+        self.add_grant(parse_name(role)?, actions, namespace, Effect::Deny)
             .await
     }
 
@@ -63,7 +66,7 @@ impl Admin {
         actions: &[Action],
         namespace: &str,
     ) -> Result<()> {
-        let revoke = wire::CommandRevokeGrant::new(actions, namespace, checked(role)?);
+        let revoke = wire::CommandRevokeGrant::new(actions, namespace, parse_name(role)?);
         self.client.command(revoke).await.map(drop)
     }
 
@@ -74,7 +77,7 @@ impl Admin {
         actions: &[Action],
         namespace: &str,
     ) -> Result<()> {
-        let revoke = wire::CommandRevokeGrant::new(actions, namespace, checked(role)?);
+        let revoke = wire::CommandRevokeGrant::new(actions, namespace, parse_name(role)?);
         self.client
             .command(revoke.with_effect(Effect::Deny))
             .await
@@ -92,9 +95,9 @@ impl Admin {
     ) -> Result<wire::AccessExplanation> {
         self.client
             .command(wire::CommandExplainAccess::new(
-                checked(role)?,
+                parse_name(role)?,
                 action,
-                checked(feed)?,
+                parse_name(feed)?,
             ))
             .await
     }
@@ -113,7 +116,7 @@ impl Admin {
     /// Revokes the API key called `name`. If cancelled, it may still be revoked.
     pub async fn revoke_api_key(&self, name: impl AsRef<str>) -> Result<wire::ApiKeyResource> {
         self.client
-            .command(wire::CommandRevokeApiKey::new(checked(name)?))
+            .command(wire::CommandRevokeApiKey::new(parse_name(name)?))
             .await
     }
 
@@ -166,8 +169,8 @@ impl KeyIssue {
         let secret = format!("ww_{}", URL_SAFE_NO_PAD.encode(random::secret()?));
         let digest = blake3::hash(secret.as_bytes()).to_hex();
         let mut issue = wire::CommandIssueApiKey::new(
-            checked(self.name)?,
-            checked(self.role)?,
+            parse_name(self.name)?,
+            parse_name(self.role)?,
             digest.as_str(),
         );
         issue.expires_at_ns = self.expires_at.map(Into::into);

@@ -2,7 +2,9 @@
 
 use uuid::Uuid;
 
-use super::{Admin, Declaration, Definition, checked, feed_id};
+use super::{Admin, Declaration};
+use crate::client::declaration::{Definition, feed_id};
+use crate::client::parse_name;
 use crate::feed::FeedRef;
 use crate::wire::{self, Command};
 use crate::{Client, Name, Result, Start};
@@ -66,7 +68,7 @@ impl Admin {
     ///
     /// If cancelled, the previous session may still be fenced.
     pub async fn open_writer_session(&self, writer: impl AsRef<str>) -> Result<u64> {
-        let open = wire::CommandOpenWriterSession::new(checked(writer)?);
+        let open = wire::CommandOpenWriterSession::new(parse_name(writer)?);
         Ok(self.client.command(open).await?.session_epoch)
     }
 
@@ -74,7 +76,7 @@ impl Admin {
     ///
     /// If cancelled, the session may still end.
     pub async fn revoke_writer_session(&self, writer: impl AsRef<str>, epoch: u64) -> Result<()> {
-        let revoke = wire::CommandRevokeWriterSession::new(checked(writer)?, epoch);
+        let revoke = wire::CommandRevokeWriterSession::new(parse_name(writer)?, epoch);
         self.client.command(revoke).await.map(drop)
     }
 
@@ -89,7 +91,7 @@ impl Admin {
     ) -> Result<wire::ReaderResource> {
         let feed = FeedRef {
             client: self.client.clone(),
-            name: checked(feed)?,
+            name: parse_name(feed)?,
         };
         let reader: wire::ReaderResource = self.describe(reader).await?;
         // The server would accept another Feed's cursor, and every fetch would then fail.
@@ -108,14 +110,14 @@ impl Admin {
         reason: impl Into<String>,
     ) -> Result<wire::LegalHold> {
         self.client
-            .command(wire::CommandSetLegalHold::new(checked(feed)?).with_reason(reason))
+            .command(wire::CommandSetLegalHold::new(parse_name(feed)?).with_reason(reason))
             .await
     }
 
     /// Lifts a Feed's legal hold. If cancelled, it may still be lifted.
     pub async fn lift_legal_hold(&self, feed: impl AsRef<str>) -> Result<()> {
         self.client
-            .command(wire::CommandDropLegalHold::new(checked(feed)?))
+            .command(wire::CommandDropLegalHold::new(parse_name(feed)?))
             .await
             .map(drop)
     }
@@ -125,7 +127,7 @@ impl Admin {
     /// If cancelled, they may still be purged.
     pub async fn erase_feed(&self, feed: impl AsRef<str>) -> Result<wire::FeedResource> {
         self.client
-            .command(wire::CommandEraseFeed::new(checked(feed)?))
+            .command(wire::CommandEraseFeed::new(parse_name(feed)?))
             .await
     }
 }
@@ -172,7 +174,7 @@ impl Definition for NewWriter {
     type Resource = wire::WriterResource;
 
     async fn command(&self, _: &Client, name: Name) -> Result<Command> {
-        Ok(wire::CommandCreateWriter::new(name, checked(&self.feed)?).into())
+        Ok(wire::CommandCreateWriter::new(name, parse_name(&self.feed)?).into())
     }
 
     async fn difference(
@@ -190,7 +192,7 @@ impl Definition for NewReader {
     async fn command(&self, client: &Client, name: Name) -> Result<Command> {
         let feed = FeedRef {
             client: client.clone(),
-            name: checked(&self.feed)?,
+            name: parse_name(&self.feed)?,
         };
         let start = self.start.for_reader(&feed).await?;
         Ok(wire::CommandCreateReader::new(name, feed.name, start).into())

@@ -3,18 +3,17 @@
 //! Each call sends one typed command at a time, so no name or text is ever spliced into WCL.
 
 mod access;
-mod declaration;
+pub mod demand;
 mod feeds;
 mod policy;
-mod resource;
 
 pub use self::access::{IssuedKey, KeyIssue, NewRole};
-pub use self::declaration::Declaration;
-pub(crate) use self::declaration::{Definition, feed_id, nanos};
 pub use self::feeds::{NewDomain, NewFeed, NewReader, NewWriter};
 pub use self::policy::{Retention, Scope};
-pub use self::resource::{Listed, Resource};
-use crate::{Client, Name, Result, declare, wire};
+pub use crate::client::declaration::Declaration;
+use crate::client::parse_name;
+pub use crate::client::resource::{Listed, Resource};
+use crate::{Client, Result, wire};
 
 /// The cluster's catalog, from [`Client::admin`].
 #[derive(Debug, Clone)]
@@ -36,25 +35,21 @@ impl Admin {
     ///
     /// Cancelling has no effect on the cluster.
     pub async fn describe<R: Resource>(&self, name: impl AsRef<str>) -> Result<R> {
-        self.client
-            .command_as(wire::CommandDescribe::new(R::KIND, checked(name)?))
-            .await
+        self.client.describe(name).await
     }
 
     /// As [`describe`](Self::describe), with `None` for a name that is free or was dropped.
     ///
     /// Cancelling has no effect on the cluster.
     pub async fn find<R: Resource>(&self, name: impl AsRef<str>) -> Result<Option<R>> {
-        declare::describe(&self.client, R::KIND, &checked(name)?).await
+        self.client.find(name).await
     }
 
     /// Everything live of one kind, in no useful order. It needs `read` on `*`.
     ///
     /// Cancelling has no effect on the cluster.
     pub async fn list<R: Listed>(&self) -> Result<Vec<R>> {
-        self.client
-            .command_as(wire::CommandShow::new(R::LIST))
-            .await
+        self.client.list().await
     }
 
     /// Renames a resource. It keeps its identity and progress, and the old name becomes free.
@@ -65,7 +60,7 @@ impl Admin {
         from: impl AsRef<str>,
         to: impl AsRef<str>,
     ) -> Result<R> {
-        let rename = wire::CommandRename::new(R::KIND, checked(from)?, checked(to)?);
+        let rename = wire::CommandRename::new(R::KIND, parse_name(from)?, parse_name(to)?);
         self.client.command_as(rename).await
     }
 
@@ -75,7 +70,7 @@ impl Admin {
     /// If cancelled, it may still be dropped.
     pub async fn drop<R: Resource>(&self, name: impl AsRef<str>) -> Result<R> {
         self.client
-            .command_as(wire::CommandDrop::new(R::KIND, checked(name)?))
+            .command_as(wire::CommandDrop::new(R::KIND, parse_name(name)?))
             .await
     }
 
@@ -86,8 +81,4 @@ impl Admin {
     pub async fn wcl(&self, script: impl Into<String>) -> Result<wire::ControlExecution> {
         self.client.call(&wire::AdminWcl::new(script)).await
     }
-}
-
-pub(crate) fn checked(name: impl AsRef<str>) -> Result<Name> {
-    Ok(Name::new(name.as_ref())?)
 }

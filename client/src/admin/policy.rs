@@ -2,7 +2,9 @@
 
 use std::time::Duration;
 
-use super::{Admin, checked, nanos};
+use super::Admin;
+use crate::client::declaration::nanos;
+use crate::client::parse_name;
 use crate::wire::{self, ErrorCode};
 use crate::{Error, Result};
 
@@ -18,8 +20,8 @@ pub enum Scope<'a> {
 impl Scope<'_> {
     fn to_wire(self) -> Result<wire::Scope> {
         Ok(match self {
-            Self::Domain(name) => wire::ScopeDomain::new(checked(name)?).into(),
-            Self::Feed(name) => wire::ScopeFeed::new(checked(name)?).into(),
+            Self::Domain(name) => wire::ScopeDomain::new(parse_name(name)?).into(),
+            Self::Feed(name) => wire::ScopeFeed::new(parse_name(name)?).into(),
         })
     }
 }

@@ -2,9 +2,10 @@
 
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::time::Duration;
 
-use super::{Client, Prepared};
+use whitewater_runtime::raw::{BufferPool, Handshake, Reply, Request};
+
+use super::Client;
 use crate::{Error, ErrorKind, Result, wire};
 
 pub(super) struct Capabilities {
@@ -22,10 +23,6 @@ impl Capabilities {
         }
     }
 
-    pub fn are_known(&self) -> bool {
-        self.health.get().is_some()
-    }
-
     fn learn(&self, health: wire::HealthResponse) -> Result<&wire::HealthResponse> {
         match health.protocol.as_ref().map(|protocol| protocol.major) {
             Some(major) if major != wire::PROTOCOL_MAJOR => Err(Error::new(
@@ -37,6 +34,17 @@ impl Capabilities {
             )),
             _ => Ok(self.health.get_or_init(|| health)),
         }
+    }
+}
+
+/// Checks the protocol version, before the key is first sent.
+impl Handshake for Capabilities {
+    fn request(&self, buffers: &BufferPool) -> Option<whitewater_runtime::Result<Request>> {
+        (self.health.get().is_none()).then(|| Request::json(&wire::Health::new(), buffers))
+    }
+
+    fn accept(&self, reply: &Reply) -> whitewater_runtime::Result<()> {
+        Ok(self.learn(reply.json()?).map(drop)?)
     }
 }
 
@@ -57,19 +65,6 @@ impl Client {
             None => self.0.capabilities.learn(self.health().await?)?,
         };
         Ok(health.limits.as_ref())
-    }
-
-    /// Checks the protocol version, before the key is first sent.
-    pub(super) async fn greet(&self, node: usize, timeout: Duration) -> Result<()> {
-        let request = Prepared::json(&wire::Health::new(), self.buffers())?;
-        let reply = self.0.transport.attempt(node, &request, timeout).await;
-        let health = reply
-            .map_err(|failure| failure.error)
-            .and_then(|reply| reply.json());
-        self.0
-            .capabilities
-            .learn(health.map_err(|error| error.with_context(request.info.id))?)?;
-        Ok(())
     }
 
     pub(super) fn reads_frames(&self) -> bool {

@@ -4,39 +4,44 @@ mod builder;
 mod call;
 mod capabilities;
 mod command;
-mod endpoints;
-mod transport;
+pub(crate) mod declaration;
+pub(crate) mod declare;
+pub(crate) mod random;
+pub(crate) mod resource;
 
 use std::any::Any;
 use std::fmt;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
+use whitewater_runtime::{Operation, Service};
 
 pub use self::builder::ClientBuilder;
 pub use self::call::Call;
-pub(crate) use self::call::{Answer, CallOptions};
 use self::capabilities::Capabilities;
-use self::endpoints::Endpoints;
-use self::transport::Transport;
-pub(crate) use self::transport::{Prepared, Reply, json_body};
-use crate::buffers::BufferPool;
-use crate::runtime::Operation;
-use crate::{Result, RetryPolicy};
+use crate::{Name, Result, RetryPolicy};
 
 /// A handle to a Whitewater cluster. Clones are cheap and share their connections.
 ///
 /// Requests are spread over the endpoints and fail over between them. A request that the contract
 /// marks as safe to resend is retried, under the same ids, until its [`RetryPolicy`] gives up.
+///
+/// ```
+/// use whitewater_client::Client;
+///
+/// # #[tokio::main] async fn main() -> Result<(), whitewater_client::BoxError> {
+/// # let cluster = whitewater_testkit::Cluster::start().await?;
+/// # let urls = cluster.client().endpoints().to_vec();
+/// let client = Client::builder().endpoints(urls).api_key("secret").build()?;
+/// assert!(client.health().await?.limits.is_some());
+/// # Ok(()) }
+/// ```
 #[derive(Clone)]
 pub struct Client(Arc<Shared>);
 
 struct Shared {
-    transport: Transport,
-    addresses: Vec<String>,
-    endpoints: Mutex<Endpoints>,
-    retry: RetryPolicy,
-    capabilities: Capabilities,
+    service: Service,
+    capabilities: Arc<Capabilities>,
     extensions: Mutex<Vec<Arc<dyn Any + Send + Sync>>>,
 }
 
@@ -66,20 +71,16 @@ impl Client {
 
     /// The base URLs of the nodes, in the order given.
     pub fn endpoints(&self) -> &[String] {
-        &self.0.addresses
+        self.service().endpoints()
     }
 
     /// The policy that calls follow unless they set their own deadline.
     pub fn retry_policy(&self) -> &RetryPolicy {
-        &self.0.retry
+        self.service().retry_policy()
     }
 
-    pub(crate) fn request_timeout(&self) -> std::time::Duration {
-        self.0.transport.request_timeout
-    }
-
-    pub(crate) fn buffers(&self) -> &BufferPool {
-        &self.0.transport.buffers
+    pub(crate) fn service(&self) -> &Service {
+        &self.0.service
     }
 
     /// The one `T` that all clones of this client share.
@@ -99,7 +100,11 @@ impl Client {
 impl fmt::Debug for Client {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Client")
-            .field("endpoints", &self.0.addresses)
+            .field("endpoints", &self.endpoints())
             .finish_non_exhaustive()
     }
+}
+
+pub(crate) fn parse_name(name: impl AsRef<str>) -> Result<Name> {
+    Ok(Name::new(name.as_ref())?)
 }

@@ -12,8 +12,8 @@ pub use storekey;
 
 pub use super::WwCodec;
 use super::{Codec, CodecError, OrderedKey};
+pub use crate::codec::{NamedKey, NamedKeyDef, ToValue, Value};
 pub use crate::runtime::Timestamp;
-pub use crate::value::{NamedKey, NamedKeyDef, ToValue, Value};
 
 /// The type of an `#[ww(event_time)]` field.
 #[diagnostic::on_unimplemented(

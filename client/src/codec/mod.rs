@@ -31,6 +31,7 @@ mod scalars;
 mod traits;
 mod transform;
 mod tuple;
+mod value;
 
 #[doc(hidden)]
 pub mod derived;
@@ -48,4 +49,5 @@ pub use pair::Codecs;
 pub use protobuf::Protobuf;
 pub use traits::{Codec, Keyed, WwCodec};
 pub use transform::{Base64, Chain, NoOp, Path, Transform};
+pub use value::{NamedKey, NamedKeyDef, Parts, ToTuple, ToValue, Value};
 pub use whitewater_derive::WwCodec;

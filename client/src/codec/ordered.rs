@@ -1,9 +1,7 @@
 //! Keys whose bytes sort as their values do.
 
-use std::io::{BufRead, Write};
-
 use bytes::Bytes;
-use storekey::{Decode, DecodeError, Encode, EncodeError, Reader, Writer};
+use storekey::{Decode, Encode};
 use uuid::Uuid;
 
 use super::{Codec, CodecError};
@@ -60,17 +58,5 @@ impl<T: OrderedKey> Codec<T> for Ordered {
             return Err(CodecError::reading::<T>(FORMAT, cause));
         };
         storekey::decode(fields).map_err(|error| CodecError::reading::<T>(FORMAT, error))
-    }
-}
-
-impl Encode for Timestamp {
-    fn encode<W: Write>(&self, writer: &mut Writer<W>) -> Result<(), EncodeError> {
-        writer.write_i64(self.as_nanos())
-    }
-}
-
-impl Decode for Timestamp {
-    fn decode<R: BufRead>(reader: &mut Reader<R>) -> Result<Self, DecodeError> {
-        reader.read_i64().map(Self::from_nanos)
     }
 }

@@ -3,8 +3,8 @@ use std::fmt;
 use std::sync::Arc;
 
 use super::{Codec, CodecError, Inferred, WwCodec};
+use crate::codec::{NamedKeyDef, Value};
 use crate::runtime::Timestamp;
-use crate::value::{NamedKeyDef, Value};
 
 /// The key codec and the value codec of a Feed or a Store, with what the value
 /// type declares: event time, metadata and named keys.

@@ -1,6 +1,7 @@
 //! The codecs of strings, bytes and numbers, which every language can read.
 
 use std::error::Error;
+use std::fmt::NumBuffer;
 use std::str::FromStr;
 
 use bytes::Bytes;
@@ -36,10 +37,10 @@ plain!(Bytes => |bytes| bytes, Ok);
 plain!(Vec<u8> => |bytes| bytes, |bytes| Ok(Vec::from(bytes)));
 plain!(String, Name => |text| text.as_str().as_bytes(), parse);
 plain!(u8, u16, u32, u64, u128, usize, i8, i16, i32, i64, i128, isize
-    => |number| itoa::Buffer::new().format(*number).as_bytes(), parse);
+    => |number| number.format_into(&mut NumBuffer::new()).as_bytes(), parse);
 plain!(bool, f32, f64 => |value| value.to_string().as_bytes(), parse);
 plain!(Uuid => |id| id.hyphenated().encode_lower(&mut Uuid::encode_buffer()).as_bytes(), parse);
-plain!(Timestamp => |time| itoa::Buffer::new().format(time.as_nanos()).as_bytes(),
+plain!(Timestamp => |time| time.as_nanos().format_into(&mut NumBuffer::new()).as_bytes(),
     |bytes| parse(bytes).map(Timestamp::from_nanos));
 
 fn parse<T>(bytes: Bytes) -> Result<T, CodecError>

@@ -4,8 +4,8 @@ use std::sync::Arc;
 use bytes::Bytes;
 
 use super::{CodecError, KeyText};
+use crate::codec::{NamedKeyDef, Value};
 use crate::runtime::Timestamp;
-use crate::value::{NamedKeyDef, Value};
 
 /// Turns a `T` into bytes and back.
 ///

@@ -9,7 +9,6 @@ mod compare;
 mod object;
 mod publish;
 mod report;
-mod scalars;
 mod shape;
 
 pub use publish::{PublishSchema, Published, Require};

@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use futures_util::{StreamExt, TryStreamExt};
 use tokio::task::JoinHandle;
-use whitewater_client::{BoxError, Consumer, ConsumerHandle, Error, ErrorKind, Result};
+use whitewater_client::consumer::ConsumerHandle;
+use whitewater_client::{BoxError, Consumer, Error, ErrorKind, Result};
 use whitewater_testkit::{Cluster, Fault};
 
 use crate::fixture::*;

@@ -91,7 +91,7 @@ pub fn quick(builder: ClientBuilder) -> Client {
 pub async fn enqueue(
     writer: &Writer<String, String>,
     record: &str,
-) -> whitewater_client::PendingReceipt {
+) -> whitewater_client::writer::PendingReceipt {
     writer
         .enqueue((&record[..1].to_owned(), &record.to_owned()))
         .await

@@ -8,9 +8,9 @@ mod failover;
 mod fixture;
 mod history;
 mod index;
+mod layers;
 mod pipe;
 mod reader;
-mod runtime;
 #[cfg(feature = "schemars")]
 mod schema;
 mod shop;

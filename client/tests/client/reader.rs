@@ -1,7 +1,8 @@
 use std::time::Duration;
 
 use futures_util::{StreamExt, TryStreamExt};
-use whitewater_client::{Append, Cursor, Page, Reader, Start, Timestamp};
+use whitewater_client::reader::{Page, Reader};
+use whitewater_client::{Append, Cursor, Start, Timestamp};
 use whitewater_testkit::{Cluster, Fault, Limits};
 
 use crate::fixture::*;

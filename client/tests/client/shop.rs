@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use whitewater_client::{Client, Cursor, Page, Writer};
+use whitewater_client::reader::Page;
+use whitewater_client::{Client, Cursor, Writer};
 use whitewater_testkit::{Cluster, ClusterBuilder};
 
 pub const ORDERS: &str = "shop.orders";

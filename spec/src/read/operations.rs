@@ -178,6 +178,6 @@ impl Reader<'_> {
             operations,
             place: node.place.clone(),
         };
-        Some(rule).filter(|_| self.mistakes.0.len() == found_before)
+        (self.mistakes.0.len() == found_before).then_some(rule)
     }
 }

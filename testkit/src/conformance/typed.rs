@@ -2,7 +2,7 @@
 
 use serde_json::{Map, Value};
 use uuid::Uuid;
-use whitewater_client::runtime::{self, Operation, OperationInfo, OperationVisitor};
+use whitewater_client::runtime::{Operation, OperationInfo, OperationVisitor};
 
 use super::{report::excerpt, tokens::as_text};
 
@@ -60,8 +60,7 @@ fn through_type<O: Operation>(given: &Value) -> Result<Encoded, Departure> {
     let request = O::deserialize(given).map_err(|error| refused(&error))?;
     request.validate().map_err(|error| refused(&error))?;
 
-    let mut bytes = Vec::new();
-    runtime::json::to_writer(&mut bytes, &request).map_err(broken)?;
+    let bytes = serde_json::to_vec(&request).map_err(broken)?;
     let mut written = serde_json::from_slice(&bytes).map_err(broken)?;
     reconcile(&mut written, given, "args")?;
 

@@ -7,7 +7,8 @@ use std::time::Duration;
 use fastrand::Rng;
 use futures_util::{StreamExt, TryStreamExt};
 use tokio::time::sleep;
-use whitewater_client::{Consumer, Delivery, MemberOptions, Result};
+use whitewater_client::consumer::PendingRecord;
+use whitewater_client::{Consumer, MemberOptions, Result};
 
 use crate::journal::{Event, Serial};
 use crate::plan::{Source, Style, millis};
@@ -113,7 +114,7 @@ impl Handler<'_> {
         Ok(())
     }
 
-    async fn settle(&self, delivery: Delivery<String, Serial>) {
+    async fn settle(&self, delivery: PendingRecord<String, Serial>) {
         let (rng, serials) = (&mut self.fork(), [delivery.value]);
         match cancel_at_random(self.world, rng, self.handle(&serials)).await {
             Some(Ok(())) => delivery.done(),

@@ -9,7 +9,8 @@ use fastrand::Rng;
 use futures_util::FutureExt;
 use futures_util::future::join_all;
 use tokio::time::sleep;
-use whitewater_client::{Append, Error, PendingReceipt, Receipt, Result, Timestamp, Uuid, Writer};
+use whitewater_client::writer::{PendingReceipt, Receipt};
+use whitewater_client::{Append, Error, Result, Timestamp, Uuid, Writer};
 
 use crate::checker::serial_in;
 use crate::journal::{Event, Serial};

@@ -8,8 +8,9 @@ use futures_util::{FutureExt, StreamExt};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::sync::mpsc;
+use whitewater_client::Result;
+use whitewater_client::codec::Codec;
 use whitewater_client::codec::{Json, Utf8};
-use whitewater_client::{Codec, Result};
 
 use super::buffers::{Buffer, Buffers};
 use super::io_error;

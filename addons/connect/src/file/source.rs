@@ -12,8 +12,9 @@ use parking_lot::Mutex;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::time::{Instant, timeout_at};
+use whitewater_client::codec::Codec;
 use whitewater_client::codec::{Json, Utf8};
-use whitewater_client::{Codec, CodecError, Result};
+use whitewater_client::{CodecError, Result};
 
 use super::checkpoint::{Checkpoint, Position};
 use super::correction::Corrections;

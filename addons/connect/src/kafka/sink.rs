@@ -13,7 +13,8 @@ use rdkafka::error::{KafkaError, RDKafkaErrorCode};
 use rdkafka::message::Header;
 use rdkafka::producer::{DeliveryFuture, FutureProducer, FutureRecord};
 use rdkafka::{ClientConfig, ClientContext};
-use whitewater_client::{Codecs, Error, ErrorKind, Result, WwCodec};
+use whitewater_client::codec::Codecs;
+use whitewater_client::{Error, ErrorKind, Result, WwCodec};
 
 use super::refusal::{self, Resend, Unsettled};
 use super::{NANOS_PER_MILLI, TOMBSTONE, kafka_error, logs_in_by_token, with_defaults};

@@ -16,7 +16,8 @@ use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
 use rdkafka::message::{BorrowedMessage, Headers};
 use rdkafka::{ClientConfig, Message as _, Offset, TopicPartitionList};
 use tokio::sync::{mpsc, oneshot};
-use whitewater_client::{Bytes, Codecs, Error, ErrorKind, Result, Timestamp, WwCodec};
+use whitewater_client::codec::Codecs;
+use whitewater_client::{Bytes, Error, ErrorKind, Result, Timestamp, WwCodec};
 
 use super::{NANOS_PER_MILLI, TOMBSTONE, kafka_error, logs_in_by_token, with_defaults};
 use crate::chunk::{Records, decode};

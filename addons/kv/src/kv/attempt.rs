@@ -8,7 +8,9 @@ use std::{
 
 use bytes::Bytes;
 use futures_util::{StreamExt, TryStreamExt, future::try_join, stream};
-use whitewater_client::{Backoff, Error, ErrorKind, Result, store::Freshness};
+use whitewater_client::runtime::Backoff;
+use whitewater_client::store::Freshness;
+use whitewater_client::{Error, ErrorKind, Result};
 
 use super::{
     commit::{self, Key, Writes},

@@ -15,7 +15,9 @@ use std::{fmt, time::Duration};
 
 use bytes::Bytes;
 use futures_util::{StreamExt, stream::BoxStream};
-use whitewater_client::{Arg, ArgRange, Error, Result, Store, WwCodec, codec::Codecs};
+use whitewater_client::codec::Codecs;
+use whitewater_client::store::{Arg, ArgRange};
+use whitewater_client::{Error, Result, Store, WwCodec};
 
 use self::{
     attempt::Isolation,

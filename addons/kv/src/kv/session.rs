@@ -3,7 +3,8 @@
 use std::{sync::Arc, time::Duration};
 
 use tokio::sync::{MappedMutexGuard, Mutex, MutexGuard};
-use whitewater_client::{Backoff, Error, ErrorKind, Result};
+use whitewater_client::runtime::Backoff;
+use whitewater_client::{Error, ErrorKind, Result};
 
 use super::{
     attempt::{Attempt, Isolation},

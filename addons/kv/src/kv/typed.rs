@@ -6,7 +6,8 @@ use std::{
 };
 
 use bytes::Bytes;
-use whitewater_client::{Arg, ArgRange, Result, Store};
+use whitewater_client::store::{Arg, ArgRange};
+use whitewater_client::{Result, Store};
 
 use super::{
     batch::Batch,

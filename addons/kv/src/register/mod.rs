@@ -6,7 +6,8 @@ use std::fmt;
 
 use bytes::Bytes;
 use futures_util::future::try_join;
-use whitewater_client::{Arg, NamedKey, Result, Store, Value, store::Consistency};
+use whitewater_client::store::{Arg, Consistency};
+use whitewater_client::{NamedKey, Result, Store, Value};
 
 pub use self::query::{Bookmark, Entry, Page, Query};
 use crate::{

@@ -7,9 +7,9 @@ use futures_util::{
     StreamExt, TryStreamExt,
     stream::{self, BoxStream},
 };
-use whitewater_client::{
-    Arg, ArgRange, Error, ErrorKind, NamedKey, Parts, Result, ToValue, store::Consistency,
-};
+use whitewater_client::codec::{Parts, ToValue};
+use whitewater_client::store::{Arg, ArgRange, Consistency};
+use whitewater_client::{Error, ErrorKind, NamedKey, Result};
 
 use super::{ROW, Registers, Version};
 use crate::{

@@ -185,7 +185,7 @@ async fn check_histories<Layer: 'static>(
             let mut last_seen = [None; KEYS];
             while let step @ ..320 = steps.fetch_add(1, Ordering::Relaxed) {
                 let mut dice = fastrand::Rng::with_seed(step.unsigned_abs());
-                let (key, to) = (dice.usize(..KEYS), Some(step).filter(|_| dice.u8(..4) > 0));
+                let (key, to) = (dice.usize(..KEYS), (dice.u8(..4) > 0).then_some(step));
                 let request = match dice.u8(..5) {
                     0 | 1 => Request::Get,
                     _ if key == COUNTER => Request::Add(step),

@@ -1,10 +1,8 @@
 use std::collections::{BTreeMap, HashMap};
 
 use futures_util::{StreamExt, TryStreamExt};
-use whitewater_client::{
-    Bytes, Codecs,
-    codec::{Json, Utf8},
-};
+use whitewater_client::Bytes;
+use whitewater_client::codec::{Codecs, Json, Utf8};
 use whitewater_kv::{Batch, Cas, Kv, MAX_COMMIT_BYTES, MAX_KEY_BYTES};
 
 use crate::support::*;

@@ -138,8 +138,12 @@ impl Poller {
         let shards = engine.shards.iter().zip(&mut finder.timers);
         let timers = shards.map(|(shard, blocked)| engine.fire_timers(shard, blocked));
         let timers = join_all(timers).await;
-        let failures = timers.into_iter().flat_map(|(_, failures)| failures);
-        let failure = failures.inspect(log_failure).last();
+        let mut failures: Vec<_> = timers
+            .into_iter()
+            .flat_map(|(_, failures)| failures)
+            .collect();
+        failures.iter().for_each(log_failure);
+        let failure = failures.pop();
         let claimed = finder.claim(engine, max).await?;
         if let Some(error) = failure.filter(|_| claimed.is_empty()) {
             return Err(error);

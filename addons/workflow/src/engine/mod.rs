@@ -14,7 +14,8 @@ use std::time::Duration;
 use futures_util::future::{join_all, try_join_all};
 use tokio::sync::Mutex;
 use uuid::Uuid;
-use whitewater_client::{Backoff, Bytes, Client, Error, ErrorKind, Result, Timestamp};
+use whitewater_client::runtime::Backoff;
+use whitewater_client::{Bytes, Client, Error, ErrorKind, Result, Timestamp};
 use whitewater_kv::{Cas, Registers, Version, Versioned};
 
 pub(crate) use self::blocked::Blocked;

@@ -4,8 +4,9 @@
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
+use whitewater_client::codec::NamedKeyDef;
 use whitewater_client::codec::{Codec, Json};
-use whitewater_client::{Bytes, CodecError, NamedKey, NamedKeyDef, Value, WwCodec};
+use whitewater_client::{Bytes, CodecError, NamedKey, Value, WwCodec};
 
 use crate::graph::Graph;
 use crate::id::{Version, fingerprint};

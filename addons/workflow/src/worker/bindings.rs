@@ -3,7 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use whitewater_client::{Backoff, Result};
+use whitewater_client::Result;
+use whitewater_client::runtime::Backoff;
 
 use super::handlers::{Handler, Handlers};
 use crate::engine::{Engine, not_registered};

@@ -6,11 +6,12 @@ use std::sync::Arc;
 use bytes::Bytes;
 use proptest::prelude::*;
 use uuid::Uuid;
+use whitewater_client::CodecError;
+use whitewater_client::codec::Codec;
 use whitewater_client::codec::{
     Base64, Chain, FnCodec, Inferred, Json, Lz4, NoOp, Ordered, Path, Raw, Transform, Utf8,
 };
 use whitewater_client::runtime::Timestamp;
-use whitewater_client::{Codec, CodecError};
 
 use super::{awkward_text, encode, for_all, read_error, round_trip, write_error};
 

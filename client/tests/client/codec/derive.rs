@@ -5,8 +5,9 @@ use std::time::{Duration, SystemTime};
 
 use serde::{Deserialize, Serialize};
 use whitewater_client::codec::{Base64, Inferred, Json, KeyFilter, Ordered, Utf8};
+use whitewater_client::codec::{Codecs, NamedKeyDef};
 use whitewater_client::runtime::Timestamp;
-use whitewater_client::{Codecs, Keyed, NamedKey, NamedKeyDef, Value, WwCodec};
+use whitewater_client::{Keyed, NamedKey, Value, WwCodec};
 
 use super::{encode, golden};
 

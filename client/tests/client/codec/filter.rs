@@ -1,6 +1,6 @@
 use std::sync::Arc;
 
-use whitewater_client::Codec;
+use whitewater_client::codec::Codec;
 use whitewater_client::codec::{
     Base64, FnCodec, Inferred, Json, KeyFilter, Lz4, Ordered, Path, Utf8,
 };

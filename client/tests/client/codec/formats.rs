@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use proptest::prelude::*;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
-use whitewater_client::Codec;
+use whitewater_client::codec::Codec;
 use whitewater_client::codec::Json;
 
 use super::{encode, for_all, golden, read_error, round_trip, write_error};

@@ -97,6 +97,6 @@ fn lz4_and_no_op() {
     golden(&Utf8.then(NoOp), "a.b/c".to_owned(), "a.b/c");
     // One literal, a match of 14 at distance 1, and five literals.
     let stored = Bytes::from_static(b"\x01\x14\0\0\0\x1aa\x01\0\x50aaaaa");
-    let value = whitewater_client::Codec::decode(&lz4, stored).unwrap();
+    let value = whitewater_client::codec::Codec::decode(&lz4, stored).unwrap();
     assert_eq!(value, "a".repeat(20));
 }

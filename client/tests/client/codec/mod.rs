@@ -12,7 +12,7 @@ use std::fmt::Debug;
 
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed, TestRunner};
-use whitewater_client::Codec;
+use whitewater_client::codec::Codec;
 
 /// Checks a property on the same cases in every run.
 fn for_all<S: Strategy>(cases: u32, strategy: S, property: impl Fn(S::Value)) {

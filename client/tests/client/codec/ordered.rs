@@ -3,9 +3,10 @@ use std::fmt::Debug;
 use bytes::Bytes;
 use proptest::prelude::*;
 use uuid::Uuid;
+use whitewater_client::WwCodec;
+use whitewater_client::codec::Codec;
 use whitewater_client::codec::{Inferred, Ordered};
 use whitewater_client::runtime::Timestamp;
-use whitewater_client::{Codec, WwCodec};
 
 use super::{awkward_text, encode, for_all, golden, round_trip};
 

@@ -1,6 +1,7 @@
 use futures_util::FutureExt;
 use futures_util::future::{join_all, try_join_all};
-use whitewater_client::{Bytes, ErrorKind, NamedKeyDef, Uuid, Value};
+use whitewater_client::codec::NamedKeyDef;
+use whitewater_client::{Bytes, ErrorKind, Uuid, Value};
 use whitewater_testkit::Fault;
 
 use super::*;

@@ -1,5 +1,7 @@
 //! Records on their way out, as JSON or as frames.
 
+use std::fmt::NumBuffer;
+
 use std::sync::LazyLock;
 
 use base64::Engine;
@@ -48,7 +50,6 @@ pub(crate) fn write_json_records<'a>(
 ) {
     let estimate = |record: &Record| record.page_bytes() * 4 / 3 + 200 + source.0.len();
     out.reserve(records.clone().map(estimate).sum::<usize>() + 256);
-    let mut number = itoa::Buffer::new();
     out.push(b'[');
     for (index, record) in records.enumerate() {
         if index > 0 {
@@ -61,11 +62,26 @@ pub(crate) fn write_json_records<'a>(
         out.extend_from_slice(br#"","producer_id":""#);
         write_uuid(out, record.producer_id);
         out.extend_from_slice(br#"","sequence":"#);
-        out.extend_from_slice(number.format(record.sequence).as_bytes());
+        out.extend_from_slice(
+            record
+                .sequence
+                .format_into(&mut NumBuffer::new())
+                .as_bytes(),
+        );
         out.extend_from_slice(br#","event_time_ns":""#);
-        out.extend_from_slice(number.format(record.event_time_ns).as_bytes());
+        out.extend_from_slice(
+            record
+                .event_time_ns
+                .format_into(&mut NumBuffer::new())
+                .as_bytes(),
+        );
         out.extend_from_slice(br#"","ingest_time_ns":""#);
-        out.extend_from_slice(number.format(record.ingest_time_ns).as_bytes());
+        out.extend_from_slice(
+            record
+                .ingest_time_ns
+                .format_into(&mut NumBuffer::new())
+                .as_bytes(),
+        );
         out.extend_from_slice(br#"","key_base64":"#);
         write_base64(out, record.key());
         out.extend_from_slice(br#","payload_base64":"#);

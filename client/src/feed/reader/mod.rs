@@ -1,0 +1,179 @@
+//! Named Readers, driven by hand: fetch, process, acknowledge.
+
+mod session;
+
+use std::fmt;
+use std::time::Duration;
+
+use futures_util::future::BoxFuture;
+
+pub(crate) use self::session::{Delivered, Session};
+pub use super::history::History;
+pub use super::page::Page;
+use crate::codec::Codecs;
+use crate::feed::ScopedName;
+use crate::feed::page_size::PageSize;
+pub use crate::protocol::Metadata;
+use crate::wire::limits::MAX_READER_CAPACITY;
+use crate::{Error, Feed, Name, Result, Start};
+
+pub(crate) const DEFAULT_CAPACITY: usize = 1000;
+
+/// The settings of a [`Reader`], from [`Feed::reader`]. Await it to open the Reader.
+///
+/// Cancelling that may leave a new session open, which the next opening replaces.
+#[must_use = "await it to open the Reader"]
+pub struct ReaderBuilder<K, V> {
+    feed: Feed<K, V>,
+    name: ScopedName,
+    start: Start,
+    capacity: usize,
+}
+
+impl<K, V> Feed<K, V> {
+    /// Begins a Reader called `<feed>.<name>`, which is created if it is missing.
+    ///
+    /// Opening it fences whoever held that name before. For a service, [`consumer`](Self::consumer)
+    /// does the fetching, acknowledging and recovering.
+    pub fn reader(&self, name: impl AsRef<str>) -> ReaderBuilder<K, V> {
+        let name = ScopedName::short(name);
+        ReaderBuilder {
+            feed: self.clone(),
+            name,
+            start: Start::Beginning,
+            capacity: DEFAULT_CAPACITY,
+        }
+    }
+}
+
+impl<K, V> ReaderBuilder<K, V> {
+    /// Takes the name as the Reader's whole name, and does not put it under the Feed's.
+    pub fn exact_name(mut self) -> Self {
+        self.name.is_exact = true;
+        self
+    }
+
+    /// Sets where a new Reader begins. One that exists goes on from its last ack.
+    pub fn start(self, start: Start) -> Self {
+        Self { start, ..self }
+    }
+
+    /// Sets the most records in a page: 1,000 by default, and 10,000 at most.
+    pub fn capacity(self, records: usize) -> Self {
+        Self {
+            capacity: records.clamp(1, MAX_READER_CAPACITY),
+            ..self
+        }
+    }
+}
+
+impl<K: 'static, V: 'static> IntoFuture for ReaderBuilder<K, V> {
+    type Output = Result<Reader<K, V>>;
+    type IntoFuture = BoxFuture<'static, Self::Output>;
+
+    fn into_future(self) -> Self::IntoFuture {
+        let Self {
+            feed: Feed { target, codecs },
+            name,
+            start,
+            capacity,
+        } = self;
+        Box::pin(async move {
+            let name = name.resolve(&target)?;
+            let mut session = Session::new(target, name, capacity);
+            session.declare(&start).await?;
+            session.open().await?;
+            Ok(Reader {
+                session,
+                size: PageSize::full(capacity),
+                pause: Duration::ZERO,
+                codecs,
+            })
+        })
+    }
+}
+
+/// An open session of a named Reader, whose position the server keeps.
+///
+/// Dropping it acknowledges nothing, and the next session begins after the last ack.
+pub struct Reader<K, V> {
+    session: Session,
+    size: PageSize,
+    pause: Duration,
+    codecs: Codecs<K, V>,
+}
+
+impl<K, V> Reader<K, V> {
+    /// The Reader's whole name.
+    pub fn name(&self) -> &Name {
+        &self.session.name
+    }
+
+    /// The page after the last one fetched. It is empty if nothing is there yet.
+    ///
+    /// If this fails or is cancelled, the next call gets the same page, so none is skipped. After
+    /// a [stale session](Error::is_stale_session), [`reopen`](Self::reopen) first.
+    pub async fn fetch(&mut self) -> Result<Page<K, V>> {
+        if !self.pause.is_zero() {
+            tokio::time::sleep(self.pause).await;
+        }
+        let page = self.session.fetch(&mut self.size, false).await?;
+        self.pause = page.pause;
+        Ok(Page::new(
+            page.records,
+            self.session.position().cloned(),
+            self.codecs.clone(),
+        ))
+    }
+
+    /// Commits `page` and every page before it. The server takes only the latest page.
+    ///
+    /// It can be cancelled and called again.
+    pub async fn ack(&mut self, page: &Page<K, V>) -> Result<()> {
+        if page.cursor() != self.session.position() {
+            return Err(Error::invalid(
+                "only the latest page of this session can be acknowledged; it covers the earlier ones",
+            ));
+        }
+        self.session.ack().await
+    }
+
+    /// How many of the Feed's records have not been acknowledged.
+    ///
+    /// Cancelling has no effect on the cluster.
+    pub async fn lag(&self) -> Result<u64> {
+        Ok(self.session.frontier().await?.unacknowledged)
+    }
+
+    /// Opens a new session, which fences any other and goes back to the last ack.
+    ///
+    /// It can be cancelled and called again.
+    pub async fn reopen(&mut self) -> Result<()> {
+        self.session.open().await.map(drop)
+    }
+
+    /// Ends the session. It acknowledges nothing.
+    ///
+    /// If it is cancelled, the session may stay open until the next one replaces it.
+    pub async fn close(mut self) -> Result<()> {
+        self.session.close().await
+    }
+}
+
+impl<K, V> fmt::Debug for Reader<K, V> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Reader")
+            .field("name", self.name())
+            .field("epoch", &self.session.epoch())
+            .finish()
+    }
+}
+
+impl<K, V> fmt::Debug for ReaderBuilder<K, V> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("ReaderBuilder")
+            .field("feed", &self.feed)
+            .field("name", &self.name.given)
+            .finish_non_exhaustive()
+    }
+}

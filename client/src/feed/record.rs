@@ -1,0 +1,51 @@
+//! Records, decoded.
+
+use crate::codec::{CodecError, Codecs};
+use crate::{Error, RawRecord, Result};
+
+/// A record, decoded.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct Record<K, V> {
+    /// The key.
+    pub key: K,
+    /// The payload.
+    pub value: V,
+    /// The bytes, cursor, times and metadata.
+    pub raw: RawRecord,
+}
+
+impl RawRecord {
+    /// Decodes the key and the payload. The error keeps this record.
+    #[inline]
+    pub fn decode<K: 'static, V: 'static>(self, codecs: &Codecs<K, V>) -> Result<Record<K, V>> {
+        let undecodable = |part: &str, cause: CodecError| {
+            Error::from(cause)
+                .with_context(part)
+                .with_record(self.clone())
+        };
+        let key = codecs
+            .key()
+            .decode(self.key_bytes())
+            .map_err(|e| undecodable("the key", e))?;
+        let value = (codecs.value().decode(self.payload_bytes()))
+            .map_err(|e| undecodable("the payload", e))?;
+        Ok(Record {
+            key,
+            value,
+            raw: self,
+        })
+    }
+}
+
+impl Error {
+    /// The record that could not be decoded or handled, with its bytes.
+    pub fn record(&self) -> Option<&RawRecord> {
+        self.0.extension()
+    }
+
+    pub(crate) fn with_record(self, record: RawRecord) -> Self {
+        let error = self.with_context(format_args!("record {}", record.cursor()));
+        Self(error.0.with_extension(record))
+    }
+}

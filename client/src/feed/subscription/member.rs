@@ -1,0 +1,394 @@
+//! One member's steps: claim, fetch, acknowledge.
+
+use std::fmt;
+
+use uuid::Uuid;
+
+use super::state::cursors;
+use super::{Delivery, Lease, MemberId, Membership, SubscriptionRef, Work};
+use crate::codec::Codecs;
+use crate::feed::page_size::PageSize;
+use crate::reader::Page;
+use crate::runtime::Operation;
+use crate::wire::limits::{MAX_LEASE_TICKS, MAX_MEMBER_FETCH_RECORDS};
+use crate::wire::{self, ErrorCode, SubscriptionMemberResponse};
+use crate::{Error, ErrorKind, Result};
+
+/// A member of a Subscription, from [`Subscription::join`](super::Subscription::join).
+///
+/// It holds one lease at a time, and each page takes a [`claim`](Self::claim), a
+/// [`fetch`](Self::fetch) and an [`ack`](Self::ack). Dropping it does not release its lease.
+pub struct Member<K, V> {
+    subscription: SubscriptionRef,
+    codecs: Codecs<K, V>,
+    id: MemberId,
+    epoch: u64,
+    lease_ticks: u64,
+    page_size: usize,
+    held: Option<Held>,
+    /// A request that ends a lease may still be on its way. Lease epochs repeat, so it could end
+    /// the next lease too and move the position back, unless the member's epoch changes first.
+    has_stray_request: bool,
+}
+
+struct Held {
+    grant: wire::Lease,
+    fencing_token: u64,
+    /// Ties pages to this holding, since the server would take an old page under a new lease.
+    holding: Uuid,
+}
+
+impl<K, V> Member<K, V> {
+    pub(super) async fn join(
+        subscription: SubscriptionRef,
+        codecs: Codecs<K, V>,
+        id: MemberId,
+    ) -> Result<Self> {
+        let mut member = Self {
+            subscription,
+            codecs,
+            id,
+            epoch: 0,
+            lease_ticks: MAX_LEASE_TICKS as u64,
+            page_size: MAX_MEMBER_FETCH_RECORDS,
+            held: None,
+            has_stray_request: false,
+        };
+        member.rejoin().await?;
+        Ok(member)
+    }
+
+    /// Sets how many claims, renewals and transfers, by any member, a lease outlives. The default
+    /// is the most allowed, 600.
+    #[must_use]
+    pub fn lease_ticks(self, ticks: u64) -> Self {
+        Self {
+            lease_ticks: ticks,
+            ..self
+        }
+    }
+
+    /// Sets the most records in a page. The default is the most allowed, 256.
+    #[must_use]
+    pub fn page_size(self, records: usize) -> Self {
+        Self {
+            page_size: records.clamp(1, MAX_MEMBER_FETCH_RECORDS),
+            ..self
+        }
+    }
+
+    /// This member's id.
+    pub fn id(&self) -> MemberId {
+        self.id
+    }
+
+    /// While it holds a lease, a number that is higher than every earlier holder's. Another system
+    /// can use it to turn away a holder that has been replaced.
+    pub fn fencing_token(&self) -> Option<u64> {
+        self.held.as_ref().map(|held| held.fencing_token)
+    }
+
+    /// Joins again, which expires its lease. This is the way back after another process joined
+    /// under the same id.
+    ///
+    /// It can be cancelled and called again.
+    pub async fn rejoin(&mut self) -> Result<()> {
+        self.held = None;
+        // A cancelled join may have raised the epoch, so the next claim must join again too.
+        self.has_stray_request = true;
+        let epoch = self.subscription.join(self.id).await?.member_epoch;
+        self.epoch =
+            epoch.ok_or_else(|| Error::protocol("the reply to a join has no member epoch"))?;
+        self.has_stray_request = false;
+        Ok(())
+    }
+
+    /// Takes the lease on `work`, or takes up one that was transferred to this member. It is a
+    /// [lease conflict](Error::is_lease_conflict) while another member holds it.
+    ///
+    /// If cancelled, the lease may still be granted; claim again to learn that.
+    pub async fn claim(&mut self, work: Work) -> Result<()> {
+        self.prepare_to_hold(work.id()).await?;
+        let name = self.subscription.name.clone();
+        let mut claim = wire::SubscriptionMemberClaim::new(name, self.id.0, self.epoch, work.id())
+            .with_lease_ticks(self.lease_ticks);
+        claim.key_window = work.key_window();
+        let reply = self.subscription.client.call(&claim).await?;
+        self.hold(&reply).await?;
+        if let Some(objection) = objection(work, &reply) {
+            self.release().await?;
+            return Err(objection);
+        }
+        Ok(())
+    }
+
+    /// Takes a lease from a holder that you judge to be dead, whose acknowledgement then fails.
+    /// This counts against a retry budget.
+    ///
+    /// If cancelled, the lease may still change hands; [`claim`](Self::claim) then takes it up.
+    pub async fn take_over(&mut self, lease: &Lease) -> Result<()> {
+        self.prepare_to_hold(lease.grant.work_id).await?;
+        let transfer = self.transfer_request(&lease.grant, self.id, self.epoch);
+        let reply = self.subscription.client.call(&transfer).await?;
+        self.hold(&reply).await
+    }
+
+    /// Extends the lease, and shows other members that this one is alive.
+    ///
+    /// Cancelling does no harm.
+    pub async fn renew(&mut self) -> Result<()> {
+        let result = self.extend(&self.held()?.grant).await;
+        self.note_loss(result).map(drop)
+    }
+
+    /// Reads the page after the Subscription's position, without waiting. Until an
+    /// [`ack`](Self::ack), every fetch starts at the same place.
+    ///
+    /// Cancelling loses no record, except that a retry budget may give up a page unreported.
+    pub async fn fetch(&mut self) -> Result<Delivery<K, V>> {
+        self.fetch_in(None).await
+    }
+
+    /// As [`fetch`](Self::fetch), also when cancelled, in one Feed of a Domain source. Give its
+    /// name or its id.
+    pub async fn fetch_feed(&mut self, feed: impl fmt::Display) -> Result<Delivery<K, V>> {
+        self.fetch_in(Some(feed.to_string())).await
+    }
+
+    async fn fetch_in(&mut self, feed: Option<String>) -> Result<Delivery<K, V>> {
+        let Held { grant, holding, .. } = self.held()?;
+        let (
+            holding,
+            wire::Lease {
+                member_id,
+                member_epoch,
+                work_id,
+                lease_epoch,
+                ..
+            },
+        ) = (*holding, grant.clone());
+        let name = self.subscription.name.clone();
+        let mut fetch = wire::SubscriptionMemberFetch::new(
+            name.clone(),
+            member_id,
+            member_epoch,
+            work_id,
+            lease_epoch,
+        );
+        fetch.feed = feed;
+        let mut size = PageSize::full(self.page_size);
+        let result = loop {
+            fetch.limit = size.get() as u64;
+            match self.subscription.client.request(&fetch).send_page().await {
+                Err(error) if error.is(ErrorCode::PageTooLarge) && size.shrink() => {}
+                other => break other,
+            }
+        };
+        let fetched = self.note_loss(result)?.value;
+        let reply = fetched.reply;
+        let mut ack =
+            wire::SubscriptionMemberAck::new(name, member_id, member_epoch, work_id, lease_epoch);
+        // Positions without a cursor are refused; with neither, the server takes it for a release.
+        if reply.cursor.is_some() {
+            ack.cursor = reply.cursor.clone();
+            ack.positions = Some(reply.positions);
+            ack.delivery_evidence = reply.delivery_evidence;
+        }
+        ack.feed = fetch.feed;
+        Ok(Delivery {
+            page: Page::new(fetched.records, reply.cursor, self.codecs.clone()),
+            next_due: reply.next_delivery_ns,
+            given_up: reply
+                .exhausted
+                .map(|page| cursors(page.positions))
+                .unwrap_or_default(),
+            holding,
+            ack,
+        })
+    }
+
+    /// Moves the position past `delivery`, and ends the lease. An empty one is fine.
+    ///
+    /// A [lease conflict](Error::is_lease_conflict) means that the page goes to another holder,
+    /// unless it is also [ambiguous](Error::is_ambiguous): then an earlier attempt may have counted.
+    /// If cancelled, it may still count; it can be called again.
+    pub async fn ack(&mut self, delivery: &Delivery<K, V>) -> Result<()> {
+        if self.held()?.holding != delivery.holding {
+            return Err(Error::invalid(
+                "the page was fetched under an earlier lease; fetch again",
+            ));
+        }
+        self.end_lease(&delivery.ack).await
+    }
+
+    /// Gives up the lease, if it holds one, and leaves the position where it is.
+    ///
+    /// If cancelled, the lease may still end; it can be called again.
+    pub async fn release(&mut self) -> Result<()> {
+        let Some(held) = &self.held else {
+            return Ok(());
+        };
+        let release = self.subscription.release(&held.grant);
+        match self.end_lease(&release).await {
+            Err(error) if error.is(ErrorCode::LeaseStale) => Ok(()),
+            other => other,
+        }
+    }
+
+    /// Hands the lease to another member, who takes it up with a [`claim`](Self::claim). This
+    /// counts against a retry budget.
+    ///
+    /// If cancelled, the lease may still change hands.
+    pub async fn transfer(&mut self, to: impl Into<MemberId>) -> Result<()> {
+        let (to, grant) = (to.into(), self.held()?.grant.clone());
+        let Some(epoch) = self.subscription.state().await?.members.get(&to).copied() else {
+            return Err(Error::invalid(format!(
+                "{to:?} has not joined {}",
+                self.subscription.name
+            )));
+        };
+        let transfer = self.transfer_request(&grant, to, epoch);
+        self.end_lease(&transfer).await
+    }
+
+    fn transfer_request(
+        &self,
+        lease: &wire::Lease,
+        to: MemberId,
+        epoch: u64,
+    ) -> wire::SubscriptionMemberTransfer {
+        let name = self.subscription.name.clone();
+        wire::SubscriptionMemberTransfer::new(
+            name,
+            lease.work_id,
+            lease.member_id,
+            lease.lease_epoch,
+            to.0,
+            epoch,
+        )
+        .with_lease_ticks(self.lease_ticks)
+    }
+
+    fn held(&self) -> Result<&Held> {
+        self.held
+            .as_ref()
+            .ok_or_else(|| Error::invalid("the member holds no lease; claim one first"))
+    }
+
+    async fn prepare_to_hold(&mut self, work_id: Uuid) -> Result<()> {
+        if self
+            .held
+            .as_ref()
+            .is_some_and(|held| held.grant.work_id != work_id)
+        {
+            return Err(Error::invalid(
+                "the member holds a lease on other work; acknowledge or release it first",
+            ));
+        }
+        if self.has_stray_request {
+            self.rejoin().await?;
+        }
+        Ok(())
+    }
+
+    async fn hold(&mut self, reply: &SubscriptionMemberResponse) -> Result<()> {
+        let mut grant = granted(reply)?;
+        // The token is the tick of a grant. An older lease may have another length than ours, and
+        // so hides that tick until it is renewed.
+        if grant.expires_at_tick.checked_sub(self.lease_ticks) != Some(reply.tick) {
+            grant = self.extend(&grant).await?;
+        }
+        let fencing_token = grant.expires_at_tick.saturating_sub(self.lease_ticks);
+        self.held = Some(Held {
+            grant,
+            fencing_token,
+            holding: Uuid::new_v4(),
+        });
+        Ok(())
+    }
+
+    async fn extend(&self, lease: &wire::Lease) -> Result<wire::Lease> {
+        let wire::Lease {
+            member_id,
+            member_epoch,
+            work_id,
+            lease_epoch,
+            ..
+        } = *lease;
+        let name = self.subscription.name.clone();
+        let renew =
+            wire::SubscriptionMemberRenew::new(name, member_id, member_epoch, work_id, lease_epoch);
+        granted(
+            &self
+                .subscription
+                .client
+                .call(&renew.with_lease_ticks(self.lease_ticks))
+                .await?,
+        )
+    }
+
+    async fn end_lease<O>(&mut self, request: &O) -> Result<()>
+    where
+        O: Operation<Response = SubscriptionMemberResponse>,
+    {
+        let had_stray_request = std::mem::replace(&mut self.has_stray_request, true);
+        let call = self.subscription.client.request(request);
+        let result = call.send_for_answer().await;
+        self.has_stray_request = had_stray_request
+            || result
+                .as_ref()
+                .map_or_else(Error::is_ambiguous, |answer| answer.after_lost_attempt);
+        let is_ambiguous = self.has_stray_request;
+        self.note_loss(result)
+            .map_err(|error| error.with_ambiguity(is_ambiguous))?;
+        self.held = None;
+        Ok(())
+    }
+
+    fn note_loss<T>(&mut self, result: Result<T>) -> Result<T> {
+        if result
+            .as_ref()
+            .is_err_and(|error| error.is(ErrorCode::LeaseStale))
+        {
+            self.held = None;
+        }
+        result
+    }
+}
+
+fn granted(reply: &SubscriptionMemberResponse) -> Result<wire::Lease> {
+    reply
+        .lease
+        .clone()
+        .ok_or_else(|| Error::protocol("the reply grants no lease"))
+}
+
+/// Why a lease that the server granted would lose or repeat records.
+fn objection(work: Work, reply: &SubscriptionMemberResponse) -> Option<Error> {
+    if reply.lease.as_ref()?.key_window != work.key_window() {
+        return Some(Error::new(
+            ErrorKind::Unsupported,
+            "the server has no key windows",
+        ));
+    }
+    let clashes = |other: &Lease| {
+        let is_rival = !other.is_expired() && other.grant.work_id != work.id();
+        is_rival && (work == Work::All || other.work() == Work::All)
+    };
+    Membership::new(reply).leases.iter().any(clashes).then(|| {
+        Error::new(
+            ErrorKind::Conflict,
+            "a lease on all records cannot share a Subscription with any other lease",
+        )
+    })
+}
+
+impl<K, V> fmt::Debug for Member<K, V> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Member")
+            .field("subscription", &self.subscription.name)
+            .field("id", &self.id.0)
+            .field("fencing_token", &self.fencing_token())
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,214 @@
+//! Appends records in shared batches, each stored once and in order per key.
+
+mod append;
+mod batch;
+mod builder;
+mod core;
+mod driver;
+mod ids;
+mod lane;
+mod ledger;
+mod receipt;
+mod undelivered;
+
+use std::cell::Cell;
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+pub use self::append::Append;
+pub use self::builder::WriterBuilder;
+use self::core::Core;
+pub use self::ids::derived_request_id;
+use self::lane::{Lane, Phase};
+pub use self::receipt::{PendingReceipt, Receipt};
+pub use self::undelivered::Undelivered;
+use crate::codec::Codecs;
+use crate::protocol::frames::append::{Frame, FrameWriter};
+use crate::{Name, Result, Timestamp};
+
+const LARGEST_KEPT_SCRATCH: usize = 256 << 10;
+
+thread_local! {
+    /// Where a record is encoded, outside any lock, before it joins a batch.
+    static SCRATCH: Cell<Vec<u8>> = const { Cell::new(Vec::new()) };
+}
+
+/// Appends to one Feed. Clones are cheap, and share their batches.
+///
+/// - Every `Ok` is stored exactly once, whatever was retried on the way.
+/// - Records of one key are stored in the order in which they were queued. If one fails, those
+///   of its key that are queued behind it fail too.
+/// - A record leaves at once if it can, and otherwise with all that queued up meanwhile.
+///
+/// Dropping the last clone never blocks. What is queued is still sent while the runtime lives,
+/// and what cannot be is [reported](WriterBuilder::on_undelivered). [`close`](Self::close) waits.
+pub struct Writer<K, V> {
+    handle: Arc<Handle>,
+    codecs: Codecs<K, V>,
+}
+
+struct Handle(Arc<Core>);
+
+impl Drop for Handle {
+    fn drop(&mut self) {
+        self.0.advance_to(Phase::Draining);
+        let unsent = self.0.count(Lane::unreported_records);
+        if unsent > 0 {
+            tracing::warn!(writer = %self.0.name, unsent, "dropped with records still to be sent");
+        }
+    }
+}
+
+impl<K: 'static, V: 'static> Writer<K, V> {
+    fn new(core: Arc<Core>, codecs: Codecs<K, V>) -> Self {
+        Self {
+            handle: Arc::new(Handle(core)),
+            codecs,
+        }
+    }
+
+    fn core(&self) -> &Core {
+        &self.handle.0
+    }
+
+    /// The Writer's whole name.
+    pub fn name(&self) -> &Name {
+        &self.core().name
+    }
+
+    /// The session's epoch, at which another process can [attach](WriterBuilder::at_epoch).
+    pub fn epoch(&self) -> u64 {
+        self.core().epoch()
+    }
+
+    /// The same Writer, with its batches and session, under other codecs.
+    pub fn with_codecs<K2, V2>(&self, codecs: Codecs<K2, V2>) -> Writer<K2, V2> {
+        Writer {
+            handle: Arc::clone(&self.handle),
+            codecs,
+        }
+    }
+
+    /// Appends a record, and waits until it is committed.
+    ///
+    /// `record` is a `&value` that declares its key, a pair `(&key, &value)`, or an [`Append`].
+    /// Cancelling does not withdraw a record that has been queued.
+    pub async fn append<'a>(&self, record: impl Into<Append<'a, K, V>>) -> Result<Receipt> {
+        self.enqueue(record).await?.await
+    }
+
+    /// Queues a record, waiting only while the buffer is full. Await the result for the outcome.
+    ///
+    /// If this fails or is cancelled, the record was not queued.
+    pub async fn enqueue<'a>(&self, record: impl Into<Append<'a, K, V>>) -> Result<PendingReceipt> {
+        let (core, mut frame) = (self.core(), SCRATCH.take());
+        let now = Timestamp::now();
+        let identity = {
+            let record = record.into();
+            record.encode(
+                &self.codecs,
+                &core.name,
+                core.settings.compress,
+                now,
+                &mut frame,
+            )?;
+            record.identity
+        };
+        let receipt = match core.try_enqueue(&mut frame, identity, now) {
+            Some(receipt) => receipt,
+            None => Box::pin(core.enqueue(&mut frame, identity)).await,
+        };
+        if frame.capacity() <= LARGEST_KEPT_SCRATCH {
+            SCRATCH.set(frame);
+        }
+        receipt
+    }
+
+    /// Queues a record that was handed back, under its id and event time, so that it is stored
+    /// once even if the earlier append landed.
+    ///
+    /// If this fails or is cancelled, the record was not queued.
+    pub async fn resend(&self, record: &Undelivered) -> Result<PendingReceipt> {
+        let (old, mut bytes) = (Frame(&record.frame), Vec::new());
+        let mut frame =
+            FrameWriter::begin(&mut bytes, self.name(), old.event_time(), old.compress());
+        let copy = |field: &'_ [u8], out: &mut Vec<u8>| {
+            out.extend_from_slice(field);
+            Ok(())
+        };
+        frame.key(|out| copy(old.key(), out))?;
+        frame.payload(|out| copy(old.payload(), out))?;
+        old.metadata()
+            .try_for_each(|(name, value)| frame.metadata(name, value))?;
+        frame.finish()?;
+        self.core().enqueue(&mut bytes, record.identity()).await
+    }
+
+    /// Waits for the outcome of every record queued so far.
+    ///
+    /// It fails if a record failed and its receipt has not been awaited, once for each such
+    /// failure, and as long as any record is unsettled. It can be cancelled and called again.
+    pub async fn flush(&self) -> Result<()> {
+        self.core().reported().await;
+        self.core().check_delivered()
+    }
+
+    /// Takes no more records, in any clone, and flushes for at most `deadline`. What is then left
+    /// fails: as ambiguous if it was in flight, and otherwise as unsent.
+    ///
+    /// If it is cancelled, what is queued is still sent.
+    pub async fn close(&self, deadline: Duration) -> Result<()> {
+        let core = self.core();
+        core.advance_to(Phase::Draining);
+        if tokio::time::timeout(deadline, core.reported())
+            .await
+            .is_err()
+        {
+            core.advance_to(Phase::Aborted);
+            core.reported().await;
+        }
+        core.check_delivered()
+    }
+
+    /// Gives a fenced Writer a new session, for all its clones, and does nothing to one that is
+    /// not fenced. Records that were left unsettled are then resent first.
+    ///
+    /// This fences the name's present holder in turn, unless the session is
+    /// [shared](WriterBuilder::shared_session). It can be cancelled and called again.
+    pub async fn reopen(&self) -> Result<()> {
+        let core = self.core();
+        let _one_at_a_time = core.reopening.lock().await;
+        match core.check_open() {
+            Err(error) if error.is_stale_session() => {
+                core.resume(
+                    builder::next_epoch(&core.feed, &core.name, core.settings.session).await?,
+                );
+                Ok(())
+            }
+            other => other,
+        }
+    }
+
+    /// Moves to a session that an administrator opened, as a key that may only write must.
+    pub fn reattach(&self, epoch: u64) {
+        self.core().resume(epoch);
+    }
+}
+
+impl<K, V> Clone for Writer<K, V> {
+    fn clone(&self) -> Self {
+        Self {
+            handle: Arc::clone(&self.handle),
+            codecs: self.codecs.clone(),
+        }
+    }
+}
+
+impl<K, V> fmt::Debug for Writer<K, V> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Writer")
+            .field("name", &self.handle.0.name)
+            .finish()
+    }
+}

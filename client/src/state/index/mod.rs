@@ -1,0 +1,106 @@
+//! Indexes: the latest record of each key of a Feed, sorted by fields of it.
+
+mod define;
+mod query;
+mod search;
+
+use std::fmt;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+
+pub use self::define::Definition;
+pub use self::query::{Page, Query, Row};
+pub use super::field::Field;
+use crate::codec::{Codecs, WwCodec};
+use crate::wire::{self, ResourceKind};
+use crate::{Client, Feed, Name, Result};
+
+/// An Index over a Feed whose keys are `K` and whose payloads are `V`. Making or cloning one sends
+/// nothing.
+pub struct Index<K, V> {
+    target: IndexRef,
+    codecs: Codecs<K, V>,
+}
+
+/// An Index without its types.
+#[derive(Clone)]
+struct IndexRef {
+    client: Client,
+    name: Name,
+    /// Queries need the fields, to give their values the right kinds.
+    described: Arc<Mutex<Option<Arc<wire::IndexResource>>>>,
+}
+
+impl Client {
+    /// A handle to the Index called `name`, with the types' own codecs.
+    pub fn index<K: WwCodec, V: WwCodec>(&self, name: impl AsRef<str>) -> Result<Index<K, V>> {
+        self.index_with(name, Codecs::inferred())
+    }
+
+    /// A handle to the Index called `name`, with the codecs of its Feed.
+    pub fn index_with<K, V>(
+        &self,
+        name: impl AsRef<str>,
+        codecs: Codecs<K, V>,
+    ) -> Result<Index<K, V>> {
+        let target = IndexRef {
+            client: self.clone(),
+            name: Name::new(name.as_ref())?,
+            described: Arc::default(),
+        };
+        Ok(Index { target, codecs })
+    }
+}
+
+impl<K, V> Feed<K, V> {
+    /// Begins to define an Index of this Feed over 1 to 16 `fields`. Its `name` is a full name in
+    /// the Feed's Domain.
+    pub fn define_index(
+        &self,
+        name: impl AsRef<str>,
+        fields: impl IntoIterator<Item = Field>,
+    ) -> Definition<K, V> {
+        Definition::new(
+            self.clone(),
+            name.as_ref(),
+            fields.into_iter().map(|field| field.0).collect(),
+        )
+    }
+}
+
+impl<K, V> Index<K, V> {
+    /// The Index's full name.
+    pub fn name(&self) -> &Name {
+        &self.target.name
+    }
+
+    /// The Index's definition and stage. Cancelling is safe.
+    pub async fn describe(&self) -> Result<wire::IndexResource> {
+        Ok(Arc::unwrap_or_clone(self.target.describe().await?))
+    }
+}
+
+impl IndexRef {
+    async fn describe(&self) -> Result<Arc<wire::IndexResource>> {
+        let describe = wire::CommandDescribe::new(ResourceKind::Index, self.name.clone());
+        let index = Arc::<wire::IndexResource>::new(self.client.command_as(describe).await?);
+        *self.described.lock() = Some(index.clone());
+        Ok(index)
+    }
+}
+
+impl<K, V> Clone for Index<K, V> {
+    fn clone(&self) -> Self {
+        Self {
+            target: self.target.clone(),
+            codecs: self.codecs.clone(),
+        }
+    }
+}
+
+impl<K, V> fmt::Debug for Index<K, V> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Index").field(&self.name().as_str()).finish()
+    }
+}

@@ -1,0 +1,225 @@
+//! Declares a store, and drives one that is fed from a Feed.
+
+use std::sync::Arc;
+
+use uuid::Uuid;
+
+use super::{Store, StoreRef};
+use crate::client::declare;
+use crate::codec::NamedKeyDef;
+use crate::state::field::Field;
+use crate::wire::{self, ResourceKind};
+use crate::{Cursor, Error, ErrorKind, Feed, NamedKey, Result};
+
+/// A named key of a Feed-sourced store, and the field of each record that fills it.
+#[derive(Clone, Debug)]
+pub struct FeedKey(wire::NamedKeyDefinition);
+
+impl FeedKey {
+    /// Fills `key` from `field`. A record's key and metadata give bytes, which text finds too, and
+    /// JSON gives text, integers and booleans.
+    pub fn new<V, T>(key: NamedKey<V, T>, field: Field) -> Self {
+        Self(definition(key.def()).with_extractor(field.0))
+    }
+}
+
+/// What a pass over a store's Feed did.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Synced {
+    /// The records that this call applied. The server applies others in the background.
+    pub applied: u64,
+    /// The last record that the store holds.
+    pub frontier: Option<Cursor>,
+    /// Whether it reached the end of the Feed. If not, the client's deadline came first.
+    pub complete: bool,
+}
+
+fn definition(key: NamedKeyDef) -> wire::NamedKeyDefinition {
+    wire::NamedKeyDefinition::new(key.name).with_unique(key.unique)
+}
+
+/// A store's named keys, or `None` if this client's key may not describe it.
+pub(super) type DefinedKeys = Option<Arc<[wire::NamedKeyDefinition]>>;
+
+impl<K, V> Store<K, V> {
+    /// Creates the store with this handle's named keys if it is missing, and a Domain for it if it
+    /// has none.
+    ///
+    /// It fails if the store exists with other named keys or is fed from a Feed, or if the name was
+    /// dropped. It can be cancelled and called again.
+    pub async fn declare(&self) -> Result<()> {
+        self.declare_with_keys(&self.named_keys()).await
+    }
+
+    /// As [`declare`](Self::declare), with these named keys in place of the handle's.
+    pub async fn declare_with_keys(&self, keys: &[NamedKeyDef]) -> Result<()> {
+        let keys = keys.iter().copied().map(definition).collect();
+        let store = self.target.define(wire::StoreSource::Manual, keys).await?;
+        match store.source {
+            wire::StoreBinding::Manual => Ok(()),
+            _ => Err(self.target.differs("is fed from a Feed")),
+        }
+    }
+
+    /// As [`declare`](Self::declare), for a read-only store that holds the latest record of each key
+    /// of `feed`. The Feed must exist, in the same Domain.
+    pub async fn declare_from_feed<K2, V2>(
+        &self,
+        feed: &Feed<K2, V2>,
+        keys: impl IntoIterator<Item = FeedKey>,
+    ) -> Result<()> {
+        let keys = keys.into_iter().map(|key| key.0).collect();
+        let feed_id = feed.target.describe().await?.feed_id;
+        let source = wire::StoreSourceFeed::new(feed.name().clone()).into();
+        match self.target.define(source, keys).await?.source {
+            wire::StoreBinding::Feed(source) if source.feed_id == feed_id => Ok(()),
+            _ => Err(self
+                .target
+                .differs(format_args!("is not fed from {}", feed.name()))),
+        }
+    }
+
+    /// The store's definition. Cancelling is safe.
+    pub async fn describe(&self) -> Result<wire::StateStoreResource> {
+        self.target.describe().await
+    }
+
+    /// Applies what a Feed-sourced store lacks of its Feed, up to the end or the client's deadline.
+    ///
+    /// Cancelling keeps what has been applied.
+    pub async fn sync(&self) -> Result<Synced> {
+        self.target.sync_on(self.target.sync_page().await?).await
+    }
+
+    /// Applies a Feed-sourced store's Feed again from its start, then goes on as
+    /// [`sync`](Self::sync). Rows are overwritten, and none is removed.
+    ///
+    /// If cancelled, the server goes on in the background.
+    pub async fn rebuild(&self) -> Result<Synced> {
+        let first = self
+            .client()
+            .call(&wire::StateStoreRebuild::new(self.name().clone()))
+            .await?;
+        self.target.sync_on(first).await
+    }
+}
+
+impl StoreRef {
+    async fn define(
+        &self,
+        source: wire::StoreSource,
+        mut keys: Vec<wire::NamedKeyDefinition>,
+    ) -> Result<wire::StateStoreResource> {
+        // The server reports a repeated name as if the store existed.
+        keys.sort_by(|a, b| a.name.cmp(&b.name));
+        if let Some([key, _]) = keys.array_windows().find(|[a, b]| a.name == b.name) {
+            return Err(Error::invalid(format!(
+                "the named key `{}` is declared twice",
+                key.name
+            )));
+        }
+        let create = wire::CommandDefineStateStore::new(self.name.clone(), source)
+            .with_named_keys(keys.clone());
+        let mut store: wire::StateStoreResource = declare::create_or_describe_in_domain(
+            &self.client,
+            ResourceKind::StateStore,
+            &self.name,
+            create,
+        )
+        .await?;
+        store.named_keys.sort_by(|a, b| a.name.cmp(&b.name));
+        if store.named_keys != keys {
+            let (has, wanted) = (listed(&store.named_keys), listed(&keys));
+            return Err(self.differs(format_args!(
+                "has the named keys [{has}], not [{wanted}], and they cannot be changed"
+            )));
+        }
+        *self.shared.defined_keys.lock() = Some((store.store_id, Some(keys.into())));
+        Ok(store)
+    }
+
+    fn differs(&self, how: impl std::fmt::Display) -> Error {
+        Error::new(
+            ErrorKind::Conflict,
+            format!("the StateStore {} {how}", self.name),
+        )
+    }
+
+    pub(super) async fn describe(&self) -> Result<wire::StateStoreResource> {
+        self.client
+            .command_as(wire::CommandDescribe::new(
+                ResourceKind::StateStore,
+                self.name.clone(),
+            ))
+            .await
+    }
+
+    /// The named keys of the store that has just answered as `store_id`. They never change, but the
+    /// name can pass to another store.
+    pub(super) async fn defined_keys(&self, store_id: Uuid) -> Result<DefinedKeys> {
+        let known = self.shared.defined_keys.lock().clone();
+        if let Some((_, keys)) = known.filter(|(id, _)| *id == store_id) {
+            return Ok(keys);
+        }
+        let keys: DefinedKeys = match self.describe().await {
+            Ok(store) => Some(store.named_keys.into()),
+            Err(error) if error.is_unauthorized() => None,
+            Err(error) => return Err(error),
+        };
+        *self.shared.defined_keys.lock() = Some((store_id, keys.clone()));
+        Ok(keys)
+    }
+
+    async fn sync_page(&self) -> Result<wire::StoreSyncResponse> {
+        self.client
+            .call(&wire::StateStoreSync::new(self.name.clone()))
+            .await
+    }
+
+    async fn sync_on(&self, mut page: wire::StoreSyncResponse) -> Result<Synced> {
+        let mut backoff = self.client.retry_policy().start();
+        let mut applied = page.applied;
+        while !page.complete
+            && !backoff.remaining().is_zero()
+            && (page.applied > 0 || backoff.wait().await)
+        {
+            page = self.sync_page().await?;
+            applied = applied.saturating_add(page.applied);
+        }
+        self.read_what_is_committed().await?;
+        Ok(Synced {
+            applied,
+            frontier: page.frontier,
+            complete: page.complete,
+        })
+    }
+
+    /// A sync's reply has no sequence, and such a store takes no barrier. The most that any node
+    /// knows to be committed stands in, so that later reads show what was synced.
+    async fn read_what_is_committed(&self) -> Result<()> {
+        let probe = wire::StateStoreLookup::new(self.name.clone(), super::write::barrier_key());
+        let nodes = 0..self.client.endpoints().len();
+        let replies = nodes.map(|node| self.client.request(&probe).prefer_endpoint(node).send());
+        for reply in futures_util::future::try_join_all(replies).await? {
+            self.note_write(reply.store_id, reply.committed_seq);
+        }
+        Ok(())
+    }
+}
+
+fn listed(keys: &[wire::NamedKeyDefinition]) -> String {
+    let show = |key: &wire::NamedKeyDefinition| {
+        let field = key
+            .extractor
+            .clone()
+            .map(|field| format!(" = {}", Field(field)))
+            .unwrap_or_default();
+        format!(
+            "{}{field}{}",
+            key.name,
+            if key.unique { " unique" } else { "" }
+        )
+    };
+    keys.iter().map(show).collect::<Vec<_>>().join(", ")
+}

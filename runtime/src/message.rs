@@ -1,0 +1,167 @@
+//! Requests and replies, as bytes.
+
+use bytes::Bytes;
+use reqwest::header::{CONTENT_TYPE, HeaderMap};
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+
+use crate::buffers::BufferPool;
+use crate::{BoxError, Error, ErrorKind, Operation, OperationInfo, Result};
+
+pub(crate) const JSON: &str = "application/json";
+
+/// A request in its final bytes, the same for every attempt.
+pub struct Request {
+    pub(crate) info: &'static OperationInfo,
+    pub(crate) query: Option<String>,
+    /// The media type and the content.
+    pub(crate) body: Option<(&'static str, Bytes)>,
+    pub(crate) accept: Option<&'static str>,
+    pub(crate) safe_to_resend: bool,
+}
+
+impl Request {
+    /// Validates `request`, and encodes it as its contract says.
+    pub fn json<O: Operation>(request: &O, buffers: &BufferPool) -> Result<Self> {
+        let encode = || {
+            request.validate()?;
+            let mut body = None;
+            if O::INFO.has_body {
+                let mut buffer = buffers.take();
+                serde_json::to_writer(&mut buffer, request).map_err(|cause| {
+                    Error::invalid("the request is not JSON").with_source(cause)
+                })?;
+                check_length(O::INFO, &buffer)?;
+                body = Some((JSON, buffers.freeze(buffer)));
+            }
+            Ok(Self {
+                info: O::INFO,
+                query: request.query()?,
+                body,
+                accept: None,
+                safe_to_resend: request.safe_to_resend(),
+            })
+        };
+        encode().map_err(|error: Error| error.with_context(O::INFO.id))
+    }
+
+    /// A request of `O` whose body the caller has encoded, and vouches is safe to resend. Without
+    /// a `media_type` the body is JSON.
+    pub fn idempotent<O: Operation>(media_type: Option<&'static str>, body: Bytes) -> Result<Self> {
+        check_length(O::INFO, &body)?;
+        Ok(Self {
+            info: O::INFO,
+            query: None,
+            body: Some((media_type.unwrap_or(JSON), body)),
+            accept: None,
+            safe_to_resend: true,
+        })
+    }
+
+    /// Asks for the reply in this media type. `None` asks for JSON.
+    #[must_use]
+    pub fn accept(self, accept: Option<&'static str>) -> Self {
+        Self { accept, ..self }
+    }
+}
+
+fn check_length(info: &OperationInfo, body: &[u8]) -> Result<()> {
+    match info.max_body_bytes {
+        Some(limit) if body.len() > limit => Err(Error::invalid(format!(
+            "the body has {} bytes, and the server takes at most {limit}",
+            body.len()
+        ))),
+        _ => Ok(()),
+    }
+}
+
+impl std::fmt::Debug for Request {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_tuple("Request").field(&self.info.id).finish()
+    }
+}
+
+/// A whole 2xx reply.
+#[derive(Debug, Default)]
+pub struct Reply {
+    /// Its headers.
+    pub headers: HeaderMap,
+    /// Its body.
+    pub body: Bytes,
+    /// The pool for what is decoded from the body.
+    pub buffers: BufferPool,
+}
+
+impl Reply {
+    /// Decodes the body, and may borrow from it.
+    pub fn json_borrowed<'a, T: Deserialize<'a>>(&'a self) -> Result<T> {
+        // Checking UTF-8 once is cheaper than serde_json's check of each string.
+        let text =
+            simdutf8::compat::from_utf8(&self.body).map_err(|cause| self.unreadable(cause))?;
+        serde_json::from_str(text).map_err(|cause| self.unreadable(cause))
+    }
+
+    /// Decodes the body.
+    pub fn json<T: for<'a> Deserialize<'a>>(&self) -> Result<T> {
+        self.json_borrowed()
+    }
+
+    fn unreadable(&self, cause: impl Into<BoxError>) -> Error {
+        // A proxy can end a body cleanly after its own upstream broke off. `cause` does not show
+        // that, since it has been wrapped in the names of the fields around it.
+        let syntax = serde_json::from_slice::<IgnoredAny>(&self.body);
+        // A cut number counts as invalid to serde_json, at the last column.
+        let ends_early =
+            syntax.is_err_and(|fault| fault.is_eof() || fault.column() >= self.body.len());
+        let error = if ends_early {
+            Error::new(ErrorKind::Transport, "the reply ends early")
+        } else {
+            Error::protocol("the reply does not match the contract")
+        };
+        error.with_source(cause)
+    }
+
+    /// The value of a header, if it is text.
+    pub fn header(&self, name: &str) -> Option<&str> {
+        self.headers.get(name)?.to_str().ok()
+    }
+
+    /// Whether the body is of this media type.
+    pub fn has_media_type(&self, media_type: &str) -> bool {
+        self.header(CONTENT_TYPE.as_str())
+            .is_some_and(|given| given.starts_with(media_type))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[derive(Debug, Deserialize)]
+    struct Health {
+        #[serde(rename = "status")]
+        _status: String,
+    }
+
+    fn read(body: &[u8]) -> Result<Health> {
+        let reply = Reply {
+            headers: HeaderMap::new(),
+            body: Bytes::copy_from_slice(body),
+            buffers: BufferPool::default(),
+        };
+        reply.json()
+    }
+
+    #[test]
+    fn a_reply_cut_anywhere_is_retried_and_a_wrong_one_is_not() {
+        let whole = r#"{"status":"ok","node_id":"né\u00e9","members":3,"new":[-1.5e-3,true,null],"protocol":{"major":1,"minor":0}}"#;
+        read(whole.as_bytes()).unwrap();
+        for length in 0..whole.len() {
+            let error = read(&whole.as_bytes()[..length]).unwrap_err();
+            assert_eq!(error.kind(), ErrorKind::Transport, "{length}: {error:?}");
+        }
+        for wrong in [&b"{}"[..], b"<html>", b"{\"status\":\"\xff\"}"] {
+            assert_eq!(read(wrong).unwrap_err().kind(), ErrorKind::Protocol);
+        }
+    }
+}

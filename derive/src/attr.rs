@@ -109,7 +109,7 @@ impl Entry {
         }
     }
 
-    fn out_of_place(&self, allowed: &[&str]) -> syn::Error {
+    fn misplaced(&self, allowed: &[&str]) -> syn::Error {
         let word = self.word.to_string();
         if ON_TYPE.contains(&&*word) {
             self.error("belongs on the struct or enum itself")
@@ -135,7 +135,7 @@ fn each_entry(
     for attr in attrs.iter().filter(|attr| attr.path().is_ident("ww")) {
         let parser = |input: ParseStream| {
             while !input.is_empty() {
-                errors.keep(Entry::parse(input).and_then(&mut read));
+                errors.ok(Entry::parse(input).and_then(&mut read));
                 while !input.is_empty() && input.parse::<Option<Token![,]>>()?.is_none() {
                     input.parse::<TokenTree>()?;
                 }
@@ -144,12 +144,12 @@ fn each_entry(
         };
         let list = attr.meta.require_list();
         let parsed = list.and_then(|list| parser.parse2(list.tokens.clone()));
-        errors.keep(parsed);
+        errors.ok(parsed);
     }
 }
 
 /// Refuses `entry` if `earlier` has already filled its place.
-fn first(entry: &Entry, earlier: Option<&Ident>) -> syn::Result<()> {
+fn refuse_repeat(entry: &Entry, earlier: Option<&Ident>) -> syn::Result<()> {
     match earlier {
         None => Ok(()),
         Some(earlier) if *earlier == entry.word => Err(entry.error("is given twice")),
@@ -163,7 +163,7 @@ impl TypeAttrs {
         each_entry(attrs, errors, |entry| {
             match &*entry.word.to_string() {
                 "format" | "transparent" | "with" => {
-                    first(&entry, found.format.as_ref().map(|(word, _)| word))?;
+                    refuse_repeat(&entry, found.format.as_ref().map(|(word, _)| word))?;
                     found.format = Some(format(entry)?);
                 }
                 "bound" => {
@@ -172,10 +172,10 @@ impl TypeAttrs {
                     found.bounds.extend(text.parse_with(parser)?);
                 }
                 "crate" => {
-                    first(&entry, found.krate.as_ref().map(|_| &entry.word))?;
+                    refuse_repeat(&entry, found.krate.as_ref().map(|_| &entry.word))?;
                     found.krate = Some(entry.code("my_sdk")?);
                 }
-                _ => return Err(entry.out_of_place(&ON_TYPE)),
+                _ => return Err(entry.misplaced(&ON_TYPE)),
             }
             Ok(())
         });
@@ -206,7 +206,7 @@ fn format(entry: Entry) -> syn::Result<(Ident, Format)> {
 }
 
 pub fn refuse_on_variant(attrs: &[Attribute], errors: &mut Errors) {
-    each_entry(attrs, errors, |entry| Err(entry.out_of_place(&[])));
+    each_entry(attrs, errors, |entry| Err(entry.misplaced(&[])));
 }
 
 impl FieldAttrs {
@@ -215,13 +215,13 @@ impl FieldAttrs {
         each_entry(&field.attrs, errors, |entry| {
             match &*entry.word.to_string() {
                 "key" => {
-                    first(&entry, found.key.as_ref())?;
+                    refuse_repeat(&entry, found.key.as_ref())?;
                     // Kept even with a stray value, so that the stub is still `Keyed`.
                     found.key = Some(entry.word.clone());
                     entry.no_value()?;
                 }
                 "event_time" => {
-                    first(&entry, found.event_time.as_ref().map(|time| &time.word))?;
+                    refuse_repeat(&entry, found.event_time.as_ref().map(|time| &time.word))?;
                     found.event_time = Some(EventTime {
                         nanos_per_unit: entry.text()?.map(nanos_per_unit).transpose()?,
                         word: entry.word,
@@ -229,7 +229,7 @@ impl FieldAttrs {
                 }
                 "metadata" => set_named(&mut found.metadata, entry, field)?,
                 "index" | "unique" => set_named(&mut found.named_key, entry, field)?,
-                _ => return Err(entry.out_of_place(&ON_FIELD)),
+                _ => return Err(entry.misplaced(&ON_FIELD)),
             }
             Ok(())
         });
@@ -251,7 +251,7 @@ fn nanos_per_unit(unit: LitStr) -> syn::Result<i128> {
 }
 
 fn set_named(slot: &mut Option<Named>, entry: Entry, field: &syn::Field) -> syn::Result<()> {
-    first(&entry, slot.as_ref().map(|named| &named.word))?;
+    refuse_repeat(&entry, slot.as_ref().map(|named| &named.word))?;
     let name = match (entry.text()?, &field.ident) {
         (Some(name), _) => name,
         (None, Some(ident)) => LitStr::new(&ident.unraw().to_string(), ident.span()),

@@ -62,7 +62,7 @@ fn format(item: &Item, errors: &mut Errors) {
         Some((word, Format::Ordered)) if item.struct_fields().is_none() => {
             errors.at(word, "the ordered format needs a struct");
         }
-        Some((_, Format::With(codec))) if rests_on_inferred(codec) => {
+        Some((_, Format::With(codec))) if is_based_on_inferred(codec) => {
             let message =
                 "`Inferred` is this very codec, so it would call itself; start from `Json`";
             errors.at(codec, message);
@@ -72,11 +72,11 @@ fn format(item: &Item, errors: &mut Errors) {
 }
 
 /// Whether `Inferred` is at the bottom of `a.then(..)` or `Chain::new(a, ..)`.
-fn rests_on_inferred(codec: &Expr) -> bool {
+fn is_based_on_inferred(codec: &Expr) -> bool {
     match codec {
-        Expr::MethodCall(call) => rests_on_inferred(&call.receiver),
-        Expr::Call(call) => call.args.first().is_some_and(rests_on_inferred),
-        Expr::Group(group) => rests_on_inferred(&group.expr),
+        Expr::MethodCall(call) => is_based_on_inferred(&call.receiver),
+        Expr::Call(call) => call.args.first().is_some_and(is_based_on_inferred),
+        Expr::Group(group) => is_based_on_inferred(&group.expr),
         Expr::Path(path) => path
             .path
             .segments

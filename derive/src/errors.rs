@@ -14,7 +14,7 @@ impl Errors {
     }
 
     /// The value, or `None` once the error is recorded.
-    pub fn keep<T>(&mut self, result: syn::Result<T>) -> Option<T> {
+    pub fn ok<T>(&mut self, result: syn::Result<T>) -> Option<T> {
         result.map_err(|error| self.0.push(error)).ok()
     }
 

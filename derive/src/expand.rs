@@ -23,9 +23,9 @@ pub fn derive(input: &DeriveInput) -> TokenStream {
 
     // Bad input gets a stub, so that each use of the type is not one more error.
     let mut parts = Parts::default();
-    let mut beside = TokenStream::new();
+    let mut extra_impls = TokenStream::new();
     if valid {
-        beside = format::add(&item, &mut parts);
+        extra_impls = format::add(&item, &mut parts);
         declared::add(&item, &mut parts);
     } else {
         format::add_stub(&item, &mut parts);
@@ -39,7 +39,7 @@ pub fn derive(input: &DeriveInput) -> TokenStream {
     let keyed = declared::keyed(&item, valid);
     let constants = declared::constants(&item);
     let errors = errors.into_tokens();
-    quote!(#errors #codec #beside #keyed #constants)
+    quote!(#errors #codec #extra_impls #keyed #constants)
 }
 
 /// `impl<..> #trait_for Type<..> where .. { .. }`; inherent if `trait_for` is empty.

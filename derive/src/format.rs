@@ -24,7 +24,7 @@ pub fn add(item: &Item, parts: &mut Parts) -> TokenStream {
     let krate = item.krate(span);
     let module = quote_spanned!(span=> #krate::codec);
     let serde = quote!(Self: #module::derived::Serialize + #module::derived::DeserializeOwned);
-    let mut beside = TokenStream::new();
+    let mut extra_impls = TokenStream::new();
     let (codec, bound) = match item.format() {
         Format::MessagePack => (quote_spanned!(span=> #module::MessagePack), Some(serde)),
         Format::Protobuf => (
@@ -32,7 +32,7 @@ pub fn add(item: &Item, parts: &mut Parts) -> TokenStream {
             Some(quote!(Self: #module::derived::Message + ::core::default::Default)),
         ),
         Format::Ordered => {
-            beside = ordered(item);
+            extra_impls = ordered(item);
             (
                 quote!(#module::Ordered),
                 Some(quote!(Self: #module::OrderedKey)),
@@ -51,7 +51,7 @@ pub fn add(item: &Item, parts: &mut Parts) -> TokenStream {
         quote!(#module::Codec::decode(#codec, #bytes)),
         quote!(#module::Codec::key_text(#codec)),
     ));
-    beside
+    extra_impls
 }
 
 pub fn add_stub(item: &Item, parts: &mut Parts) {

@@ -20,7 +20,7 @@ impl<T: prost::Message + Default> Codec<T> for Protobuf {
             .encode(out)
             .map_err(|error| CodecError::writing::<T>("protobuf", error))?;
         let written = &out[start..];
-        if seems_deeper(written, MAX_DEPTH) == Some(true) && T::decode(written).is_err() {
+        if may_exceed_depth(written, MAX_DEPTH) == Some(true) && T::decode(written).is_err() {
             let cause = format!("more than {MAX_DEPTH} levels of nesting could not be read back");
             return Err(CodecError::writing::<T>("protobuf", cause));
         }
@@ -34,7 +34,7 @@ impl<T: prost::Message + Default> Codec<T> for Protobuf {
 
 /// Whether `message` has more than `levels` levels inside it, or `None` if it is no message. Text
 /// and bytes can look like messages, so only decoding is sure.
-fn seems_deeper(mut message: &[u8], mut levels: usize) -> Option<bool> {
+fn may_exceed_depth(mut message: &[u8], mut levels: usize) -> Option<bool> {
     // Each level takes two bytes or more, so most messages and fields are passed over at once.
     while message.len() > 2 * levels {
         let length = match decode_key(&mut message).ok()?.1 {
@@ -52,7 +52,7 @@ fn seems_deeper(mut message: &[u8], mut levels: usize) -> Option<bool> {
             }
             WireType::LengthDelimited => {
                 let length = usize::try_from(decode_varint(&mut message).ok()?).ok()?;
-                if seems_deeper(message.get(..length)?, levels - 1) == Some(true) {
+                if may_exceed_depth(message.get(..length)?, levels - 1) == Some(true) {
                     return Some(true);
                 }
                 length

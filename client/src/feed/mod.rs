@@ -23,6 +23,19 @@ use crate::wire::{self, ResourceKind};
 use crate::{Client, Error, ErrorKind, Name, Result};
 
 /// A Feed whose keys are `K` and whose payloads are `V`. Making or cloning one sends nothing.
+///
+/// ```
+/// # #[tokio::main] async fn main() -> Result<(), whitewater_client::BoxError> {
+/// # let cluster = whitewater_testkit::Cluster::start().await?;
+/// # let client = cluster.client();
+/// let totals = client.feed::<String, i64>("shop.totals")?;
+/// totals.declare().await?;
+/// totals.writer("till").await?.append((&"o1".to_owned(), &1250)).await?;
+///
+/// let page = totals.history().page().await?;
+/// assert_eq!(page.records().next().unwrap()?.value, 1250);
+/// # Ok(()) }
+/// ```
 pub struct Feed<K, V> {
     pub(crate) target: FeedRef,
     pub(crate) codecs: Codecs<K, V>,

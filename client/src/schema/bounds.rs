@@ -13,7 +13,7 @@ use super::shape::{Kind, Shape};
 struct Point {
     approximate: f64,
     exact: i128,
-    nudge: i8,
+    exclusive_offset: i8,
 }
 
 impl Point {
@@ -21,7 +21,7 @@ impl Point {
         Self {
             approximate: exact as f64,
             exact,
-            nudge: 0,
+            exclusive_offset: 0,
         }
     }
 
@@ -29,7 +29,7 @@ impl Point {
         Self {
             approximate,
             exact: approximate as i128,
-            nudge: 0,
+            exclusive_offset: 0,
         }
     }
 
@@ -46,7 +46,11 @@ impl fmt::Display for Point {
         } else {
             write!(f, "{:?}", self.approximate)?;
         }
-        f.write_str(if self.nudge == 0 { "" } else { " (exclusive)" })
+        f.write_str(if self.exclusive_offset == 0 {
+            ""
+        } else {
+            " (exclusive)"
+        })
     }
 }
 
@@ -90,16 +94,27 @@ impl Range {
     }
 
     /// Narrows by a pair of keywords.
-    fn within(mut self, shape: &Shape, [min, max]: [&'static str; 2], nudge: i8) -> Self {
+    fn within(
+        mut self,
+        shape: &Shape,
+        [min, max]: [&'static str; 2],
+        exclusive_offset: i8,
+    ) -> Self {
         let points = |keyword| shape.all(keyword).filter_map(|v| Point::of(v.as_number()?));
         for point in points(min) {
-            self.narrow(Self(Point { nudge, ..point }, self.1));
+            self.narrow(Self(
+                Point {
+                    exclusive_offset,
+                    ..point
+                },
+                self.1,
+            ));
         }
         for point in points(max) {
             self.narrow(Self(
                 self.0,
                 Point {
-                    nudge: -nudge,
+                    exclusive_offset: -exclusive_offset,
                     ..point
                 },
             ));

@@ -39,11 +39,11 @@ pub(super) struct Comparison<'a> {
 impl<'a> Comparison<'a> {
     /// Compares the place one `step` down, where all of each side's schemas apply.
     pub fn at(&mut self, step: &str, writer: &[&'a Value], reader: &[&'a Value]) -> Vec<Finding> {
-        let findings = self.remembered(writer, reader).into_iter();
+        let findings = self.memoized(writer, reader).into_iter();
         findings.map(|finding| finding.under(step)).collect()
     }
 
-    fn remembered(&mut self, writer: &[&'a Value], reader: &[&'a Value]) -> Vec<Finding> {
+    fn memoized(&mut self, writer: &[&'a Value], reader: &[&'a Value]) -> Vec<Finding> {
         let pair = [(self.roots.0, writer), (self.roots.1, reader)].map(|(root, schemas)| {
             let schemas = schemas.iter().map(|schema| shape::target(root, schema));
             schemas.map(std::ptr::from_ref).collect()
@@ -97,7 +97,10 @@ impl<'a> Comparison<'a> {
             .partition(|shape| read_kinds.iter().any(|kind| kind.includes(shape.kind)));
         let mut findings = Vec::new();
         if !refused.is_empty() {
-            let (refused, taken) = (in_words(&kinds(&refused)), in_words(&read_kinds));
+            let (refused, taken) = (
+                describe_kinds(&kinds(&refused)),
+                describe_kinds(&read_kinds),
+            );
             findings.push(Finding::breaks(format!(
                 "may be {refused}, but the reader takes {taken}"
             )));
@@ -134,7 +137,7 @@ impl<'a> Comparison<'a> {
         let mut closest: Option<Vec<Finding>> = None;
         for (shape, _) in candidates {
             let findings = self.shapes(written, shape);
-            let is_taken = !findings.iter().any(Finding::stops_the_reader);
+            let is_taken = !findings.iter().any(Finding::fails_to_deserialize);
             if is_taken
                 || closest
                     .as_ref()
@@ -166,7 +169,7 @@ impl<'a> Comparison<'a> {
 
     fn shapes(&mut self, writer: &Shape<'a>, reader: &Shape<'a>) -> Vec<Finding> {
         self.steps += 1;
-        let mut findings = foreign_keywords(writer, reader);
+        let mut findings = unknown_keywords(writer, reader);
         findings.extend(match writer.kind {
             Kind::Null | Kind::Boolean => Vec::new(),
             Kind::Integer | Kind::Number => bounds::numbers(writer, reader),
@@ -197,9 +200,9 @@ impl<'a> Comparison<'a> {
             .max()
             .unwrap_or(0);
         let limits = both.iter().flat_map(|shape| shape.all("maxItems"));
-        let most = limits.filter_map(Value::as_u64).min().unwrap_or(u64::MAX);
+        let max_items = limits.filter_map(Value::as_u64).min().unwrap_or(u64::MAX);
         // The position after the longest tuple stands for all later ones.
-        for position in (0..=parts).take_while(|position| (*position as u64) < most) {
+        for position in (0..=parts).take_while(|position| (*position as u64) < max_items) {
             let step = if position < parts {
                 format!("[{position}]")
             } else {
@@ -215,7 +218,7 @@ fn kinds(shapes: &[Shape]) -> BTreeSet<Kind> {
     shapes.iter().map(|shape| shape.kind).collect()
 }
 
-fn in_words(kinds: &BTreeSet<Kind>) -> String {
+fn describe_kinds(kinds: &BTreeSet<Kind>) -> String {
     let words = kinds.iter().map(Kind::to_string);
     words
         .reduce(|list, next| format!("{list} or {next}"))
@@ -234,8 +237,8 @@ fn item<'a>(shape: &Shape<'a>, position: usize) -> Vec<&'a Value> {
 }
 
 /// A keyword without a rule passes only if both sides have it, word for word.
-fn foreign_keywords(writer: &Shape, reader: &Shape) -> Vec<Finding> {
-    let (written, read) = (writer.foreign_keywords(), reader.foreign_keywords());
+fn unknown_keywords(writer: &Shape, reader: &Shape) -> Vec<Finding> {
+    let (written, read) = (writer.unknown_keywords(), reader.unknown_keywords());
     let only_written = written.iter().filter(|keyword| !read.contains(keyword));
     // The same reference may lead to different schemas.
     let refers =

@@ -102,7 +102,7 @@ impl Finding {
     }
 
     /// Whether serde may go on to the next case of an untagged enum.
-    pub(super) fn stops_the_reader(&self) -> bool {
+    pub(super) fn fails_to_deserialize(&self) -> bool {
         self.is_failure() && !self.alters
     }
 

@@ -126,7 +126,7 @@ impl<'a> Shape<'a> {
     }
 
     /// The keywords that the check has no rule for, or that are malformed.
-    pub fn foreign_keywords(&self) -> Vec<(&'a String, &'a Value)> {
+    pub fn unknown_keywords(&self) -> Vec<(&'a String, &'a Value)> {
         let keywords = self.parts.iter().copied().flatten();
         keywords
             .filter(|(name, value)| !is_understood(name, value))

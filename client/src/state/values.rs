@@ -55,9 +55,9 @@ pub(crate) fn is_empty(range: &ValueRange) -> bool {
 
 pub(crate) fn check_limit(limit: usize) -> Result<()> {
     if !(1..=limits::MAX_QUERY_ROWS).contains(&limit) {
-        let most = limits::MAX_QUERY_ROWS;
+        let max = limits::MAX_QUERY_ROWS;
         return Err(Error::invalid(format!(
-            "a page has 1 to {most} rows, not {limit}"
+            "a page has 1 to {max} rows, not {limit}"
         )));
     }
     Ok(())

@@ -18,6 +18,22 @@ use crate::{Client, Feed, Name, Result};
 
 /// An Index over a Feed whose keys are `K` and whose payloads are `V`. Making or cloning one sends
 /// nothing.
+///
+/// ```
+/// use whitewater_client::index::Field;
+///
+/// # #[tokio::main] async fn main() -> Result<(), whitewater_client::BoxError> {
+/// # let cluster = whitewater_testkit::Cluster::start().await?;
+/// # let client = cluster.client();
+/// let totals = client.feed::<String, i64>("shop.totals")?;
+/// totals.declare().await?;
+/// totals.writer("till").await?.append((&"eu.o1".to_owned(), &1250)).await?;
+///
+/// let by_key = totals.define_index("shop.bykey", [Field::key()]).declare().await?;
+/// let page = by_key.all().starting_with("eu.").fetch().await?;
+/// assert_eq!(page.rows[0].value, 1250);
+/// # Ok(()) }
+/// ```
 pub struct Index<K, V> {
     target: IndexRef,
     codecs: Codecs<K, V>,

@@ -164,7 +164,7 @@ impl<K: 'static, V: 'static> Query<K, V> {
                     .map(|page| (page.rows, page.truncated))
                     .unwrap_or_default();
                 if truncated {
-                    later.extend(found.fitted.remainder(&found.index, &mut rows)?);
+                    later.extend(found.resolved.remainder(&found.index, &mut rows)?);
                 }
                 let rows = query.decode(rows)?;
                 let Some(next) = later.pop() else {
@@ -198,15 +198,15 @@ impl<K: 'static, V: 'static> Query<K, V> {
 
 struct Found {
     index: Arc<wire::IndexResource>,
-    fitted: Search,
+    resolved: Search,
     /// `None` if nothing could match, and nothing was sent.
     page: Option<wire::IndexPage>,
 }
 
 impl IndexRef {
     async fn search(&self, search: &Search, limit: usize, strict: bool) -> Result<Found> {
-        let remembered = self.described.lock().clone();
-        if let Some(index) = remembered {
+        let cached = self.described.lock().clone();
+        if let Some(index) = cached {
             // The name of an Index that is dropped can be defined again, with other fields.
             match self.search_as(index.clone(), search, limit, strict).await {
                 Ok(found)
@@ -229,11 +229,11 @@ impl IndexRef {
         limit: usize,
         strict: bool,
     ) -> Result<Found> {
-        let fitted = search.fit(&index)?;
-        let Some(mut request) = fitted.request(&self.name) else {
+        let resolved = search.resolve(&index)?;
+        let Some(mut request) = resolved.request(&self.name) else {
             return Ok(Found {
                 index,
-                fitted,
+                resolved,
                 page: None,
             });
         };
@@ -246,7 +246,7 @@ impl IndexRef {
                 Ok(page) => {
                     return Ok(Found {
                         index,
-                        fitted,
+                        resolved,
                         page: Some(page),
                     });
                 }

@@ -27,7 +27,7 @@ pub(super) enum Next {
 
 impl Search {
     /// Gives each value the kind that its field holds, and each range both of its ends.
-    pub fn fit(&self, index: &wire::IndexResource) -> Result<Self> {
+    pub fn resolve(&self, index: &wire::IndexResource) -> Result<Self> {
         let mut fields = index.fields.iter().cloned().map(Field);
         let wrong_count = || {
             let given = self.leading.len()
@@ -65,7 +65,7 @@ impl Search {
         Ok(Self { leading, next })
     }
 
-    /// The request for a search that was [fitted](Self::fit), unless nothing can match.
+    /// The request for a search that was [resolved](Self::resolve), unless nothing can match.
     pub fn request(&self, index: &Name) -> Option<wire::IndexQuery> {
         let request = |mode| wire::IndexQuery::new(index.clone(), mode);
         let leading = values::to_wire(&self.leading);
@@ -90,14 +90,14 @@ impl Search {
         index: &wire::IndexResource,
         rows: &mut Vec<wire::IndexRow>,
     ) -> Result<Vec<Self>> {
-        let stuck = |why: String| {
+        let cannot_page = |why: String| {
             Error::new(
                 ErrorKind::Unsupported,
                 format!("cannot page through {}: {why}", index.name),
             )
         };
         let Some(field) = index.fields.get(self.leading.len()).cloned().map(Field) else {
-            return Err(stuck(format!(
+            return Err(cannot_page(format!(
                 "{} rows or more are equal in every field; add KEY as a last field",
                 rows.len()
             )));
@@ -117,7 +117,7 @@ impl Search {
         let (before, last) = found
             .and_then(|found| values::last_run(found, &range))
             .ok_or_else(|| {
-                stuck(format!(
+                cannot_page(format!(
                     "its rows do not show their {field}; query one value of it at a time"
                 ))
             })?;
@@ -144,15 +144,15 @@ impl Search {
 /// The server needs both ends. An open one stops where the other's kind does, so that `..7` finds
 /// integers and not nulls.
 fn closed((lower, upper): ValueRange) -> ValueRange {
-    let (least, most) = match (&lower, &upper) {
+    let (min, max) = match (&lower, &upper) {
         (Included(value) | Excluded(value), _) | (_, Included(value) | Excluded(value)) => {
             whole_kind(value)
         }
         _ => (Excluded(Value::Null), Included(last_text(""))),
     };
     (
-        if lower == Unbounded { least } else { lower },
-        if upper == Unbounded { most } else { upper },
+        if lower == Unbounded { min } else { lower },
+        if upper == Unbounded { max } else { upper },
     )
 }
 

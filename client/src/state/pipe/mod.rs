@@ -17,6 +17,19 @@ use crate::subscription::SubscriptionRef;
 use crate::{Client, Name, Result, wire};
 
 /// A handle to a Pipe. Making or cloning one sends nothing.
+///
+/// ```
+/// # #[tokio::main] async fn main() -> Result<(), whitewater_client::BoxError> {
+/// # let cluster = whitewater_testkit::Cluster::start().await?;
+/// # let client = cluster.client();
+/// for feed in ["shop.orders", "shop.archive"] {
+///     client.feed::<String, String>(feed)?.declare().await?;
+/// }
+/// let pipe = client.pipe("shop.copy")?;
+/// pipe.consume("shop.orders").forward("shop.archive").declare().await?;
+/// assert_eq!(pipe.describe().await?.name, "shop.copy");
+/// # Ok(()) }
+/// ```
 #[derive(Debug, Clone)]
 pub struct Pipe {
     pub(crate) client: Client,

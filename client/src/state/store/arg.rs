@@ -12,27 +12,27 @@ use bytes::Bytes;
     label = "not a `{T}`"
 )]
 pub trait Arg<T> {
-    /// Calls `use_it` with the `T`.
-    fn with<R>(&self, use_it: impl FnOnce(&T) -> R) -> R;
+    /// Calls `f` with the `T`.
+    fn with<R>(&self, f: impl FnOnce(&T) -> R) -> R;
 }
 
 impl<T> Arg<T> for T {
-    fn with<R>(&self, use_it: impl FnOnce(&T) -> R) -> R {
-        use_it(self)
+    fn with<R>(&self, f: impl FnOnce(&T) -> R) -> R {
+        f(self)
     }
 }
 
 impl<T> Arg<T> for &T {
-    fn with<R>(&self, use_it: impl FnOnce(&T) -> R) -> R {
-        use_it(self)
+    fn with<R>(&self, f: impl FnOnce(&T) -> R) -> R {
+        f(self)
     }
 }
 
 macro_rules! borrowed {
     ($($borrowed:ty => $owned:ty, $own:expr;)+) => {$(
         impl Arg<$owned> for &$borrowed {
-            fn with<R>(&self, use_it: impl FnOnce(&$owned) -> R) -> R {
-                use_it(&$own(AsRef::as_ref(*self)))
+            fn with<R>(&self, f: impl FnOnce(&$owned) -> R) -> R {
+                f(&$own(AsRef::as_ref(*self)))
             }
         }
     )+};

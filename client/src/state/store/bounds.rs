@@ -10,21 +10,21 @@ use crate::{Error, Result, Value};
 const ENVELOPE_BYTES: usize = 768;
 /// The field names around one named key or one row of an accumulate.
 const ENTRY_BYTES: usize = 96;
-/// The engine's key for a row has a version and the store's id; a listing has its own ahead of it.
+/// The engine's key for a row has a version and the store's id; a named key's entry has its own prefix before that.
 const ROW_PREFIX_BYTES: usize = 17;
-const LISTING_PREFIX_BYTES: usize = 18;
+const INDEX_ENTRY_PREFIX_BYTES: usize = 18;
 
 /// A named key's name, and the row's tuple under it.
 pub(super) type Named = (String, Vec<Value>);
 
 /// Fails if the row engine would refuse a row with this key and these named values.
 pub(super) fn check_row(key: &[u8], named: &[Named]) -> Result<()> {
-    let most = limits::MAX_STORE_KEY_BYTES;
-    let row = ROW_PREFIX_BYTES + escaped(key);
-    if key.is_empty() || row > most {
-        let (most, length) = (most - ROW_PREFIX_BYTES - escaped(&[]), key.len());
+    let max = limits::MAX_STORE_KEY_BYTES;
+    let row = ROW_PREFIX_BYTES + escaped_len(key);
+    if key.is_empty() || row > max {
+        let (max, length) = (max - ROW_PREFIX_BYTES - escaped_len(&[]), key.len());
         return Err(Error::invalid(format!(
-            "a key has 1 to {most} bytes, a zero byte counting twice; this one has {length}"
+            "a key has 1 to {max} bytes, a zero byte counting twice; this one has {length}"
         )));
     }
     for (index, (name, tuple)) in named.iter().enumerate() {
@@ -36,8 +36,10 @@ pub(super) fn check_row(key: &[u8], named: &[Named]) -> Result<()> {
                 tuple.len(),
                 limits::MAX_TUPLE_PARTS
             )
-        } else if LISTING_PREFIX_BYTES + tuple.iter().map(listed).sum::<usize>() + row > most {
-            format!("is too long: with the row's key it must fit in {most} bytes")
+        } else if INDEX_ENTRY_PREFIX_BYTES + tuple.iter().map(index_entry_len).sum::<usize>() + row
+            > max
+        {
+            format!("is too long: with the row's key it must fit in {max} bytes")
         } else {
             continue;
         };
@@ -46,41 +48,41 @@ pub(super) fn check_row(key: &[u8], named: &[Named]) -> Result<()> {
     Ok(())
 }
 
-fn escaped(bytes: &[u8]) -> usize {
+fn escaped_len(bytes: &[u8]) -> usize {
     bytes.len() + bytes.iter().filter(|byte| **byte == 0).count() + 2
 }
 
-fn listed(part: &Value) -> usize {
+fn index_entry_len(part: &Value) -> usize {
     1 + match part {
         Value::Null => 0,
         Value::Bool(_) => 1,
         Value::I64(_) => 8,
-        Value::Bytes(bytes) => escaped(bytes),
-        Value::Text(text) => escaped(text.as_bytes()),
+        Value::Bytes(bytes) => escaped_len(bytes),
+        Value::Text(text) => escaped_len(text.as_bytes()),
     }
 }
 
 /// How much of the journal's entry a row takes, at most.
 pub(super) fn journalled(key: &[u8], payload: &[u8], named: &[Named]) -> usize {
     let part = |part: &Value| match part {
-        Value::Bytes(bytes) => 12 + decimal(bytes),
-        Value::Text(text) => 12 + quoted(text),
+        Value::Bytes(bytes) => 12 + json_array_len(bytes),
+        Value::Text(text) => 12 + json_string_len(text),
         _ => 30,
     };
-    let named = named
-        .iter()
-        .map(|(name, tuple)| ENTRY_BYTES + quoted(name) + tuple.iter().map(part).sum::<usize>());
-    ENTRY_BYTES + decimal(key) + decimal(payload) + named.sum::<usize>()
+    let named = named.iter().map(|(name, tuple)| {
+        ENTRY_BYTES + json_string_len(name) + tuple.iter().map(part).sum::<usize>()
+    });
+    ENTRY_BYTES + json_array_len(key) + json_array_len(payload) + named.sum::<usize>()
 }
 
-fn decimal(bytes: &[u8]) -> usize {
+fn json_array_len(bytes: &[u8]) -> usize {
     bytes
         .iter()
         .map(|byte| 2 + usize::from(*byte >= 10) + usize::from(*byte >= 100))
         .sum()
 }
 
-fn quoted(text: &str) -> usize {
+fn json_string_len(text: &str) -> usize {
     let width = |byte| match byte {
         b'"' | b'\\' | b'\n' | b'\r' | b'\t' => 2,
         ..b' ' => 6,
@@ -92,11 +94,11 @@ fn quoted(text: &str) -> usize {
 /// Fails if rows of this [journalled] size do not fit one write. Far past the limit the server
 /// would answer as if it were busy, for ever.
 pub(super) fn check_write(rows: usize) -> Result<usize> {
-    let (size, most) = (ENVELOPE_BYTES + rows, limits::MAX_STORE_MUTATION_BYTES);
-    if size > most {
+    let (size, max) = (ENVELOPE_BYTES + rows, limits::MAX_STORE_MUTATION_BYTES);
+    if size > max {
         return Err(Error::invalid(format!(
             "the write is too large: the server journals each byte as a decimal number, which makes \
-             {size} bytes of the {most} allowed; keep key, payload and named values under 60 KB"
+             {size} bytes of the {max} allowed; keep key, payload and named values under 60 KB"
         )));
     }
     Ok(size)

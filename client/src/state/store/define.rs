@@ -58,7 +58,7 @@ impl<K, V> Store<K, V> {
         let store = self.target.define(wire::StoreSource::Manual, keys).await?;
         match store.source {
             wire::StoreBinding::Manual => Ok(()),
-            _ => Err(self.target.differs("is fed from a Feed")),
+            _ => Err(self.target.definition_conflict("is fed from a Feed")),
         }
     }
 
@@ -76,7 +76,7 @@ impl<K, V> Store<K, V> {
             wire::StoreBinding::Feed(source) if source.feed_id == feed_id => Ok(()),
             _ => Err(self
                 .target
-                .differs(format_args!("is not fed from {}", feed.name()))),
+                .definition_conflict(format_args!("is not fed from {}", feed.name()))),
         }
     }
 
@@ -89,7 +89,9 @@ impl<K, V> Store<K, V> {
     ///
     /// Cancelling keeps what has been applied.
     pub async fn sync(&self) -> Result<Synced> {
-        self.target.sync_on(self.target.sync_page().await?).await
+        self.target
+            .sync_to_end(self.target.sync_page().await?)
+            .await
     }
 
     /// Applies a Feed-sourced store's Feed again from its start, then goes on as
@@ -101,7 +103,7 @@ impl<K, V> Store<K, V> {
             .client()
             .call(&wire::StateStoreRebuild::new(self.name().clone()))
             .await?;
-        self.target.sync_on(first).await
+        self.target.sync_to_end(first).await
     }
 }
 
@@ -130,8 +132,8 @@ impl StoreRef {
         .await?;
         store.named_keys.sort_by(|a, b| a.name.cmp(&b.name));
         if store.named_keys != keys {
-            let (has, wanted) = (listed(&store.named_keys), listed(&keys));
-            return Err(self.differs(format_args!(
+            let (has, wanted) = (describe_keys(&store.named_keys), describe_keys(&keys));
+            return Err(self.definition_conflict(format_args!(
                 "has the named keys [{has}], not [{wanted}], and they cannot be changed"
             )));
         }
@@ -139,7 +141,7 @@ impl StoreRef {
         Ok(store)
     }
 
-    fn differs(&self, how: impl std::fmt::Display) -> Error {
+    fn definition_conflict(&self, how: impl std::fmt::Display) -> Error {
         Error::new(
             ErrorKind::Conflict,
             format!("the StateStore {} {how}", self.name),
@@ -177,7 +179,7 @@ impl StoreRef {
             .await
     }
 
-    async fn sync_on(&self, mut page: wire::StoreSyncResponse) -> Result<Synced> {
+    async fn sync_to_end(&self, mut page: wire::StoreSyncResponse) -> Result<Synced> {
         let mut backoff = self.client.retry_policy().start();
         let mut applied = page.applied;
         while !page.complete
@@ -187,7 +189,7 @@ impl StoreRef {
             page = self.sync_page().await?;
             applied = applied.saturating_add(page.applied);
         }
-        self.read_what_is_committed().await?;
+        self.note_committed_sequence().await?;
         Ok(Synced {
             applied,
             frontier: page.frontier,
@@ -197,7 +199,7 @@ impl StoreRef {
 
     /// A sync's reply has no sequence, and such a store takes no barrier. The most that any node
     /// knows to be committed stands in, so that later reads show what was synced.
-    async fn read_what_is_committed(&self) -> Result<()> {
+    async fn note_committed_sequence(&self) -> Result<()> {
         let probe = wire::StateStoreLookup::new(self.name.clone(), super::write::barrier_key());
         let nodes = 0..self.client.endpoints().len();
         let replies = nodes.map(|node| self.client.request(&probe).prefer_endpoint(node).send());
@@ -208,7 +210,7 @@ impl StoreRef {
     }
 }
 
-fn listed(keys: &[wire::NamedKeyDefinition]) -> String {
+fn describe_keys(keys: &[wire::NamedKeyDefinition]) -> String {
     let show = |key: &wire::NamedKeyDefinition| {
         let field = key
             .extractor

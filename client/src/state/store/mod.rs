@@ -39,6 +39,17 @@ pub const RESERVED_KEY_PREFIX: &[u8] = b"\0whitewater/";
 /// A StateStore whose keys are `K` and whose payloads are `V`. Making or cloning one sends nothing.
 ///
 /// All handles of one [`Client`] to a store share a queue of writes, and read each other's writes.
+///
+/// ```
+/// # #[tokio::main] async fn main() -> Result<(), whitewater_client::BoxError> {
+/// # let cluster = whitewater_testkit::Cluster::start().await?;
+/// # let client = cluster.client();
+/// let stock = client.store::<String, u32>("shop.stock")?;
+/// stock.declare().await?;
+/// stock.put("apples", &12).await?;
+/// assert_eq!(stock.find("apples").await?, Some(12));
+/// # Ok(()) }
+/// ```
 pub struct Store<K, V> {
     target: StoreRef,
     codecs: Codecs<K, V>,

@@ -3,7 +3,7 @@
 //! A replica that missed a write believes that it is current, so the server's `strict` flag is no
 //! help. Each reply says how far its replica has got, and one that falls short is asked for again.
 
-use std::hash::BuildHasher;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use bytes::Bytes;
@@ -37,24 +37,24 @@ pub struct Freshness {
     pub committed: u64,
     /// The replica had yet to apply some of those. It says nothing of a source Feed.
     pub behind: bool,
-    copy: u64,
+    replica_hash: u64,
 }
 
 impl Freshness {
     pub(super) fn new(applied: u64, committed: u64, behind: bool, served_by: &str) -> Self {
-        let copy = foldhash::quality::FixedState::default().hash_one(served_by);
+        let replica_hash = BuildHasherDefault::<DefaultHasher>::new().hash_one(served_by);
         Self {
             applied,
             committed,
             behind,
-            copy,
+            replica_hash,
         }
     }
 
     /// Whether one copy of the store answered both reads, so that the later shows all that the
     /// earlier did.
     pub fn is_same_copy(&self, other: &Self) -> bool {
-        self.copy == other.copy
+        self.replica_hash == other.replica_hash
     }
 }
 
@@ -99,7 +99,7 @@ positioned!(
     StateStoreJournalEntriesResponse.committed_seq
 );
 
-/// What a reply must have reached.
+/// The lowest journal sequence that a reply may show.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Floor {
     own: Position,

@@ -15,7 +15,7 @@ use crate::Origin;
 use crate::control::Control;
 use crate::identity::{Digest, Lineage};
 
-/// Events as their source holds them. What few events are asked for is worked out on demand.
+/// Events as their source holds them. Origins, ids and metadata are computed on demand.
 pub(crate) trait Records: Send + Sync + 'static {
     fn len(&self) -> usize;
     /// The memory that their bytes take.
@@ -25,7 +25,7 @@ pub(crate) trait Records: Send + Sync + 'static {
     fn payload(&self, index: usize) -> Bytes;
 
     /// Whether their source may be unable to read on, or to see its end, until they are finished.
-    fn holds_up_source(&self) -> bool {
+    fn blocks_source(&self) -> bool {
         false
     }
 
@@ -44,7 +44,7 @@ pub(crate) trait Records: Send + Sync + 'static {
 
     /// What a Feed is given for an event with no time. The clock would do, but the server
     /// recognises a replay much faster if its time is the same.
-    fn stand_in_time(&self) -> Option<Timestamp> {
+    fn fallback_event_time(&self) -> Option<Timestamp> {
         None
     }
 
@@ -71,7 +71,7 @@ pub(crate) struct Chunk {
     /// The lineage with which the source's events begin.
     pub lineage: Lineage,
     /// The events that have a dead letter.
-    pub lettered: Mutex<HashSet<usize>>,
+    pub dead_lettered: Mutex<HashSet<usize>>,
     first_unfinished: AtomicUsize,
     released: Option<oneshot::Sender<usize>>,
 }
@@ -89,7 +89,7 @@ impl Chunk {
             records,
             control,
             lineage,
-            lettered: Mutex::default(),
+            dead_lettered: Mutex::default(),
             released: Some(released),
         };
         let unread = Unread {

@@ -1,18 +1,17 @@
 //! What all tasks of one pipeline share.
 
-use std::fmt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::atomic::Ordering::SeqCst;
-use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
-use tokio::sync::{Notify, mpsc, watch};
+use tokio::sync::{mpsc, watch};
 use tokio::task::JoinError;
-use whitewater_client::runtime::Backoff;
-use whitewater_client::{BoxError, Bytes, Error, ErrorKind, Name, Result, RetryPolicy};
+use tokio_util::sync::CancellationToken;
+use whitewater_client::runtime::{Backoff, panic_message};
+use whitewater_client::{BoxError, Bytes, Error, ErrorKind, Name, Result};
 
 use crate::identity::Digest;
 use crate::{BadEvent, Event};
@@ -27,12 +26,11 @@ pub(crate) struct Control {
     pub finished_events: AtomicU64,
     pub bad_events: AtomicU64,
     tasks: mpsc::UnboundedSender<Task>,
-    is_stopping: AtomicBool,
-    stop_requested: Notify,
-    /// How many [`Waiting`]s there are.
+    stop: CancellationToken,
+    /// How many [`WaitingGuard`]s there are.
     waiting: watch::Sender<usize>,
     error: OnceLock<Error>,
-    /// A task that fails drops its events before it returns, so this counts only if alone.
+    /// Reported only if there is no `error`, since a failing task drops its events first.
     dropped_event: OnceLock<Error>,
 }
 
@@ -53,9 +51,9 @@ pub(crate) enum Policy {
 }
 
 /// While this lives, a source is waiting for its events to be finished.
-pub(crate) struct Waiting(watch::Sender<usize>);
+pub(crate) struct WaitingGuard(watch::Sender<usize>);
 
-impl Drop for Waiting {
+impl Drop for WaitingGuard {
     fn drop(&mut self) {
         self.0.send_modify(|count| *count -= 1);
     }
@@ -77,8 +75,7 @@ impl Control {
             finished_events: AtomicU64::new(0),
             bad_events: AtomicU64::new(0),
             tasks,
-            is_stopping: AtomicBool::new(false),
-            stop_requested: Notify::new(),
+            stop: CancellationToken::new(),
             waiting: watch::Sender::new(0),
             error: OnceLock::new(),
             dropped_event: OnceLock::new(),
@@ -92,8 +89,7 @@ impl Control {
     }
 
     pub fn stop(&self) {
-        self.is_stopping.store(true, SeqCst);
-        self.stop_requested.notify_waiters();
+        self.stop.cancel();
     }
 
     /// Stops the pipeline, which then ends with the first such error.
@@ -109,19 +105,16 @@ impl Control {
 
     #[inline]
     pub fn is_stopping(&self) -> bool {
-        self.is_stopping.load(SeqCst)
+        self.stop.is_cancelled()
     }
 
     pub async fn stopping(&self) {
-        let requested = self.stop_requested.notified();
-        if !self.is_stopping() {
-            requested.await;
-        }
+        self.stop.cancelled().await;
     }
 
-    pub fn wait_on_sinks(&self) -> Waiting {
+    pub fn wait_on_sinks(&self) -> WaitingGuard {
         self.waiting.send_modify(|count| *count += 1);
-        Waiting(self.waiting.clone())
+        WaitingGuard(self.waiting.clone())
     }
 
     /// Returns when a source is waiting for its events to be finished.
@@ -135,47 +128,39 @@ impl Control {
         error.cloned().map_or(Ok(()), Err)
     }
 
-    /// Tells the application of an error that the pipeline is trying to outlast.
+    /// Tells the application of an error that the pipeline is retrying.
     pub fn report(&self, error: &Error) {
         let callback = Arc::clone(&self.settings.lock().on_error);
-        // It may be called from librdkafka, where a panic would abort. The panic hook has shown it.
-        let _ = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| callback(error)));
+        error.report_to(&*callback);
     }
 
     /// Runs `attempt` until it succeeds, or fails for another reason than an outage.
-    pub async fn outlast<T, Attempt>(&self, mut attempt: impl FnMut() -> Attempt) -> Result<T>
+    pub async fn retry_outages<T, Attempt>(&self, mut attempt: impl FnMut() -> Attempt) -> Result<T>
     where
         Attempt: Future<Output = Result<T>>,
     {
-        let mut pauses = outage_pauses();
+        let mut backoff = outage_backoff();
         loop {
             match attempt().await {
                 Err(error) if is_outage(&error) => self.report(&error),
                 outcome => return outcome,
             }
-            pauses.wait().await;
+            backoff.wait().await;
         }
     }
 }
 
-pub(crate) fn outage_pauses() -> Backoff {
-    RetryPolicy::default()
-        .with_deadline(Duration::MAX)
-        .with_backoff(Duration::from_millis(20), Duration::from_secs(2))
-        .start()
+pub(crate) fn outage_backoff() -> Backoff {
+    Backoff::new(Duration::from_millis(20), Duration::from_secs(2))
 }
 
 pub(crate) fn is_outage(error: &Error) -> bool {
     error.is_transient() || matches!(error.kind(), ErrorKind::TimedOut | ErrorKind::Ambiguous)
 }
 
-pub(crate) fn invalid(message: impl fmt::Display) -> Error {
-    Error::new(ErrorKind::Invalid, message.to_string())
-}
-
 /// Calls the application's code, and turns its panic into an error.
 #[inline]
-pub(crate) fn guarded<T>(call: impl FnOnce() -> T) -> Result<T> {
+pub(crate) fn catch_panic<T>(call: impl FnOnce() -> T) -> Result<T> {
     catch_unwind(AssertUnwindSafe(call)).map_err(panicked)
 }
 
@@ -185,10 +170,7 @@ pub(crate) fn refused(cause: impl Into<BoxError>) -> Error {
 
 #[cold]
 pub(crate) fn panicked(panic: Box<dyn std::any::Any + Send>) -> Error {
-    let text = match panic.downcast::<String>() {
-        Ok(text) => *text,
-        Err(other) => other.downcast_ref().copied().unwrap_or("").to_owned(),
-    };
+    let text = panic_message(&*panic);
     Error::new(ErrorKind::Handler, format!("a panic: {text}"))
 }
 

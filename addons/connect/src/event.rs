@@ -1,4 +1,4 @@
-//! An event, where it came from, and the duty to finish it.
+//! An event, where it came from, and how it is finished or rejected.
 
 use std::fmt;
 use std::ops::ControlFlow;
@@ -11,7 +11,7 @@ use whitewater_client::codec::Codecs;
 use whitewater_client::{BoxError, Bytes, Cursor, Error, Name, Result, Timestamp};
 
 use crate::chunk::Chunk;
-use crate::control::{Policy, invalid, refused};
+use crate::control::{Policy, refused};
 use crate::flow::Step;
 use crate::identity::Lineage;
 
@@ -86,13 +86,13 @@ impl<K, V> Event<K, V> {
     }
 
     /// The event time to write. One that the value declares comes first.
-    pub(crate) fn time_under(&self, codecs: &Codecs<K, V>) -> Result<Option<Timestamp>> {
+    pub(crate) fn time_to_write(&self, codecs: &Codecs<K, V>) -> Result<Option<Timestamp>> {
         let declared = codecs.event_time(&self.value)?;
         Ok(declared.or_else(|| self.event_time()))
     }
 
     /// The metadata to write beside the entries that the value declares, which come first.
-    pub(crate) fn metadata_under(&self, codecs: &Codecs<K, V>) -> Result<Vec<(&str, &[u8])>> {
+    pub(crate) fn metadata_to_write(&self, codecs: &Codecs<K, V>) -> Result<Vec<(&str, &[u8])>> {
         let mut carried = self.metadata();
         if !carried.is_empty() {
             codecs.metadata(&self.value, &mut |declared, _| {
@@ -211,7 +211,7 @@ impl Envelope {
     }
 
     #[inline]
-    pub fn around<K, V>(self, key: K, value: V) -> Event<K, V> {
+    pub fn into_event<K, V>(self, key: K, value: V) -> Event<K, V> {
         Event {
             key,
             value,
@@ -219,18 +219,22 @@ impl Envelope {
         }
     }
 
-    /// Goes on with a new key and value, or as a bad event.
+    /// Emits the event with a new key and value, or rejects it.
     #[inline]
-    pub fn carry<K, V>(self, content: Result<(K, V)>) -> Step<K, V> {
+    pub fn emit_or_reject<K, V>(self, content: Result<(K, V)>) -> Step<K, V> {
         match content {
-            Ok((key, value)) => Step::Emit(self.around(key, value)),
+            Ok((key, value)) => Step::Emit(self.into_event(key, value)),
             Err(error) => self.reject(error).into(),
         }
     }
 
-    /// One more event that must be finished before the source's is.
+    /// A child event. The source commits past its event only when every child is finished.
     pub fn derive(&self, branch: u64) -> Self {
-        let mut derived = Self::new(self.chunk.clone(), self.index(), self.lineage.turn(branch));
+        let mut derived = Self::new(
+            self.chunk.clone(),
+            self.index(),
+            self.lineage.branch(branch),
+        );
         derived.edits.clone_from(&self.edits);
         derived
     }
@@ -244,8 +248,8 @@ impl Envelope {
         self.chunk.records.origin(self.index())
     }
 
-    pub fn stand_in_time(&self) -> Option<Timestamp> {
-        self.chunk.records.stand_in_time()
+    pub fn fallback_event_time(&self) -> Option<Timestamp> {
+        self.chunk.records.fallback_event_time()
     }
 
     pub fn id(&self) -> Uuid {
@@ -281,7 +285,7 @@ impl Envelope {
             }
             Policy::Skip => {}
             // The letter is the source's event, so one serves for all that was derived from it.
-            Policy::DeadLetter(..) if !self.chunk.lettered.lock().insert(self.index()) => {}
+            Policy::DeadLetter(..) if !self.chunk.dead_lettered.lock().insert(self.index()) => {}
             // A letter that is not taken is dropped unfinished, which holds its source back.
             Policy::DeadLetter(_, letters) => drop(letters.send(self.dead_letter(bad))),
         }
@@ -291,7 +295,7 @@ impl Envelope {
 
     /// Names this event in an error that ends the pipeline, so that it may be corrected.
     #[cold]
-    pub fn blame(&self, error: Error) -> Error {
+    pub fn name_in_error(&self, error: Error) -> Error {
         self.note_stop();
         error.with_context(self.origin())
     }
@@ -305,11 +309,11 @@ impl Envelope {
     fn dead_letter(&self, bad: BadEvent) -> Event<Bytes, Bytes> {
         let mut envelope = self.derive(u64::MAX);
         (envelope.edits, envelope.is_dead_letter) = (None, true);
-        envelope.lineage = self.chunk.lineage.turn(u64::MAX);
+        envelope.lineage = self.chunk.lineage.branch(u64::MAX);
         // The origin can differ on a replay, and a Feed knows an id only under the same key.
         let key = Some(bad.key).filter(|key| !key.is_empty());
         let key = key.unwrap_or_else(|| envelope.id().to_string().into());
-        let mut letter = envelope.around(key, bad.payload);
+        let mut letter = envelope.into_event(key, bad.payload);
         letter.set_metadata("dead_letter.error", bad.error.reason());
         letter.set_metadata("dead_letter.origin", bad.origin.to_string());
         letter.set_metadata("dead_letter.pipeline", self.chunk.control.name.as_str());
@@ -332,7 +336,7 @@ impl Envelope {
     fn leave_unfinished(&self) {
         self.chunk.leave_unfinished(self.index());
         self.chunk.control.note_dropped_event(|| {
-            invalid("the event was dropped unfinished").with_context(self.origin())
+            Error::invalid("the event was dropped unfinished").with_context(self.origin())
         });
     }
 }
@@ -349,11 +353,11 @@ impl Drop for Envelope {
 /// Events that are finished together. Nothing is committed past an unfinished event, so the
 /// earliest of a chunk stands for the others.
 #[derive(Default)]
-pub(crate) struct Held(Vec<Envelope>);
+pub(crate) struct EventGroup(Vec<Envelope>);
 
-impl Held {
+impl EventGroup {
     #[inline]
-    pub fn take_over(&mut self, envelope: &mut Envelope) {
+    pub fn add(&mut self, envelope: &mut Envelope) {
         let stands_for_it = |held: &Envelope| {
             Arc::ptr_eq(&held.chunk, &envelope.chunk) && held.index <= envelope.index
         };

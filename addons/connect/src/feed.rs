@@ -11,11 +11,11 @@ use whitewater_client::codec::Codecs;
 use whitewater_client::consumer::{Completion, PendingRecord};
 use whitewater_client::writer::{PendingReceipt, Receipt, WriterBuilder};
 use whitewater_client::{
-    Append, Bytes, Consumer, Feed, Name, RawRecord, Result, Timestamp, Writer,
+    Append, Bytes, Consumer, Error, Feed, Name, RawRecord, Result, Timestamp, Writer,
 };
 
 use crate::chunk::{Records, decode};
-use crate::control::{Policy, invalid};
+use crate::control::Policy;
 use crate::identity::Digest;
 use crate::inlet::{Finished, Inlet};
 use crate::sink::{Queue, deliver};
@@ -86,14 +86,14 @@ async fn consume(
     inlet: Inlet<Delivered>,
 ) -> Result<()> {
     let (control, handle) = (Arc::clone(&inlet.control), consumer.handle());
-    let patience = control.settings.lock().drain_timeout;
+    let drain_timeout = control.settings.lock().drain_timeout;
     if matches!(&control.settings.lock().policy, Policy::DeadLetter(name, _) if *name == feed) {
-        return Err(invalid(format_args!(
+        return Err(Error::invalid(format!(
             "{feed} cannot be both a source and the dead-letter Feed"
         )));
     }
     let consumer = consumer
-        .stop_timeout(patience)
+        .stop_timeout(drain_timeout)
         .on_error(move |error| control.report(error));
     let caught_up = async {
         if !is_bounded {
@@ -129,7 +129,9 @@ struct Delivered {
 impl Delivered {
     fn new(feed: &Name, deliveries: Vec<PendingRecord<Bytes, Bytes>>) -> Self {
         let parts = deliveries.into_iter().map(PendingRecord::into_parts);
-        let (records, completions) = parts.map(|(record, duty)| (record.raw, duty)).unzip();
+        let (records, completions) = parts
+            .map(|(record, completion)| (record.raw, completion))
+            .unzip();
         Self {
             feed: feed.clone(),
             records,
@@ -166,7 +168,7 @@ impl Records for Delivered {
     }
 
     // The server takes an ack only for its latest page, so a consumer fetches one ahead at most.
-    fn holds_up_source(&self) -> bool {
+    fn blocks_source(&self) -> bool {
         true
     }
 
@@ -225,7 +227,7 @@ impl<K: Send + Sync + 'static, V: Send + Sync + 'static> Sink<K, V> for FeedSink
             (self.configure)(writer).into_future()
         };
         let appender = Appender {
-            writer: control.outlast(open).await?,
+            writer: control.retry_outages(open).await?,
             codecs: self.feed.codecs().clone(),
         };
         deliver(events, &appender, &format!("the Feed {}", self.feed.name())).await
@@ -248,11 +250,11 @@ impl<K: Send + Sync, V: Send + Sync> Queue<K, V> for Appender<K, V> {
 
     async fn submit(&self, event: &Event<K, V>) -> Result<Self::Confirmation> {
         let mut append = Append::new(&event.key, &event.value).derived_id(event.id());
-        let time = event.time_under(&self.codecs)?;
-        if let Some(time) = time.or_else(|| event.envelope.stand_in_time()) {
+        let time = event.time_to_write(&self.codecs)?;
+        if let Some(time) = time.or_else(|| event.envelope.fallback_event_time()) {
             append = append.event_time(time);
         }
-        for (name, value) in event.metadata_under(&self.codecs)? {
+        for (name, value) in event.metadata_to_write(&self.codecs)? {
             append = append.metadata(name, value);
         }
         let receipt = self.writer.enqueue(append).await?;

@@ -44,12 +44,12 @@ impl From<Digest> for Uuid {
     }
 }
 
-/// Tells apart the events that stem from one source event: a hash of the turns that each took.
+/// Tells apart the events that stem from one source event: a hash of the branches that each took.
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Lineage(pub u64);
 
 impl Lineage {
-    pub fn turn(self, branch: u64) -> Self {
+    pub fn branch(self, branch: u64) -> Self {
         Self(XxHash3_64::oneshot(
             [self.0.to_be_bytes(), branch.to_be_bytes()].as_flattened(),
         ))
@@ -63,7 +63,7 @@ mod tests {
     #[test]
     fn ids_keep_their_golden_value() {
         let digest = Digest::FORMAT_1.then(b"/data/a").then(b"line");
-        let id = digest.id(Digest::FORMAT_1.then(b"import"), Lineage(1).turn(2));
+        let id = digest.id(Digest::FORMAT_1.then(b"import"), Lineage(1).branch(2));
         assert_eq!(id.to_string(), "7c0ada7b-a41d-8c49-954c-f6eb3ca9464e");
     }
 

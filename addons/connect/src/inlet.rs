@@ -8,10 +8,10 @@ use std::task::{Poll, ready};
 
 use futures_util::stream::{self, BoxStream, Stream, StreamExt};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot};
-use whitewater_client::Result;
+use whitewater_client::{Error, Result};
 
 use crate::chunk::{Chunk, Records, Unread};
-use crate::control::{Control, Waiting, invalid};
+use crate::control::{Control, WaitingGuard};
 use crate::event::Envelope;
 use crate::identity::Lineage;
 use crate::{Flow, Pipeline};
@@ -38,8 +38,8 @@ pub(crate) struct Inlet<R> {
 struct InFlight<R> {
     records: Arc<R>,
     finished: oneshot::Receiver<usize>,
-    _room: Option<OwnedSemaphorePermit>,
-    _waiting: Option<Waiting>,
+    _permit: Option<OwnedSemaphorePermit>,
+    _waiting: Option<WaitingGuard>,
 }
 
 impl<R: Records> Inlet<R> {
@@ -75,7 +75,7 @@ impl<R: Records> Inlet<R> {
             {
                 let envelope = Envelope::new(Arc::clone(&unread.chunk), index, lineage);
                 match decode(records, index) {
-                    Ok((key, value)) => *slot = Some(envelope.around(key, value)),
+                    Ok((key, value)) => *slot = Some(envelope.into_event(key, value)),
                     Err(error) => return Poll::Ready(envelope.reject(error)),
                 }
             } else {
@@ -126,7 +126,7 @@ impl<R: Records> Inlet<R> {
             let cost = window_bytes(&*records);
             let is_full = window.available_permits() < cost;
             let waiting = is_full.then(|| self.control.wait_on_sinks());
-            let _room = Arc::clone(&window)
+            let _permit = Arc::clone(&window)
                 .acquire_many_owned(cost as u32)
                 .await
                 .ok();
@@ -137,11 +137,11 @@ impl<R: Records> Inlet<R> {
             let _ = self.chunks.send((Arc::clone(&records), chunk));
             let _ = in_flight.send(InFlight {
                 _waiting: records
-                    .holds_up_source()
+                    .blocks_source()
                     .then(|| self.control.wait_on_sinks()),
                 records,
                 finished,
-                _room,
+                _permit,
             });
         }
         Ok(())
@@ -161,7 +161,7 @@ fn finished<R: Records>(
         has_gap |= count < chunk.records.len();
         if has_gap && !control.is_stopping() {
             control.note_dropped_event(|| {
-                invalid("a flow was dropped before its end; each needs a sink")
+                Error::invalid("a flow was dropped before its end; each needs a sink")
             });
         }
         control.finished_events.fetch_add(count as u64, Relaxed);

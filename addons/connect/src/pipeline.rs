@@ -70,7 +70,7 @@ impl Pipeline {
         self.control.settings.lock().policy = Policy::DeadLetter(feed.name().clone(), sender);
         let (feed, control) = (feed.rebind(), Arc::clone(&self.control));
         self.dead_letters = Some(Box::pin(async move {
-            control.outlast(|| feed.declare()).await?;
+            control.retry_outages(|| feed.declare()).await?;
             let letters = stream::poll_fn(move |context| letters.poll_recv(context));
             FeedSink::new(&feed).run(Flow::new(control, letters)).await
         }));

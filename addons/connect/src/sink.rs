@@ -14,9 +14,9 @@ use crate::control::Control;
 use crate::event::Envelope;
 use crate::{Event, Flow};
 
-const MOST_UNCONFIRMED: usize = 32 << 10;
-const SUBMITTED_AT_ONCE: usize = 1024;
-const REPORT_SILENCE_EVERY: Duration = Duration::from_secs(10);
+const MAX_UNCONFIRMED: usize = 32 << 10;
+const SUBMITS_PER_YIELD: usize = 1024;
+const STALL_REPORT_INTERVAL: Duration = Duration::from_secs(10);
 
 /// Something that a pipeline writes events to.
 pub trait Sink<K, V>: Send + 'static {
@@ -71,7 +71,7 @@ pub(crate) async fn deliver<K, V, Q: Queue<K, V>>(
     let delivery = Delivery {
         queue,
         unconfirmed: VecDeque::new(),
-        silence: Silence::new(destination, &control),
+        stall: StallReporter::new(destination, &control),
     };
     let outcome = delivery.run(events).await;
     outcome.map_err(|error| error.with_context(destination))
@@ -81,7 +81,7 @@ pub(crate) async fn deliver<K, V, Q: Queue<K, V>>(
 struct Delivery<'a, K, V, Q: Queue<K, V>> {
     queue: &'a Q,
     unconfirmed: VecDeque<(Envelope, Q::Confirmation)>,
-    silence: Silence<'a>,
+    stall: StallReporter<'a>,
 }
 
 impl<K, V, Q: Queue<K, V>> Delivery<'_, K, V, Q> {
@@ -90,22 +90,22 @@ impl<K, V, Q: Queue<K, V>> Delivery<'_, K, V, Q> {
         while open.is_some() || !self.unconfirmed.is_empty() {
             let count = self.unconfirmed.len();
             let oldest = OptionFuture::from(self.unconfirmed.front_mut().map(|it| &mut it.1));
-            let events = open.as_mut().filter(|_| count < MOST_UNCONFIRMED);
+            let events = open.as_mut().filter(|_| count < MAX_UNCONFIRMED);
             let next = OptionFuture::from(events.map(async |events| (events.next().await, events)));
             tokio::select! {
                 biased;
                 Some(answer) = oldest => self.confirm(answer).await?,
                 Some((first, events)) = next => {
-                    let goes_on = match first {
+                    let is_open = match first {
                         Some(first) => self.submit(first, events).await?.is_continue(),
                         None => false,
                     };
-                    if !goes_on {
+                    if !is_open {
                         // Sources wait for the events that are held upstream.
                         open = None;
                     }
                 }
-                () = self.silence.report(), if count > 0 => {}
+                () = self.stall.report(), if count > 0 => {}
             }
         }
         Ok(())
@@ -118,7 +118,7 @@ impl<K, V, Q: Queue<K, V>> Delivery<'_, K, V, Q> {
         events: &mut Flow<K, V>,
     ) -> Result<ControlFlow<()>> {
         if self.unconfirmed.is_empty() {
-            self.silence.end();
+            self.stall.end();
         }
         let (mut next, mut count) = (Some(first), 0);
         while let Some(event) = &next {
@@ -126,7 +126,7 @@ impl<K, V, Q: Queue<K, V>> Delivery<'_, K, V, Q> {
                 let mut submitting = pin!(self.queue.submit(event));
                 match submitting.as_mut().now_or_never() {
                     Some(outcome) => outcome,
-                    None => self.silence.until(submitting).await,
+                    None => self.stall.until(submitting).await,
                 }
             };
             let Some(Event { envelope, .. }) = next else {
@@ -136,14 +136,14 @@ impl<K, V, Q: Queue<K, V>> Delivery<'_, K, V, Q> {
                 Ok(confirmation) => self.unconfirmed.push_back((envelope, confirmation)),
                 Err(error) if !is_bad_event(&error) => return Err(error),
                 Err(error) => {
-                    let error = error.with_context(self.silence.destination);
+                    let error = error.with_context(self.stall.destination);
                     if envelope.reject(error).is_break() {
                         return Ok(ControlFlow::Break(()));
                     }
                 }
             }
             count += 1;
-            if count == SUBMITTED_AT_ONCE {
+            if count == SUBMITS_PER_YIELD {
                 // The task that sends them may share this thread.
                 tokio::task::yield_now().await;
                 break;
@@ -165,29 +165,29 @@ impl<K, V, Q: Queue<K, V>> Delivery<'_, K, V, Q> {
                 Err(error) if Q::can_settle(&error) => {
                     let mut answered = vec![(envelope, confirmation, Err(error))];
                     for (envelope, mut later) in self.unconfirmed.drain(..) {
-                        let outcome = self.silence.until(&mut later).await;
+                        let outcome = self.stall.until(&mut later).await;
                         answered.push((envelope, later, outcome));
                     }
                     self.queue.settle(answered).await?;
                 }
-                Err(error) => return Err(envelope.blame(error)),
+                Err(error) => return Err(envelope.name_in_error(error)),
             }
             next = (self.unconfirmed.front_mut()).and_then(|(_, oldest)| oldest.now_or_never());
         }
-        self.silence.end();
+        self.stall.end();
         Ok(())
     }
 }
 
 /// Tells the application, now and then, that a destination does not answer.
-pub(crate) struct Silence<'a> {
+pub(crate) struct StallReporter<'a> {
     destination: &'a str,
     control: &'a Control,
     since: Instant,
     reported: Instant,
 }
 
-impl<'a> Silence<'a> {
+impl<'a> StallReporter<'a> {
     pub fn new(destination: &'a str, control: &'a Control) -> Self {
         let since = Instant::now();
         Self {
@@ -203,7 +203,7 @@ impl<'a> Silence<'a> {
     }
 
     async fn report(&mut self) {
-        tokio::time::sleep_until(self.reported + REPORT_SILENCE_EVERY).await;
+        tokio::time::sleep_until(self.reported + STALL_REPORT_INTERVAL).await;
         self.reported = Instant::now();
         let (destination, seconds) = (self.destination, self.since.elapsed().as_secs());
         let message = format!("{destination} has not answered for {seconds} s");

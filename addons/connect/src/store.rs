@@ -24,7 +24,7 @@ impl<K: Send + Sync + 'static, V: Send + Sync + 'static> Sink<K, V> for StoreSin
         let control = events.control.clone();
         // The server takes one write at a time for a store, so sending more would gain nothing.
         while let Some(event) = events.next().await {
-            let put = control.outlast(|| self.0.put(&event.key, &event.value));
+            let put = control.retry_outages(|| self.0.put(&event.key, &event.value));
             match put.await {
                 Ok(_) => event.done(),
                 Err(error) if is_bad_event(&error) || error.is_conflict() => {

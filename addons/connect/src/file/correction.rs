@@ -26,7 +26,7 @@ use crate::inlet::{WINDOW_BYTES, window_bytes};
 const REPLACEMENTS: [usize; 3] = [1, 0, 2];
 
 /// Each takes up to 10 MB, and a transform that fails now and then names another line in each run.
-const MOST_OPEN_NOTES: usize = 8;
+const MAX_OPEN_NOTES: usize = 8;
 
 /// By their digests, the lines that keep the identity that they had before a correction.
 type Aliases = BTreeMap<Digest, Alias>;
@@ -155,7 +155,7 @@ impl Corrections {
             return Ok(());
         }
         stops.open.retain(|note| note.after.events != after.events);
-        if stops.open.len() >= MOST_OPEN_NOTES {
+        if stops.open.len() >= MAX_OPEN_NOTES {
             stops.open.remove(0);
         }
         // These have their ids in `lines`, and would pile up with each correction.

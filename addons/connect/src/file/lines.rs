@@ -11,15 +11,14 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
+use whitewater_client::runtime::raw::BufferPool;
 use whitewater_client::{Bytes, Error, Result, Timestamp, Uuid};
 
-use super::buffers::Buffers;
 use super::checkpoint::Position;
 use super::correction::Corrections;
 use super::io_error;
 use crate::Origin;
 use crate::chunk::Records;
-use crate::control::invalid;
 use crate::identity::Digest;
 
 /// Each block costs a change of thread, and often a sync at the sink.
@@ -95,7 +94,7 @@ pub(super) struct LineReader {
     /// The length at opening, which a pipe lacks. Lines that begin later are left for the next run.
     length: Option<u64>,
     unread: u64,
-    buffers: Buffers,
+    buffers: BufferPool,
     /// Read, and not yet made into lines.
     rest: Bytes,
     /// Where `rest` begins in the file.
@@ -124,7 +123,7 @@ impl LineReader {
             modified: metadata.modified().ok().map(Timestamp::from),
             length,
             unread: length.unwrap_or(u64::MAX),
-            buffers: Buffers::default(),
+            buffers: BufferPool::default(),
             rest: Bytes::new(),
             offset: 0,
             end: End::NotReached,
@@ -203,12 +202,12 @@ impl LineReader {
         self.next_lines(BLOCK_LINES)
     }
 
-    fn next_lines(&mut self, most: usize) -> Result<Option<Block>> {
+    fn next_lines(&mut self, limit: usize) -> Result<Option<Block>> {
         let start = self.position;
         loop {
-            let mut lines = Vec::with_capacity(most.min(self.rest.len() / 16));
+            let mut lines = Vec::with_capacity(limit.min(self.rest.len() / 16));
             let mut used = 0;
-            while lines.len() < most && used < self.rest.len() {
+            while lines.len() < limit && used < self.rest.len() {
                 let end = match memchr::memchr(b'\n', &self.rest[used..]) {
                     Some(length) => used + length + 1,
                     None if self.end == End::Whole => self.rest.len(),
@@ -252,7 +251,7 @@ impl LineReader {
         let whole = &self.rest[start..place.end];
         let ended = whole.strip_suffix(b"\n");
         let text = ended.unwrap_or(whole);
-        let text = text.strip_suffix(b"\r").unwrap_or(text);
+        let text = text.trim_suffix(b"\r");
         if text.len() > self.format.longest_line {
             return Err(self.too_long());
         }
@@ -316,19 +315,19 @@ impl LineReader {
         let mut buffer = self.buffers.take();
         // A small file must not hold a large buffer.
         let least_carried = CARRIED_BYTES.min(wanted as usize);
-        (buffer.bytes).reserve_exact(self.rest.len().max(least_carried) + wanted as usize);
-        buffer.bytes.extend_from_slice(&self.rest);
-        let read = (&self.file).take(wanted).read_to_end(&mut buffer.bytes)? as u64;
+        buffer.reserve_exact(self.rest.len().max(least_carried) + wanted as usize);
+        buffer.extend_from_slice(&self.rest);
+        let read = (&self.file).take(wanted).read_to_end(&mut buffer)? as u64;
         self.unread = if read < wanted { 0 } else { self.unread - read };
-        self.rest = buffer.freeze();
+        self.rest = self.buffers.freeze(buffer);
         Ok(())
     }
 
     /// Waits for one more line, and takes those that are at hand with it.
     fn read_from_pipe(&mut self) -> io::Result<()> {
-        let (mut bytes, most) = (self.rest.to_vec(), self.format.longest_raw_line() as u64);
+        let (mut bytes, limit) = (self.rest.to_vec(), self.format.longest_raw_line() as u64);
         let mut pipe = BufReader::with_capacity(PIPE_BYTES, &self.file);
-        if (&mut pipe).take(most).read_until(b'\n', &mut bytes)? == 0 {
+        if (&mut pipe).take(limit).read_until(b'\n', &mut bytes)? == 0 {
             self.unread = 0;
         }
         bytes.extend_from_slice(pipe.buffer());
@@ -369,7 +368,7 @@ impl LineReader {
 
     /// An error about the next line.
     fn refuse(&self, reason: &str) -> Error {
-        invalid(reason).with_context(self.input.origin(self.line_number + 1))
+        Error::invalid(reason).with_context(self.input.origin(self.line_number + 1))
     }
 }
 
@@ -462,7 +461,7 @@ impl Records for Block {
         self.bytes.slice(self.lines[index].bytes.clone())
     }
 
-    fn stand_in_time(&self) -> Option<Timestamp> {
+    fn fallback_event_time(&self) -> Option<Timestamp> {
         self.modified
     }
 }

@@ -1,6 +1,5 @@
 //! Files with one event on each line.
 
-mod buffers;
 mod checkpoint;
 mod correction;
 mod lines;
@@ -12,14 +11,14 @@ mod stored;
 use std::io;
 use std::path::Path;
 
-use whitewater_client::{Error, ErrorKind};
+use whitewater_client::Error;
 
 pub use self::sink::FileSink;
 pub use self::source::FileSource;
 
 fn io_error(verb: &str, path: &Path, cause: io::Error) -> Error {
     let message = format!("cannot {verb} {}: {cause}", path.display());
-    Error::new(ErrorKind::Invalid, message)
+    Error::invalid(message)
 }
 
 fn directory_of(path: &Path) -> &Path {

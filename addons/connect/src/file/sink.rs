@@ -8,15 +8,15 @@ use futures_util::{FutureExt, StreamExt};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::sync::mpsc;
-use whitewater_client::Result;
 use whitewater_client::codec::Codec;
 use whitewater_client::codec::{Json, Utf8};
+use whitewater_client::runtime::raw::BufferPool;
+use whitewater_client::{Error, Result};
 
-use super::buffers::{Buffer, Buffers};
 use super::io_error;
 use super::output::Output;
-use crate::control::{blocking, invalid};
-use crate::event::Held;
+use crate::control::blocking;
+use crate::event::EventGroup;
 use crate::flow::reject;
 use crate::{Flow, Sink};
 
@@ -63,8 +63,8 @@ impl<V> FileSink<V> {
 }
 
 struct Batch {
-    lines: Buffer,
-    events: Held,
+    lines: Vec<u8>,
+    events: EventGroup,
 }
 
 impl<V: 'static> FileSink<V> {
@@ -73,38 +73,43 @@ impl<V: 'static> FileSink<V> {
         self.codec.encode(value, out)?;
         let line = out.get(start..).unwrap_or_default();
         if memchr::memchr(b'\n', line).is_some() || line.ends_with(b"\r") {
-            return Err(invalid("the value holds a line break"));
+            return Err(Error::invalid("the value holds a line break"));
         }
         out.push(b'\n');
         Ok(())
     }
 
-    async fn gather<K>(&self, mut events: Flow<K, V>, batches: mpsc::Sender<Batch>) {
-        let (mut goes_on, buffers) = (true, Buffers::default());
-        while goes_on && let Some(first) = events.next().await {
+    async fn gather<K>(
+        &self,
+        mut events: Flow<K, V>,
+        batches: mpsc::Sender<Batch>,
+        buffers: BufferPool,
+    ) {
+        let mut is_open = true;
+        while is_open && let Some(first) = events.next().await {
             let mut batch = Batch {
                 lines: buffers.take(),
-                events: Held::default(),
+                events: EventGroup::default(),
             };
-            let (bytes, mut slot) = (&mut batch.lines.bytes, Some(first));
+            let (bytes, mut slot) = (&mut batch.lines, Some(first));
             // Pages cost nothing until they are used, but growing leaves used ones in the allocator.
             bytes.reserve_exact(BATCH_BYTES + LAST_LINE_BYTES);
             while let Some(event) = &mut slot {
                 let start = bytes.len();
                 match self.encode(&event.value, bytes) {
-                    Ok(()) => batch.events.take_over(&mut event.envelope),
+                    Ok(()) => batch.events.add(&mut event.envelope),
                     Err(error) => {
                         bytes.truncate(start);
                         let error = error.with_context(self.path.display());
-                        goes_on = reject(&mut slot, error).is_continue();
+                        is_open = reject(&mut slot, error).is_continue();
                     }
                 }
                 slot = None;
-                if goes_on && bytes.len() < BATCH_BYTES {
+                if is_open && bytes.len() < BATCH_BYTES {
                     events.fill_if_ready(&mut slot);
                 }
             }
-            goes_on &= batches.send(batch).await.is_ok();
+            is_open &= batches.send(batch).await.is_ok();
         }
     }
 }
@@ -112,12 +117,13 @@ impl<V: 'static> FileSink<V> {
 impl<K: Send + 'static, V: Send + 'static> Sink<K, V> for FileSink<V> {
     async fn run(self, events: Flow<K, V>) -> Result<()> {
         let (batches, queued) = mpsc::channel(QUEUED_BATCHES);
-        let path = self.path.clone();
+        let (path, buffers) = (self.path.clone(), BufferPool::default());
+        let gathering = self.gather(events, batches, buffers.clone());
         let writing = blocking(move || {
-            let written = Output::open(&path).and_then(|output| write(output, queued));
+            let written = Output::open(&path).and_then(|output| write(output, queued, &buffers));
             written.map_err(|cause| io_error("write", &path, cause))
         });
-        tokio::try_join!(writing, self.gather(events, batches).map(Ok)).map(drop)
+        tokio::try_join!(writing, gathering.map(Ok)).map(drop)
     }
 }
 
@@ -127,11 +133,18 @@ impl<V> fmt::Debug for FileSink<V> {
     }
 }
 
-fn write(mut output: Output, mut queued: mpsc::Receiver<Batch>) -> io::Result<()> {
+fn write(
+    mut output: Output,
+    mut queued: mpsc::Receiver<Batch>,
+    buffers: &BufferPool,
+) -> io::Result<()> {
     let mut batches = Vec::new();
     while queued.blocking_recv_many(&mut batches, QUEUED_BATCHES) > 0 {
         output.append(batches.iter().map(|batch| batch.lines.as_ref()))?;
-        batches.drain(..).for_each(|batch| batch.events.done());
+        for batch in batches.drain(..) {
+            buffers.give_back(batch.lines);
+            batch.events.done();
+        }
     }
     output.close()
 }

@@ -14,7 +14,7 @@ use serde::de::DeserializeOwned;
 use tokio::time::{Instant, timeout_at};
 use whitewater_client::codec::Codec;
 use whitewater_client::codec::{Json, Utf8};
-use whitewater_client::{CodecError, Result};
+use whitewater_client::{CodecError, Error, Result};
 
 use super::checkpoint::{Checkpoint, Position};
 use super::correction::Corrections;
@@ -22,14 +22,14 @@ use super::lines::{Block, Content, Format, Input, LastLine, LineReader};
 use super::stored::Stored;
 use super::{directory_of, io_error};
 use crate::chunk::Records;
-use crate::control::{Control, blocking, invalid};
+use crate::control::{Control, blocking};
 use crate::identity::{Digest, Lineage};
 use crate::inlet::{Finished, Inlet};
 use crate::{Flow, Pipeline, Source};
 
 /// The most that a Feed takes in one record.
-const LONGEST_LINE: usize = whitewater_client::wire::limits::MAX_BATCH_BODY_BYTES;
-const SAVE_EVERY: Duration = Duration::from_millis(100);
+const MAX_LINE_BYTES: usize = whitewater_client::wire::limits::MAX_BATCH_BODY_BYTES;
+const SAVE_INTERVAL: Duration = Duration::from_millis(100);
 
 type Decode<V> = dyn Fn(&Block, usize) -> Result<V, CodecError> + Send + Sync;
 
@@ -92,7 +92,7 @@ impl<V> FileSource<V> {
             format: Format {
                 content,
                 last_line: LastLine::Checked,
-                longest_line: LONGEST_LINE,
+                longest_line: MAX_LINE_BYTES,
             },
             checkpoint: None,
         }
@@ -194,7 +194,7 @@ fn distinct_inputs(paths: Vec<PathBuf>, has_checkpoint: bool) -> Result<Vec<Inpu
         let canonical = if given.metadata().map_err(unreadable)?.is_file() {
             given.canonicalize()
         } else if has_checkpoint {
-            return Err(invalid(format_args!(
+            return Err(Error::invalid(format!(
                 "{} is not a regular file, so it cannot be read again from a checkpoint",
                 given.display()
             )));
@@ -285,7 +285,7 @@ impl Ledger {
     async fn commit(self, finished: Finished<Block>, mut checkpoint: Checkpoint) -> Result<()> {
         let mut finished = finished.fuse();
         while let Some(first) = finished.next().await {
-            let (due, mut next) = (Instant::now() + SAVE_EVERY, Some(first));
+            let (due, mut next) = (Instant::now() + SAVE_INTERVAL, Some(first));
             while let Some((block, count)) = next.take() {
                 if count > 0 {
                     let file = block.input.canonical.clone();

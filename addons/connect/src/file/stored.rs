@@ -5,10 +5,9 @@ use std::path::Path;
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use whitewater_client::Result;
+use whitewater_client::{Error, Result};
 
 use super::{directory_of, io_error};
-use crate::control::invalid;
 
 #[derive(Serialize, Deserialize)]
 struct Versioned<T> {
@@ -34,7 +33,7 @@ pub(super) trait Stored: Default + Serialize + DeserializeOwned {
             Err(cause) => cause.to_string(),
         };
         let path = path.display();
-        Err(invalid(format_args!(
+        Err(Error::invalid(format!(
             "{path} is not a {name} of version {version}: {fault}"
         )))
     }

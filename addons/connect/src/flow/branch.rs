@@ -5,11 +5,11 @@ use std::sync::Arc;
 use futures_util::stream::{self, StreamExt};
 use tokio::sync::mpsc;
 use twox_hash::XxHash3_64;
-use whitewater_client::{Result, WwCodec};
+use whitewater_client::{Error, Result, WwCodec};
 
 use super::Flow;
 use crate::Event;
-use crate::control::{guarded, invalid};
+use crate::control::catch_panic;
 
 /// How many events may wait for one branch before all branches wait.
 const BRANCH_EVENTS: usize = 256;
@@ -25,7 +25,7 @@ impl<K: Send + 'static, V: Send + 'static> Flow<K, V> {
         branches: usize,
         mut choose: impl FnMut(&Event<K, V>) -> usize + Send + 'static,
     ) -> Vec<Self> {
-        self.route(branches, move |event| guarded(|| choose(event)))
+        self.route(branches, move |event| catch_panic(|| choose(event)))
     }
 
     /// Spreads events evenly over the branches. An event's turn comes from its [id](Event::id) and
@@ -56,7 +56,7 @@ impl<K: Send + 'static, V: Send + 'static> Flow<K, V> {
     ) -> (Self, Self) {
         let ((yes, passed), (no, failed)) = (self.branch(), self.branch());
         self.feed(vec![yes, no], move |event| {
-            guarded(|| usize::from(!test(event)))
+            catch_panic(|| usize::from(!test(event)))
         });
         (passed, failed)
     }
@@ -72,7 +72,7 @@ impl<K: Send + 'static, V: Send + 'static> Flow<K, V> {
             while let Some(event) = self.next().await {
                 for (number, branch) in [(0, &first), (1, &second)] {
                     let envelope = event.envelope.derive(number);
-                    let copy = envelope.around(event.key.clone(), event.value.clone());
+                    let copy = envelope.into_event(event.key.clone(), event.value.clone());
                     if branch.send(copy).await.is_err() {
                         return Ok(());
                     }
@@ -87,7 +87,7 @@ impl<K: Send + 'static, V: Send + 'static> Flow<K, V> {
     /// Takes events from this flow and `other` as they come, until both have ended.
     pub fn merge(self, other: Self) -> Self {
         if !Arc::ptr_eq(&self.control, &other.control) {
-            let error = invalid("flows of two pipelines cannot be merged");
+            let error = Error::invalid("flows of two pipelines cannot be merged");
             self.control.fail(error.clone());
             other.control.fail(error);
         }
@@ -100,7 +100,7 @@ impl<K: Send + 'static, V: Send + 'static> Flow<K, V> {
         choose: impl FnMut(&Event<K, V>) -> Result<usize> + Send + 'static,
     ) -> Vec<Self> {
         if branches == 0 {
-            self.control.fail(invalid("a split needs a branch"));
+            self.control.fail(Error::invalid("a split needs a branch"));
         }
         let (senders, flows) = (0..branches).map(|_| self.branch()).unzip();
         self.feed(senders, choose);
@@ -122,14 +122,14 @@ impl<K: Send + 'static, V: Send + 'static> Flow<K, V> {
             while let Some(event) = self.next().await {
                 let branch = choose(&event).and_then(|index| {
                     let missing = || format!("there is no branch {index} among {}", branches.len());
-                    branches.get(index).ok_or_else(|| invalid(missing()))
+                    branches.get(index).ok_or_else(|| Error::invalid(missing()))
                 });
-                let goes_on = match branch {
+                let is_open = match branch {
                     // An event that a branch no longer takes is dropped, which stops the pipeline.
                     Ok(branch) => branch.send(event).await.is_ok(),
                     Err(error) => event.envelope.reject(error).is_continue(),
                 };
-                if !goes_on {
+                if !is_open {
                     break;
                 }
             }

@@ -11,10 +11,10 @@ use whitewater_client::{BoxError, Result};
 
 use super::Flow;
 use crate::Event;
-use crate::control::{guarded, panicked, refused};
+use crate::control::{catch_panic, panicked, refused};
 
 /// How far past busy keys to look for work, for each call that may run.
-const HELD_PER_CALL: usize = 16;
+const LOOKAHEAD_PER_CALL: usize = 16;
 
 impl<K: Send + 'static, V: Send + 'static> Flow<K, V> {
     /// Replaces each value, with up to `concurrency` calls at once. Events keep their order.
@@ -30,11 +30,11 @@ impl<K: Send + 'static, V: Send + 'static> Flow<K, V> {
     {
         let calls = self.events.map(move |event| {
             let (key, envelope) = (event.key, event.envelope);
-            outcome(guarded(|| change(event.value)))
+            outcome(catch_panic(|| change(event.value)))
                 .map(|value| (envelope, value.map(|value| (key, value))))
         });
         let outcomes = calls.buffered(concurrency.max(1));
-        let steps = outcomes.map(|(envelope, content)| envelope.carry(content));
+        let steps = outcomes.map(|(envelope, content)| envelope.emit_or_reject(content));
         Flow::from_steps(self.control, steps)
     }
 
@@ -53,29 +53,31 @@ impl<K: Send + 'static, V: Send + 'static> Flow<K, V> {
     {
         let concurrency = concurrency.max(1);
         let mut events = self.events.fuse();
-        let mut turns = Turns {
+        let mut queues = KeyQueues {
             behind: HashMap::new(),
             ready: VecDeque::new(),
             held: 0,
         };
         let mut running = FuturesUnordered::new();
         let steps = stream::poll_fn(move |context| {
-            while turns.held < concurrency.saturating_mul(HELD_PER_CALL)
+            while queues.held < concurrency.saturating_mul(LOOKAHEAD_PER_CALL)
                 && let Poll::Ready(Some(event)) = events.poll_next_unpin(context)
             {
-                turns.add(event);
+                queues.add(event);
             }
             while running.len() < concurrency
-                && let Some(event) = turns.ready.pop_front()
+                && let Some(event) = queues.ready.pop_front()
             {
                 let (key, envelope) = (event.key, event.envelope);
-                let call = guarded(|| change(key.clone(), event.value));
+                let call = catch_panic(|| change(key.clone(), event.value));
                 running.push(outcome(call).map(|value| (key, envelope, value)));
             }
             match ready!(running.poll_next_unpin(context)) {
                 Some((key, envelope, value)) => {
-                    turns.end(&key);
-                    Poll::Ready(Some(envelope.carry(value.map(|value| (key, value)))))
+                    queues.end(&key);
+                    Poll::Ready(Some(
+                        envelope.emit_or_reject(value.map(|value| (key, value))),
+                    ))
                 }
                 None if events.is_done() => Poll::Ready(None),
                 None => Poll::Pending,
@@ -93,14 +95,14 @@ async fn outcome<U, E: Into<BoxError>>(
 }
 
 /// Lets each key have one event ready or running.
-struct Turns<K, V> {
-    /// The keys that have one, and the events that wait for it.
+struct KeyQueues<K, V> {
+    /// For each key with an event ready or running, its later events.
     behind: HashMap<K, VecDeque<Event<K, V>>>,
     ready: VecDeque<Event<K, V>>,
     held: usize,
 }
 
-impl<K: Clone + Eq + Hash, V> Turns<K, V> {
+impl<K: Clone + Eq + Hash, V> KeyQueues<K, V> {
     fn add(&mut self, event: Event<K, V>) {
         self.held += 1;
         if let Some(waiting) = self.behind.get_mut(&event.key) {

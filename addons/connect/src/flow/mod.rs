@@ -15,11 +15,11 @@ use futures_util::stream::{self, Stream, StreamExt};
 use whitewater_client::{BoxError, Error, Keyed, Result};
 
 pub use self::state::KeyedState;
-use crate::control::{Control, guarded, refused};
+use crate::control::{Control, catch_panic, refused};
 use crate::{Event, Sink};
 
 /// How long a flow must be idle before a batch goes early, since more may be on its way.
-const LULL: Duration = Duration::from_millis(5);
+const IDLE_BEFORE_FLUSH: Duration = Duration::from_millis(5);
 
 /// A `Stream` of events within a [`Pipeline`](crate::Pipeline).
 ///
@@ -150,7 +150,7 @@ impl<K: Send + 'static, V: Send + 'static> Flow<K, V> {
             let Some(event) = slot else {
                 return Poll::Ready(ControlFlow::Break(()));
             };
-            match guarded(|| keep(event)) {
+            match catch_panic(|| keep(event)) {
                 Ok(true) => {}
                 Ok(false) => slot.take().into_iter().for_each(Event::done),
                 Err(error) => return Poll::Ready(reject(slot, error)),
@@ -164,8 +164,8 @@ impl<K: Send + 'static, V: Send + 'static> Flow<K, V> {
         mut change: impl FnMut(V) -> Result<Option<U>> + Send + 'static,
     ) -> Flow<K, U> {
         self.each(move |event, slot| {
-            match guarded(|| change(event.value)) {
-                Ok(Ok(Some(value))) => *slot = Some(event.envelope.around(event.key, value)),
+            match catch_panic(|| change(event.value)) {
+                Ok(Ok(Some(value))) => *slot = Some(event.envelope.into_event(event.key, value)),
                 Ok(Ok(None)) => event.envelope.done(),
                 Ok(Err(error)) | Err(error) => return event.envelope.reject(error),
             }
@@ -214,11 +214,11 @@ impl<K: Send + 'static, V: Send + 'static> Flow<K, V> {
             let (mut open, mut branch) = (Some(parent), 0);
             stream::iter(std::iter::from_fn(move || {
                 let parent = open.as_mut()?;
-                match guarded(|| parent.value.next()) {
+                match catch_panic(|| parent.value.next()) {
                     Ok(Some(value)) => {
                         branch += 1;
                         let envelope = parent.envelope.derive(branch);
-                        Some(Step::Emit(envelope.around(parent.key.clone(), value)))
+                        Some(Step::Emit(envelope.into_event(parent.key.clone(), value)))
                     }
                     Ok(None) => {
                         open.take()?.done();
@@ -237,8 +237,8 @@ impl<K: Send + 'static, V: Send + 'static> Flow<K, V> {
         mut key_of: impl FnMut(&Event<K, V>) -> K2 + Send + 'static,
     ) -> Flow<K2, V> {
         self.each(move |event, slot| {
-            let content = guarded(|| key_of(&event)).map(|key| (key, event.value));
-            event.envelope.carry(content).fill(slot)
+            let content = catch_panic(|| key_of(&event)).map(|key| (key, event.value));
+            event.envelope.emit_or_reject(content).fill(slot)
         })
     }
 
@@ -277,7 +277,7 @@ impl<K: Send + 'static, V: Send + 'static> Flow<K, V> {
             while batch.len() < size {
                 let is_awaited = async {
                     self.control.sinks_awaited().await;
-                    tokio::time::sleep(LULL).await;
+                    tokio::time::sleep(IDLE_BEFORE_FLUSH).await;
                 };
                 tokio::select! {
                     biased;

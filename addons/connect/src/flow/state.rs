@@ -15,7 +15,7 @@ use whitewater_kv::{Batch, Kv, MAX_COMMIT_BYTES, MAX_KEY_BYTES};
 
 use super::{Flow, Step};
 use crate::Event;
-use crate::control::{Control, Policy, guarded, invalid, refused};
+use crate::control::{Control, Policy, catch_panic, refused};
 
 /// Row keys begin with the format's version and the kind of row.
 const STATE_ROW: &[u8] = b"\x01s";
@@ -27,7 +27,7 @@ const FAILURE: u8 = b'f';
 const EVENTS_PER_COMMIT: usize = 128;
 /// What one event's two rows take in a commit, beside the key, the state and the output.
 const ROW_OVERHEAD: usize = 64;
-const MOST_BYTES: usize = MAX_COMMIT_BYTES - 1000;
+const COMMIT_BUDGET_BYTES: usize = MAX_COMMIT_BYTES - 1000;
 
 /// A state of type `S` for each key, kept in a StateStore. See [`Flow::map_with_state`].
 pub struct KeyedState<K, S> {
@@ -77,7 +77,7 @@ impl<K: WwCodec, V: Send + Sync + 'static> Flow<K, V> {
     {
         let apply = move |event: &Event<K, V>, stored: Option<Bytes>| {
             let mut state = stored.map(S::decode).transpose()?.unwrap_or_default();
-            let change = guarded(|| update(&mut state, event).map_err(refused)).flatten();
+            let change = catch_panic(|| update(&mut state, event).map_err(refused)).flatten();
             let encode = |output| Ok((encoded(&[], &state)?, encoded(&[OUTPUT], &output)?));
             Ok(change.and_then(encode))
         };
@@ -96,7 +96,7 @@ impl<K: WwCodec, V: Send + Sync + 'static> Flow<K, V> {
                 events = chunks.next().await?;
             }
             let attempt = || stage.rows.transaction(|rows| stage.advance(rows, &events));
-            let results = match stage.control.outlast(attempt).await {
+            let results = match stage.control.retry_outages(attempt).await {
                 Ok(results) => results,
                 Err(error) => {
                     stage.control.fail(error.with_context("the state"));
@@ -142,7 +142,7 @@ impl<K: WwCodec, V> Stage<K, V> {
         let found = rows.run(reads).await?;
 
         let stops_at_failure = matches!(self.control.settings.lock().policy, Policy::Stop);
-        let (mut writes, mut results, mut room) = (HashMap::new(), Vec::new(), MOST_BYTES);
+        let (mut writes, mut results, mut room) = (HashMap::new(), Vec::new(), COMMIT_BUDGET_BYTES);
         for ((event, (state_row, result_row)), (state, earlier)) in
             events.iter().zip(keys).zip(found)
         {
@@ -183,13 +183,13 @@ impl<K: WwCodec, V> Stage<K, V> {
 }
 
 fn within_limit(row: Bytes, state: Bytes, result: Bytes) -> Result<((Bytes, Bytes), Bytes)> {
-    let (bytes, most) = (
+    let (bytes, limit) = (
         row.len() + state.len() + result.len(),
-        MOST_BYTES - ROW_OVERHEAD,
+        COMMIT_BUDGET_BYTES - ROW_OVERHEAD,
     );
-    if bytes > most {
-        return Err(invalid(format_args!(
-            "the key, its state and the output take {bytes} bytes, and may take {most}"
+    if bytes > limit {
+        return Err(Error::invalid(format!(
+            "the key, its state and the output take {bytes} bytes, and may take {limit}"
         )));
     }
     Ok(((row, state), result))
@@ -207,15 +207,15 @@ fn emit<K, V, U: WwCodec>(event: Event<K, V>, result: Result<Bytes>) -> Step<K, 
     // Under a new id, the output can go through the same state again as an event of its own.
     let envelope = event.envelope.derive(0);
     event.envelope.done();
-    envelope.carry(output.map(|output| (event.key, output)))
+    envelope.emit_or_reject(output.map(|output| (event.key, output)))
 }
 
 fn state_row(key: &impl WwCodec) -> Result<Bytes> {
     let row = encoded(STATE_ROW, key)?;
     if row.len() > MAX_KEY_BYTES {
-        let most = MAX_KEY_BYTES - STATE_ROW.len();
-        return Err(invalid(format_args!(
-            "a key with state has at most {most} bytes"
+        let limit = MAX_KEY_BYTES - STATE_ROW.len();
+        return Err(Error::invalid(format!(
+            "a key with state has at most {limit} bytes"
         )));
     }
     Ok(row)

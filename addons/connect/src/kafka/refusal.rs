@@ -17,7 +17,7 @@ pub(super) struct Unsettled {
 impl Unsettled {
     pub fn new(envelope: Envelope, message: Outgoing, outcome: Result<()>) -> Result<Self> {
         Ok(Self {
-            is_stored: is_stored(&outcome).map_err(|it| envelope.blame(it))?,
+            is_stored: is_stored(&outcome).map_err(|it| envelope.name_in_error(it))?,
             envelope,
             message,
         })
@@ -72,7 +72,7 @@ pub(super) async fn settle(
         for (sent, outcome) in group.iter_mut().zip(&outcomes) {
             sent.is_stored = is_stored(outcome)?;
         }
-        // What has overtaken an earlier message of its key goes again, so that it is the last.
+        // A message that overtook an earlier one of its key is resent, so the key ends on it.
         let stored = group.iter().filter(|it| it.is_stored);
         let keys: HashSet<_> = stored.filter_map(|it| it.message.key.as_ref()).collect();
         for waiting in later {

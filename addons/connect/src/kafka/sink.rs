@@ -18,8 +18,8 @@ use whitewater_client::{Error, ErrorKind, Result, WwCodec};
 
 use super::refusal::{self, Resend, Unsettled};
 use super::{NANOS_PER_MILLI, TOMBSTONE, kafka_error, logs_in_by_token, with_defaults};
-use crate::control::{Control, blocking, invalid};
-use crate::sink::{Answered, Queue, Silence, deliver, is_bad_event};
+use crate::control::{Control, blocking};
+use crate::sink::{Answered, Queue, StallReporter, deliver, is_bad_event};
 use crate::{Event, Flow, Sink};
 
 const DEFAULTS: &[(&str, &str)] = &[
@@ -89,10 +89,10 @@ where
 {
     async fn run(self, events: Flow<K, V>) -> Result<()> {
         if self.topic.is_empty() || self.topic.contains('\0') {
-            return Err(invalid(format_args!("{:?} is not a topic", self.topic)));
+            return Err(Error::invalid(format!("{:?} is not a topic", self.topic)));
         }
         let destination = format!("the topic {}", self.topic);
-        let producer = self.config.create_with_context(Watchful {
+        let producer = self.config.create_with_context(ReportingContext {
             inner: self.context,
             has_token: logs_in_by_token(&self.config),
             control: Arc::clone(&events.control),
@@ -122,14 +122,14 @@ impl<K, V, C> fmt::Debug for KafkaSink<K, V, C> {
 }
 
 /// The producer reconnects for ever, and tells only its context why.
-struct Watchful<C> {
+struct ReportingContext<C> {
     inner: C,
     has_token: bool,
     control: Arc<Control>,
     destination: String,
 }
 
-impl<C: ClientContext> ClientContext for Watchful<C> {
+impl<C: ClientContext> ClientContext for ReportingContext<C> {
     const ENABLE_REFRESH_OAUTH_TOKEN: bool = C::ENABLE_REFRESH_OAUTH_TOKEN;
 
     fn error(&self, cause: KafkaError, reason: &str) {
@@ -185,7 +185,7 @@ impl<K: 'static, V: 'static, C: ClientContext> Topic<K, V, C> {
         let (mut key, mut payload) = (Vec::new(), Vec::new());
         self.codecs.key().encode(&event.key, &mut key)?;
         self.codecs.value().encode(&event.value, &mut payload)?;
-        let time = event.time_under(&self.codecs)?;
+        let time = event.time_to_write(&self.codecs)?;
 
         let (mut headers, mut is_tombstone) = (Vec::new(), false);
         let mut add_header = |name: &str, value: &[u8]| match name {
@@ -193,7 +193,7 @@ impl<K: 'static, V: 'static, C: ClientContext> Topic<K, V, C> {
             _ => headers.push((name.to_owned(), value.to_owned())),
         };
         self.codecs.metadata(&event.value, &mut add_header)?;
-        for (name, value) in event.metadata_under(&self.codecs)? {
+        for (name, value) in event.metadata_to_write(&self.codecs)? {
             add_header(name, value);
         }
         Ok(Outgoing {
@@ -254,9 +254,9 @@ impl<K: 'static, V: 'static, C: ClientContext> Resend for Topic<K, V, C> {
         for message in messages {
             deliveries.push(self.produce(message).await?);
         }
-        let mut silence = Silence::new(&self.destination, &self.control);
+        let mut stall = StallReporter::new(&self.destination, &self.control);
         for delivery in deliveries {
-            outcomes.push(confirmed(silence.until(delivery).await));
+            outcomes.push(confirmed(stall.until(delivery).await));
         }
         Ok(outcomes)
     }
@@ -309,7 +309,7 @@ mod tests {
         let (reports, reported) = std::sync::mpsc::channel();
         let report = move |error: &Error| reports.send(error.to_string()).unwrap();
         let pipeline = Pipeline::new("test").unwrap().on_error(report);
-        let context = Watchful {
+        let context = ReportingContext {
             inner: DefaultClientContext,
             has_token: logs_in_by_token(ClientConfig::new().set("sasl.mechanisms", "OAUTHBEARER")),
             control: Arc::clone(&pipeline.control),

@@ -21,7 +21,7 @@ use whitewater_client::{Bytes, Error, ErrorKind, Result, Timestamp, WwCodec};
 
 use super::{NANOS_PER_MILLI, TOMBSTONE, kafka_error, logs_in_by_token, with_defaults};
 use crate::chunk::{Records, decode};
-use crate::control::{Control, guarded, invalid};
+use crate::control::{Control, catch_panic};
 use crate::identity::Digest;
 use crate::inlet::{Finished, Inlet};
 use crate::{Flow, Origin, Pipeline, Source};
@@ -103,7 +103,7 @@ impl<K: 'static, V: 'static, C: ConsumerContext + 'static> Source for KafkaSourc
     fn attach(self, pipeline: &Pipeline) -> Flow<K, V> {
         let decode = move |messages: &Messages, index: usize| {
             if messages.list[index].has_unreadable_headers {
-                return Err(invalid("the name of a header is not UTF-8"));
+                return Err(Error::invalid("the name of a header is not UTF-8"));
             }
             decode(messages, index, &self.codecs)
         };
@@ -139,7 +139,7 @@ async fn consume<C: ConsumerContext + 'static>(
         drop(report_end.send(member.and_then(|it| it.run(fetched, finished_offsets))));
     };
     let thread = std::thread::Builder::new().name("whitewater-kafka".into());
-    (thread.spawn(work)).map_err(|cause| invalid(format_args!("no thread: {cause}")))?;
+    (thread.spawn(work)).map_err(|cause| Error::invalid(format!("no thread: {cause}")))?;
 
     let batches = stream::poll_fn(move |context| batches.poll_recv(context));
     let commit = |mut finished: Finished<Messages>| async move {
@@ -173,10 +173,14 @@ impl<C: ConsumerContext> Member<C> {
             is_bounded,
         } = subscription;
         if config.get("group.id").is_none_or(str::is_empty) {
-            return Err(invalid("the settings need a `group.id`, to keep offsets"));
+            return Err(Error::invalid(
+                "the settings need a `group.id`, to keep offsets",
+            ));
         }
         if topic.starts_with('^') {
-            return Err(invalid("a source reads one topic; merge several sources"));
+            return Err(Error::invalid(
+                "a source reads one topic; merge several sources",
+            ));
         }
         config
             .set("enable.auto.offset.store", "false")
@@ -238,7 +242,7 @@ impl<C: ConsumerContext> Member<C> {
                     }
                 }
                 Some(Err(cause @ KafkaError::MessageConsumption(code)))
-                    if passes(code) || (self.has_token && code == Code::Authentication) =>
+                    if is_recoverable(code) || (self.has_token && code == Code::Authentication) =>
                 {
                     self.report(&cause);
                     break;
@@ -301,7 +305,7 @@ fn is_rebalance(code: Code) -> bool {
 }
 
 /// Whether librdkafka recovers from this by itself, and skips nothing.
-fn passes(code: Code) -> bool {
+fn is_recoverable(code: Code) -> bool {
     is_rebalance(code)
         || matches!(
             code,
@@ -340,7 +344,7 @@ struct Message {
 impl Messages {
     fn add(&mut self, message: &BorrowedMessage<'_>) {
         // rdkafka panics on a header whose name is not UTF-8.
-        let headers = guarded(|| {
+        let headers = catch_panic(|| {
             let headers = message.headers().into_iter().flat_map(Headers::iter);
             let owned = headers.map(|it| (it.key.into(), it.value.unwrap_or_default().into()));
             owned.collect::<Vec<(String, Vec<u8>)>>()

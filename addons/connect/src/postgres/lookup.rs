@@ -7,7 +7,7 @@ use tokio::sync::Mutex;
 use whitewater_client::{BoxError, Result};
 
 use super::{Param, ParamsOf, Postgres, Row, Session, check_count, failure};
-use crate::control::{guarded, refused};
+use crate::control::{catch_panic, refused};
 use crate::flow::Step;
 use crate::sink::is_bad_event;
 use crate::{Event, Flow};
@@ -36,14 +36,17 @@ impl<K: Send + Sync + 'static, V: Send + Sync + 'static> Flow<K, V> {
         let (retries, failures) = (Arc::clone(&control), Arc::clone(&control));
         let queries = StreamExt::map(self, move |event| {
             let (lookup, control) = (Arc::clone(&lookup), Arc::clone(&retries));
-            async move { (control.outlast(|| lookup.query(&event)).await, event) }
+            async move { (control.retry_outages(|| lookup.query(&event)).await, event) }
         });
         let answers = queries.buffered(QUERIES_IN_FLIGHT);
         let steps = answers.map(move |(answer, event)| match answer {
             Ok(rows) => {
-                let join = |rows| guarded(|| join(event.value, rows).map_err(refused)).flatten();
+                let join =
+                    |rows| catch_panic(|| join(event.value, rows).map_err(refused)).flatten();
                 let value = rows.and_then(join);
-                event.envelope.carry(value.map(|value| (event.key, value)))
+                event
+                    .envelope
+                    .emit_or_reject(value.map(|value| (event.key, value)))
             }
             Err(error) => {
                 failures.fail(error);
@@ -66,7 +69,7 @@ impl<K, V> Lookup<K, V> {
     async fn query(&self, event: &Event<K, V>) -> Result<Result<Vec<Row>>> {
         let session = self.session().await?;
         let rows = async {
-            let params = guarded(|| (self.params)(event))?;
+            let params = catch_panic(|| (self.params)(event))?;
             check_count(&session.statement, &params)?;
             let rows = session.client.query_raw(&session.statement, params).await;
             rows.map_err(failure)?.try_collect().await.map_err(failure)

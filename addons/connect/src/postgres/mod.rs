@@ -18,10 +18,9 @@ use whitewater_client::{Error, ErrorKind, Result};
 
 pub use self::sink::PostgresSink;
 pub use self::source::PostgresSource;
-use crate::control::invalid;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
-const DEAD_AFTER: Duration = Duration::from_secs(60);
+const TCP_USER_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// One parameter of a statement.
 pub type Param<'a> = Box<dyn ToSql + Send + Sync + 'a>;
@@ -47,7 +46,8 @@ impl Postgres {
     /// `sslmode=require`; use [`with_tls`](Self::with_tls) then.
     pub fn new(connection: &str) -> Result<Self> {
         let config = connection.parse();
-        let config = config.map_err(|cause| invalid("the connection string").with_source(cause))?;
+        let config =
+            config.map_err(|cause| Error::invalid("the connection string").with_source(cause))?;
         Ok(Self::with_tls(config, NoTls))
     }
 
@@ -63,10 +63,10 @@ impl Postgres {
             config.connect_timeout(CONNECT_TIMEOUT);
         }
         if config.get_tcp_user_timeout().is_none() {
-            config.tcp_user_timeout(DEAD_AFTER);
+            config.tcp_user_timeout(TCP_USER_TIMEOUT);
         }
         if config.get_keepalives_idle() == Config::new().get_keepalives_idle() {
-            config.keepalives_idle(DEAD_AFTER / 2);
+            config.keepalives_idle(TCP_USER_TIMEOUT / 2);
         }
         Self(Arc::new(move || {
             let (config, tls) = (config.clone(), tls.clone());

@@ -10,7 +10,7 @@ use futures_util::stream::FuturesOrdered;
 use whitewater_client::{Error, Result};
 
 use super::{Param, ParamsOf, Postgres, Session, check_count, failure};
-use crate::control::{Control, guarded, is_outage, outage_pauses};
+use crate::control::{Control, catch_panic, is_outage, outage_backoff};
 use crate::sink::is_bad_event;
 use crate::{Event, Flow, Sink};
 
@@ -62,7 +62,9 @@ type Refusal = (Option<usize>, Error);
 
 impl<K: Send + Sync + 'static, V: Send + Sync + 'static> PostgresSink<K, V> {
     async fn connect(&self, control: &Control) -> Result<Session> {
-        control.outlast(|| self.database.prepare(&self.sql)).await
+        control
+            .retry_outages(|| self.database.prepare(&self.sql))
+            .await
     }
 
     async fn write(
@@ -73,7 +75,7 @@ impl<K: Send + Sync + 'static, V: Send + Sync + 'static> PostgresSink<K, V> {
     ) -> Result<ControlFlow<()>> {
         // This shrinks at a bad event and grows back, so that many do not each resend the batch.
         let mut span = batch.len();
-        let mut pauses = outage_pauses();
+        let mut backoff = outage_backoff();
         while !batch.is_empty() {
             let count = span.min(batch.len());
             let events = &batch.make_contiguous()[..count];
@@ -84,7 +86,7 @@ impl<K: Send + Sync + 'static, V: Send + Sync + 'static> PostgresSink<K, V> {
                 }
                 Err((_, error)) if is_outage(&error) => {
                     control.report(&error);
-                    pauses.wait().await;
+                    backoff.wait().await;
                     *session = self.connect(control).await?;
                 }
                 Err((_, error)) if !is_bad_event(&error) => return Err(error),
@@ -111,7 +113,7 @@ impl<K: Send + Sync + 'static, V: Send + Sync + 'static> PostgresSink<K, V> {
             let (transaction, statement) = (&transaction, &session.statement);
             replies.push_back(async move {
                 let here = |error| (Some(index), error);
-                let params = guarded(|| (self.params)(event)).map_err(here)?;
+                let params = catch_panic(|| (self.params)(event)).map_err(here)?;
                 check_count(statement, &params).map_err(here)?;
                 let reply = transaction.execute_raw(statement, params).await;
                 reply.map_err(|cause| here(failure(cause)))

@@ -8,11 +8,11 @@ use futures_util::stream::{self, StreamExt};
 use futures_util::{FutureExt, TryStreamExt};
 use tokio_postgres::RowStream;
 use tokio_postgres::types::{FromSql, ToSql, Type};
-use whitewater_client::{BoxError, Bytes, Result};
+use whitewater_client::{BoxError, Bytes, Error, Result};
 
 use super::{Param, Postgres, Row, Session, check_count, failure};
 use crate::chunk::Records;
-use crate::control::{Control, guarded, invalid, is_outage, outage_pauses, refused};
+use crate::control::{Control, catch_panic, is_outage, outage_backoff, refused};
 use crate::identity::Digest;
 use crate::inlet::{Finished, Inlet};
 use crate::{Flow, Origin, Pipeline, Source};
@@ -51,7 +51,7 @@ impl<V> PostgresSource<V> {
             params: Vec::new(),
             id_columns: Vec::new(),
         };
-        let decode = move |row: &Row| guarded(|| decode(row).map_err(refused)).flatten();
+        let decode = move |row: &Row| catch_panic(|| decode(row).map_err(refused)).flatten();
         Self {
             query,
             decode: Box::new(decode),
@@ -112,18 +112,18 @@ struct Scan {
 
 impl Scan {
     async fn next(&mut self) -> Result<Option<Rows>> {
-        let mut pauses = outage_pauses();
+        let mut backoff = outage_backoff();
         loop {
             let running = match &mut self.running {
                 Some(running) => running,
-                none => none.insert(self.control.outlast(|| self.query.start()).await?),
+                none => none.insert(self.control.retry_outages(|| self.query.start()).await?),
             };
             match running.next().await {
                 Err(error) if is_outage(&error) => self.control.report(&error),
                 rows => return rows,
             }
             self.running = None;
-            pauses.wait().await;
+            backoff.wait().await;
         }
     }
 }
@@ -134,7 +134,7 @@ impl Query {
         check_count(&session.statement, &self.params)?;
         let index_of = |name: &String| {
             let mut columns = session.statement.columns().iter();
-            let missing = || invalid(format_args!("the query has no column `{name}`"));
+            let missing = || Error::invalid(format!("the query has no column `{name}`"));
             columns.position(|it| it.name() == name).ok_or_else(missing)
         };
         let id_columns = self
@@ -150,7 +150,7 @@ impl Query {
             for (param, kind) in self.params.iter().zip(session.statement.params()) {
                 let mut bytes = Default::default();
                 let encoded = param.to_sql_checked(kind, &mut bytes);
-                encoded.map_err(|cause| invalid(format_args!("a parameter: {cause}")))?;
+                encoded.map_err(|cause| Error::invalid(format!("a parameter: {cause}")))?;
                 digest = digest.then(&bytes);
             }
         }

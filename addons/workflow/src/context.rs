@@ -10,7 +10,6 @@ use whitewater_client::codec::{Codec, Json};
 use whitewater_client::{CodecError, Error, ErrorKind, Result};
 
 use crate::limits::{MAX_CONTEXT_BYTES, MAX_CONTEXT_DEPTH};
-use crate::text::invalid;
 
 pub(crate) type Context = BTreeMap<String, Value>;
 
@@ -30,10 +29,10 @@ pub(crate) fn to_context<C: Data>(data: &C) -> Result<Context> {
     Json.encode(data, &mut json)?;
     // It lets through an integer of over 64 bits, which parsing would round.
     let exact = serde_json::to_value(data).map_err(CodecError::new)?;
-    check_keys_within(&exact).map_err(invalid)?;
+    check_keys_within(&exact).map_err(Error::invalid)?;
     let parsed = serde_json::from_slice::<Option<Context>>(&json);
-    let context =
-        parsed.map_err(|error| invalid("a context must be a JSON object").with_source(error))?;
+    let context = parsed
+        .map_err(|error| Error::invalid("a context must be a JSON object").with_source(error))?;
     Ok(context.unwrap_or_default())
 }
 

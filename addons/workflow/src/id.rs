@@ -7,8 +7,6 @@ use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 use whitewater_client::{Error, Result};
 
-use crate::text::invalid;
-
 /// Identifies an instance. As text it is a UUID.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(transparent)]
@@ -53,7 +51,7 @@ impl FromStr for InstanceId {
 
     fn from_str(text: &str) -> Result<Self> {
         let parsed = text.parse().map(Self);
-        parsed.map_err(|error| invalid("an instance id is a UUID").with_source(error))
+        parsed.map_err(|error| Error::invalid("an instance id is a UUID").with_source(error))
     }
 }
 
@@ -91,7 +89,7 @@ impl FromStr for Version {
         let number = u64::from_str_radix(text, 16).ok().filter(|_| well_formed);
         number
             .map(Self)
-            .ok_or_else(|| invalid("a workflow's version is 16 hexadecimal digits"))
+            .ok_or_else(|| Error::invalid("a workflow's version is 16 hexadecimal digits"))
     }
 }
 

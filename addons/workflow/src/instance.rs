@@ -5,7 +5,7 @@ use whitewater_client::{Result, Timestamp};
 use crate::context::{Context, Data, from_context};
 use crate::graph::{Op, Step, Workflow};
 use crate::id::{InstanceId, Version};
-use crate::machine::{Hold, Origin, State, Thread, Wait};
+use crate::machine::{Origin, Phase, State, Thread, Wait};
 use crate::status::Status;
 use crate::time::to_timestamp;
 
@@ -108,7 +108,7 @@ fn waiting(id: InstanceId, workflow: &Workflow, thread: &Thread) -> Option<Waiti
         (Wait::Task(job), Op::Task { step, .. }) => Waiting::Task {
             step: step.clone(),
             attempts: job.attempt,
-            claimed: matches!(job.hold, Hold::Claimed(_)),
+            claimed: matches!(job.hold, Phase::Claimed(_)),
         },
         (Wait::Signal(until), Op::Signal { name, .. }) => Waiting::Signal {
             name: name.clone(),

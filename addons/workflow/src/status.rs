@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::text::clip;
+use crate::text::truncate_error;
 
 /// Whether an instance is running, or how it ended. An end is final.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -55,7 +55,7 @@ impl Status {
     }
 
     pub(crate) fn failed(reason: impl AsRef<str>) -> Self {
-        Self::Failed(clip(reason.as_ref()))
+        Self::Failed(truncate_error(reason.as_ref()))
     }
 }
 

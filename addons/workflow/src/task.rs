@@ -4,8 +4,9 @@ use std::fmt;
 use std::str::FromStr;
 use std::sync::Arc;
 
-use tokio::sync::watch;
+use tokio_util::sync::CancellationToken;
 use uuid::Uuid;
+use whitewater_client::runtime::WithCauses;
 use whitewater_client::{BoxError, Error, Result};
 
 use crate::context::{Context, Data, from_context};
@@ -13,7 +14,6 @@ use crate::engine::Committed;
 use crate::graph::{Step, Workflow};
 use crate::id::InstanceId;
 use crate::machine::{Attempt, Event};
-use crate::text::invalid;
 
 /// One attempt at one step of one instance. Clones are cheap.
 #[derive(Clone, Debug)]
@@ -26,7 +26,7 @@ struct Claimed {
     step: Step,
     index: Option<usize>,
     context: Context,
-    obsolete: watch::Sender<bool>,
+    obsolete: CancellationToken,
 }
 
 impl Task {
@@ -47,7 +47,7 @@ impl Task {
                 step: workflow.step(view.at)?.clone(),
                 index: view.index,
                 context: view.context,
-                obsolete: watch::Sender::new(false),
+                obsolete: CancellationToken::new(),
             })))
         })
     }
@@ -96,22 +96,16 @@ impl Task {
     /// Whether a [`Worker`](crate::Worker)'s heartbeat has found that the result is no longer
     /// wanted, because the instance has ended or another attempt has begun.
     pub fn is_obsolete(&self) -> bool {
-        *self.0.obsolete.borrow()
+        self.0.obsolete.is_cancelled()
     }
 
     /// Waits until [`is_obsolete`](Self::is_obsolete). Cancelling is safe.
     pub async fn obsolete(&self) {
-        // The channel cannot close while `self` holds its sender.
-        let _ = self
-            .0
-            .obsolete
-            .subscribe()
-            .wait_for(|obsolete| *obsolete)
-            .await;
+        self.0.obsolete.cancelled().await;
     }
 
     pub(crate) fn mark_obsolete(&self) {
-        self.0.obsolete.send_replace(true);
+        self.0.obsolete.cancel();
     }
 }
 
@@ -148,22 +142,22 @@ impl FromStr for Token {
                 attempt,
             })
         };
-        parse().ok_or_else(|| invalid("that is not the token of a task"))
+        parse().ok_or_else(|| Error::invalid("that is not the token of a task"))
     }
 }
 
 /// A step's error that no retry can mend. It fails the instance whatever the retry policy.
 #[derive(Debug)]
-pub struct Permanent(Mark);
+pub struct Permanent(Marker);
 
 /// The source of a [`Permanent`]. Wrappers such as `anyhow` hide an error's type, but not its source.
 #[derive(Debug)]
-struct Mark(BoxError);
+struct Marker(BoxError);
 
 impl Permanent {
     /// Marks `error` as permanent.
     pub fn new(error: impl Into<BoxError>) -> Self {
-        Self(Mark(error.into()))
+        Self(Marker(error.into()))
     }
 }
 
@@ -179,13 +173,13 @@ impl std::error::Error for Permanent {
     }
 }
 
-impl fmt::Display for Mark {
+impl fmt::Display for Marker {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.0.fmt(f)
     }
 }
 
-impl std::error::Error for Mark {
+impl std::error::Error for Marker {
     fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
         self.0.source()
     }
@@ -210,13 +204,10 @@ impl Failure {
 impl From<BoxError> for Failure {
     fn from(error: BoxError) -> Self {
         let error: &(dyn std::error::Error + 'static) = &*error;
-        let chain = || std::iter::successors(Some(error), |error| error.source());
+        let mut chain = std::iter::successors(Some(error), |error| error.source());
         Self {
-            text: chain()
-                .map(ToString::to_string)
-                .collect::<Vec<_>>()
-                .join(": "),
-            permanent: chain().any(|error| error.is::<Mark>()),
+            text: WithCauses(error).to_string(),
+            permanent: chain.any(|error| error.is::<Marker>()),
         }
     }
 }

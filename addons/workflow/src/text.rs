@@ -4,10 +4,6 @@ use whitewater_client::{Error, ErrorKind};
 
 use crate::limits::MAX_ERROR_BYTES;
 
-pub(crate) fn invalid(message: impl Into<String>) -> Error {
-    Error::new(ErrorKind::Invalid, message)
-}
-
 pub(crate) fn conflict(message: impl Into<String>) -> Error {
     Error::new(ErrorKind::Conflict, message)
 }
@@ -31,7 +27,7 @@ pub(crate) fn check_name(what: &str, name: &str, max_bytes: usize) -> Result<(),
 }
 
 /// The form in which the names of handlers and steps are compared.
-pub(crate) fn fold(name: &str) -> String {
+pub(crate) fn normalize_name(name: &str) -> String {
     name.replace(['-', '_', ' '], "").to_lowercase()
 }
 
@@ -48,9 +44,9 @@ pub(crate) fn quoted_list(names: impl IntoIterator<Item = impl AsRef<str>>) -> S
 }
 
 /// Cuts an error's text so that it takes at most [`MAX_ERROR_BYTES`] as a JSON string.
-pub(crate) fn clip(text: &str) -> String {
+pub(crate) fn truncate_error(text: &str) -> String {
     let mut room = MAX_ERROR_BYTES - '…'.len_utf8();
-    let mut clipped = String::new();
+    let mut truncated = String::new();
     for character in text.chars() {
         let cost = match character {
             '"' | '\\' => 2,
@@ -58,11 +54,11 @@ pub(crate) fn clip(text: &str) -> String {
             _ => character.len_utf8(),
         };
         let Some(left) = room.checked_sub(cost) else {
-            clipped.push('…');
+            truncated.push('…');
             break;
         };
         room = left;
-        clipped.push(character);
+        truncated.push(character);
     }
-    clipped
+    truncated
 }

@@ -3,12 +3,11 @@
 use std::fmt;
 use std::sync::Arc;
 
-use whitewater_client::{Client, Name, Result, Timestamp};
+use whitewater_client::{Client, Error, Name, Result, Timestamp};
 
 use super::Workflows;
 use crate::engine::{Clock, Engine};
 use crate::limits::MAX_STORES;
-use crate::text::invalid;
 
 /// Options for [`Workflows`].
 #[derive(Clone)]
@@ -55,7 +54,7 @@ impl WorkflowsBuilder {
             .stores
             .is_some_and(|stores| !(1..=MAX_STORES).contains(&stores))
         {
-            return Err(invalid(format!(
+            return Err(Error::invalid(format!(
                 "instances are spread over 1 to {MAX_STORES} stores"
             )));
         }

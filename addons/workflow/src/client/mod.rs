@@ -22,10 +22,9 @@ use crate::graph::Workflow;
 use crate::id::{InstanceId, Version};
 use crate::instance::Instance;
 use crate::machine::{Event, State};
-use crate::text::invalid;
 
 /// How long a wait that has timed out spends on making sure that it did not read a stale replica.
-const LAST_LOOK: Duration = Duration::from_secs(1);
+const FINAL_READ_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// The workflows of one Domain. Clones are cheap.
 #[derive(Clone, Debug)]
@@ -94,7 +93,7 @@ impl Workflows {
         if let Ok(ended) = tokio::time::timeout(timeout, self.poll_until_ended(id)).await {
             return ended;
         }
-        match tokio::time::timeout(LAST_LOOK, self.inspect(id)).await {
+        match tokio::time::timeout(FINAL_READ_TIMEOUT, self.inspect(id)).await {
             Ok(Ok(Some(instance))) if instance.status.has_ended() => Ok(instance),
             _ => {
                 let message = format!("the instance {id} was not seen to end within {timeout:?}");
@@ -167,5 +166,5 @@ impl Workflows {
 }
 
 fn no_instance(id: InstanceId) -> Error {
-    invalid(format!("there is no instance {id}"))
+    Error::invalid(format!("there is no instance {id}"))
 }

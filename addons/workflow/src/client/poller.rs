@@ -5,20 +5,19 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use whitewater_client::{BoxError, Result};
+use whitewater_client::{BoxError, Error, Result};
 
 use super::Workflows;
-use crate::engine::{Finder, Interest, log_failure};
+use crate::engine::{Finder, TaskFilter, log_failure};
 use crate::machine::{Event, Outcome};
 use crate::task::{Failure, Task, Token};
-use crate::text::invalid;
 use crate::time::{Millis, millis};
 
 pub(crate) const DEFAULT_LEASE: Duration = Duration::from_secs(30);
 
 pub(crate) fn check_lease(lease: Duration) -> Result<Millis> {
     if lease.is_zero() {
-        Err(invalid("a lease cannot be zero"))
+        Err(Error::invalid("a lease cannot be zero"))
     } else {
         Ok(millis(lease))
     }
@@ -132,7 +131,7 @@ impl Poller {
         let engine = &self.workflows.0;
         let finder = match self.finder.take() {
             Some(finder) => finder,
-            None => Finder::new(engine, self.interest()?),
+            None => Finder::new(engine, self.filter()?),
         };
         let finder = self.finder.insert(finder);
         let shards = engine.shards.iter().zip(&mut finder.timers);
@@ -151,9 +150,9 @@ impl Poller {
         Ok(claimed.iter().flat_map(Task::claimed_in).collect())
     }
 
-    fn interest(&self) -> Result<Interest> {
+    fn filter(&self) -> Result<TaskFilter> {
         let (queues, only) = (self.queues.clone(), self.workflow.clone());
-        Ok(Interest {
+        Ok(TaskFilter {
             workflows: only.clone().map(|name| BTreeSet::from([name])),
             serves: Arc::new(move |workflow, step| {
                 queues.contains(&step.queue) && only.as_ref().is_none_or(|only| only == workflow)

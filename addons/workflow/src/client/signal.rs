@@ -2,13 +2,12 @@
 
 use futures_util::future::BoxFuture;
 use uuid::Uuid;
-use whitewater_client::Result;
+use whitewater_client::{Error, Result};
 
 use super::Workflows;
 use crate::context::{Context, Data, check_context, to_context};
 use crate::id::{InstanceId, fingerprint};
 use crate::machine::{self, Event};
-use crate::text::invalid;
 
 /// One signal to one instance. Await it, or [`send`](Self::send) it as often as need be.
 #[derive(Clone, Debug)]
@@ -62,7 +61,7 @@ impl Signal {
             name: self.name.clone(),
             payload: self.payload.clone()?,
         };
-        check_context(&signal.payload).map_err(invalid)?;
+        check_context(&signal.payload).map_err(Error::invalid)?;
         let id = fingerprint("signal", &[self.name.as_bytes(), self.id.as_bytes()]);
         // A timeout that has passed comes first, even if no worker has got to it yet.
         self.workflows

@@ -2,7 +2,7 @@
 
 use futures_util::future::BoxFuture;
 use serde_json::Value;
-use whitewater_client::Result;
+use whitewater_client::{Error, Result};
 use whitewater_kv::Cas;
 
 use super::Workflows;
@@ -11,7 +11,7 @@ use crate::engine::not_registered;
 use crate::id::{InstanceId, Version, fingerprint};
 use crate::limits::MAX_CORRELATION_ID_BYTES;
 use crate::machine::{self, Origin};
-use crate::text::{check_name, conflict, invalid};
+use crate::text::{check_name, conflict};
 
 /// The start of one instance. Await it, or [`send`](Self::send) it as often as need be.
 #[derive(Clone, Debug)]
@@ -74,7 +74,7 @@ impl Start {
         let engine = &self.workflows.0;
         if let Some(correlation_id) = &self.correlation_id {
             check_name("correlation id", correlation_id, MAX_CORRELATION_ID_BYTES)
-                .map_err(invalid)?;
+                .map_err(Error::invalid)?;
         }
         let context = self.context.clone()?;
         let origin = Origin::client(self.correlation_id.clone(), &context);
@@ -82,7 +82,7 @@ impl Start {
         let workflow = workflow.ok_or_else(|| not_registered(&self.workflow, self.version))?;
         let state = machine::start(&workflow, origin, context, engine.now())?;
         match engine.insert(self.id, &state).await? {
-            Cas::Won(()) => engine.hand_over(self.id, state).await,
+            Cas::Won(()) => engine.deliver_outbox(self.id, state).await,
             Cas::Lost(Some(first))
                 if first.origin == state.origin
                     && self.version.is_none_or(|version| version == first.version) => {}

@@ -10,7 +10,7 @@ use super::row::Record;
 use crate::graph::Workflow;
 use crate::id::Version;
 use crate::limits::MAX_NAME_BYTES;
-use crate::text::{check_name, conflict, invalid};
+use crate::text::{check_name, conflict};
 
 /// How many versions of a workflow are listed. Older ones can still be fetched and run.
 const LISTED_VERSIONS: usize = 1_000;
@@ -68,7 +68,7 @@ impl Catalog {
 
     /// The latest last.
     pub async fn versions(&self, name: &str) -> Result<Vec<Version>> {
-        check_name("workflow's name", name, MAX_NAME_BYTES).map_err(invalid)?;
+        check_name("workflow's name", name, MAX_NAME_BYTES).map_err(Error::invalid)?;
         let key = versions_key(name);
         match self.records.get(&key).await?.value {
             Some(Record::Versions(versions)) => Ok(versions),
@@ -134,7 +134,7 @@ impl Catalog {
 }
 
 pub(crate) fn not_registered(name: &str, version: Option<Version>) -> Error {
-    invalid(match version {
+    Error::invalid(match version {
         Some(version) => format!("the workflow `{name}` has no registered version {version}"),
         None => format!("the workflow `{name}` is not registered"),
     })

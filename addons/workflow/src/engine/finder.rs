@@ -11,7 +11,7 @@ use whitewater_kv::Registers;
 use whitewater_kv::register::{Entry, Query};
 
 use super::row::{DUE, Prefix, READY, due_value};
-use super::{Applied, Blocked, Committed, Engine, Seen, Shard};
+use super::{Applied, Blocked, Committed, Engine, Shard, Snapshot};
 use crate::graph::Step;
 use crate::id::InstanceId;
 use crate::machine::{Event, State};
@@ -22,14 +22,14 @@ type Serves = dyn Fn(&str, &Step) -> bool + Send + Sync;
 
 /// The tasks that a worker wants, and on what terms.
 #[derive(Clone)]
-pub(crate) struct Interest {
+pub(crate) struct TaskFilter {
     /// If set, `serves` accepts no step of any other workflow.
     pub workflows: Option<BTreeSet<String>>,
     pub serves: Arc<Serves>,
     pub lease: Millis,
 }
 
-impl Interest {
+impl TaskFilter {
     pub fn claim(&self, max: usize) -> Event<'_> {
         Event::Claim {
             serves: &*self.serves,
@@ -45,9 +45,9 @@ impl Interest {
     }
 }
 
-impl fmt::Debug for Interest {
+impl fmt::Debug for TaskFilter {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Interest")
+        f.debug_struct("TaskFilter")
             .field("workflows", &self.workflows)
             .finish_non_exhaustive()
     }
@@ -59,7 +59,7 @@ pub(crate) struct Offer {
     pub id: InstanceId,
     pub tasks: usize,
     /// Of use only at once: a claim on a state that has since changed wastes a write.
-    seen: Option<Seen>,
+    seen: Option<Snapshot>,
 }
 
 /// Goes round the lanes of one store, so that a busy lane cannot starve another.
@@ -76,7 +76,7 @@ impl Scan {
         &mut self,
         engine: &Engine,
         shard: &Shard,
-        interest: &Interest,
+        filter: &TaskFilter,
     ) -> Result<Vec<Offer>> {
         let mut from_start = self.position.is_empty();
         loop {
@@ -85,14 +85,14 @@ impl Scan {
             let ready = ready.range(self.position.clone()..);
             let (entries, more) = self.blocked.search(ready, now).await?;
             let position = match entries.last().filter(|_| more).map(|last| &last.value) {
-                Some(last) if interest.covers(&last.workflow) => Prefix::lane(last).end(),
+                Some(last) if filter.covers(&last.workflow) => Prefix::lane(last).end(),
                 Some(last) => Prefix::workflow(&last.workflow).end(),
                 None => String::new(),
             };
             let mut found = Vec::new();
             for entry in entries {
-                if let tasks @ 1.. = engine.count_offers(&entry.value, interest).await? {
-                    let (id, seen) = sighting(entry);
+                if let tasks @ 1.. = engine.count_offers(&entry.value, filter).await? {
+                    let (id, seen) = snapshot(entry);
                     found.push(Offer { id, tasks, seen });
                 }
             }
@@ -113,7 +113,7 @@ impl Scan {
 /// Claims tasks in batches, from all the stores.
 #[derive(Debug)]
 pub(crate) struct Finder {
-    interest: Interest,
+    filter: TaskFilter,
     scans: Vec<Scan>,
     /// For the searches of each store's timers.
     pub timers: Vec<Blocked>,
@@ -121,9 +121,9 @@ pub(crate) struct Finder {
 }
 
 impl Finder {
-    pub fn new(engine: &Engine, interest: Interest) -> Self {
+    pub fn new(engine: &Engine, filter: TaskFilter) -> Self {
         Self {
-            interest,
+            filter,
             scans: vec![Scan::default(); engine.shards.len()],
             timers: vec![Blocked::default(); engine.shards.len()],
             candidates: Vec::new(),
@@ -146,7 +146,7 @@ impl Finder {
             if count == 0 {
                 return refusal.map_or(Ok(Vec::new()), Err);
             }
-            let (claim, now) = (self.interest.claim(max / count), engine.now());
+            let (claim, now) = (self.filter.claim(max / count), engine.now());
             let claims = join_all(chosen.into_iter().map(|Offer { id, seen, .. }| async move {
                 (id, engine.apply_from(id, seen, claim, None).await)
             }));
@@ -170,7 +170,7 @@ impl Finder {
 
     async fn refill(&mut self, engine: &Engine) -> Result<()> {
         let shards = engine.shards.iter().zip(&mut self.scans);
-        let pages = shards.map(|(shard, scan)| scan.next(engine, shard, &self.interest));
+        let pages = shards.map(|(shard, scan)| scan.next(engine, shard, &self.filter));
         self.candidates = successes(join_all(pages).await)?;
         Ok(())
     }
@@ -212,7 +212,7 @@ impl Engine {
                 }
             };
             blocked.sweep();
-            let ticks = due.into_iter().map(sighting).map(|(id, seen)| async move {
+            let ticks = due.into_iter().map(snapshot).map(|(id, seen)| async move {
                 (id, self.apply_from(id, seen, Event::Tick, None).await)
             });
             let (mut fired, mut newly_blocked) = (false, false);
@@ -246,14 +246,14 @@ impl Engine {
         Ok(probes.fold((0, false), |all, one| (all.0.max(one.0), all.1 || one.1)))
     }
 
-    async fn count_offers(&self, state: &State, interest: &Interest) -> Result<usize> {
-        if !interest.covers(&state.workflow) {
+    async fn count_offers(&self, state: &State, filter: &TaskFilter) -> Result<usize> {
+        if !filter.covers(&state.workflow) {
             return Ok(0);
         }
         let workflow = self.catalog.get(state.version).await?;
         let steps = state.offers().filter_map(|(at, _)| workflow.step(at));
         Ok(steps
-            .filter(|step| (interest.serves)(&state.workflow, step))
+            .filter(|step| (filter.serves)(&state.workflow, step))
             .count())
     }
 }
@@ -269,7 +269,7 @@ fn due_by(registers: &Instances, now: Millis) -> Query<Uuid, State, ()> {
     registers.query(DUE).range(..=due_value(now))
 }
 
-fn sighting(entry: Entry<Uuid, State>) -> (InstanceId, Option<Seen>) {
+fn snapshot(entry: Entry<Uuid, State>) -> (InstanceId, Option<Snapshot>) {
     let (state, version) = (entry.value, entry.version);
-    (InstanceId(entry.key), Some(Seen { state, version }))
+    (InstanceId(entry.key), Some(Snapshot { state, version }))
 }

@@ -3,7 +3,7 @@
 mod blocked;
 mod catalog;
 mod finder;
-mod handover;
+mod outbox;
 mod row;
 
 use std::fmt;
@@ -20,7 +20,7 @@ use whitewater_kv::{Cas, Registers, Version, Versioned};
 
 pub(crate) use self::blocked::Blocked;
 pub(crate) use self::catalog::{Catalog, not_registered};
-pub(crate) use self::finder::{Finder, Interest, Offer, Scan, log_failure};
+pub(crate) use self::finder::{Finder, Offer, Scan, TaskFilter, log_failure};
 pub(crate) use self::row::{LISTED, Prefix};
 use crate::graph::Workflow;
 use crate::id::InstanceId;
@@ -29,7 +29,7 @@ use crate::text::conflict;
 use crate::time::{self, Millis};
 
 const DEFAULT_STORES: usize = 4;
-const TURNS: usize = 251;
+const LOCK_STRIPES: usize = 251;
 /// Polls read without a barrier, since that is a write. One this often gets past a replica that
 /// has been cut off.
 const BARRIER_INTERVAL: Millis = 10_000;
@@ -52,12 +52,12 @@ pub(crate) struct Shard {
     before_write: Registers<Uuid, State>,
     last_barrier: AtomicU64,
     /// Lets the branches of one instance take turns within a process, where they would race.
-    turns: Vec<Mutex<()>>,
+    locks: Vec<Mutex<()>>,
 }
 
 /// An instance as a search has just found it.
 #[derive(Debug)]
-pub(crate) struct Seen {
+pub(crate) struct Snapshot {
     state: State,
     version: Version,
 }
@@ -122,7 +122,9 @@ impl Engine {
                     before_write: latest.possibly_stale().with_unchecked_reads(),
                     latest,
                     last_barrier: now.into(),
-                    turns: std::iter::repeat_with(Mutex::default).take(TURNS).collect(),
+                    locks: std::iter::repeat_with(Mutex::default)
+                        .take(LOCK_STRIPES)
+                        .collect(),
                 })
             }
         });
@@ -182,7 +184,7 @@ impl Engine {
         )
     }
 
-    /// Applies `event`, and does the duties that it incurs.
+    /// Applies `event`, and delivers what it adds to the outbox.
     pub async fn apply(
         &self,
         id: InstanceId,
@@ -196,15 +198,16 @@ impl Engine {
     async fn apply_from(
         &self,
         id: InstanceId,
-        seen: Option<Seen>,
+        seen: Option<Snapshot>,
         event: Event<'_>,
         then: Option<Event<'_>>,
     ) -> Result<Applied> {
         let applied = self.commit(id, seen, event, then).await?;
         if let Applied::Changed(committed) = &applied
-            && committed.transition.takes_duties
+            && committed.transition.delivers_outbox
         {
-            self.hand_over(id, committed.transition.state.clone()).await;
+            self.deliver_outbox(id, committed.transition.state.clone())
+                .await;
         }
         Ok(applied)
     }
@@ -213,18 +216,18 @@ impl Engine {
     async fn commit(
         &self,
         id: InstanceId,
-        seen: Option<Seen>,
+        seen: Option<Snapshot>,
         event: Event<'_>,
         then: Option<Event<'_>>,
     ) -> Result<Applied> {
         let shard = self.shard(id);
-        let _turn = shard.turns[id.place(TURNS)].lock().await;
+        let _guard = shard.locks[id.place(LOCK_STRIPES)].lock().await;
         let mut backoff = self.backoff(None, Duration::from_millis(50));
         // A write based on a stale state loses, but nothing checks a decision not to write. So
         // that is made again on the latest state, unless polling will bring the event back anyway.
         let recurs = matches!(
             event,
-            Event::Claim { .. } | Event::Tick | Event::DutiesDone(_)
+            Event::Claim { .. } | Event::Tick | Event::Delivered(_)
         );
         let mut is_latest = false;
         let parts = |found: Versioned<State>| (found.value, found.version);
@@ -271,8 +274,8 @@ impl Engine {
         let Some(mut transition) = machine::apply(&workflow, state, event, now)? else {
             return Ok(Applied::Unchanged);
         };
-        // Duties may take long, and nothing would keep a claim alive meanwhile.
-        if let Some(then) = then.filter(|_| !transition.takes_duties)
+        // Delivering the outbox may take long, and nothing would keep a claim alive meanwhile.
+        if let Some(then) = then.filter(|_| !transition.delivers_outbox)
             && let Some(second) = machine::apply(&workflow, &transition.state, then, now)?
         {
             transition = second;

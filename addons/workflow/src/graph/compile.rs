@@ -3,9 +3,9 @@
 use std::collections::HashMap;
 use std::mem;
 
-use super::{At, Case, Graph, Node, Op, Retry, Step, StepKind};
+use super::{Case, Graph, Node, Op, OpIndex, Retry, Step, StepKind};
 use crate::limits::{MAX_BRANCHES, MAX_NAME_BYTES, MAX_NESTED_BRANCHES, MAX_NESTING};
-use crate::text::{check_name, fold, quoted_list};
+use crate::text::{check_name, normalize_name, quoted_list};
 
 /// The key that makes a node of each kind, and the other keys that it may have.
 const KINDS: [(&str, &[&str]); 10] = [
@@ -23,7 +23,7 @@ const KINDS: [(&str, &[&str]); 10] = [
 const CASES: [(&str, &[&str]); 2] = [("when", &["do", "queue", "retry"]), ("otherwise", &[])];
 
 /// The operations and the first of them, or every mistake with its place.
-pub(super) fn compile(graph: &Graph) -> Result<(Vec<Op>, At), Vec<String>> {
+pub(super) fn compile(graph: &Graph) -> Result<(Vec<Op>, OpIndex), Vec<String>> {
     let mut compiler = Compiler {
         graph,
         ops: Vec::new(),
@@ -86,7 +86,7 @@ impl Place {
 }
 
 impl Compiler<'_> {
-    fn sequence(&mut self, nodes: &[Node], place: &Place, next: At) -> At {
+    fn sequence(&mut self, nodes: &[Node], place: &Place, next: OpIndex) -> OpIndex {
         if place.depth > MAX_NESTING && !nodes.is_empty() {
             self.mistake(
                 place,
@@ -104,7 +104,7 @@ impl Compiler<'_> {
     }
 
     /// A sequence that may not be empty.
-    fn filled(&mut self, nodes: Option<&Vec<Node>>, place: &Place, next: At) -> At {
+    fn filled(&mut self, nodes: Option<&Vec<Node>>, place: &Place, next: OpIndex) -> OpIndex {
         let nodes = nodes.map_or(&[][..], Vec::as_slice);
         if nodes.is_empty() {
             self.mistake(place, "there must be at least one node");
@@ -112,7 +112,7 @@ impl Compiler<'_> {
         self.sequence(nodes, place, next)
     }
 
-    fn node(&mut self, node: &Node, place: &Place, next: At) -> At {
+    fn node(&mut self, node: &Node, place: &Place, next: OpIndex) -> OpIndex {
         self.check_keys(&node.keys(), &KINDS, place);
         self.settings(node.queue.as_ref(), node.retry, place);
         let step = |this: &mut Self, name, kind| {
@@ -194,7 +194,7 @@ impl Compiler<'_> {
         self.push(op)
     }
 
-    fn fork(&mut self, branches: &[Vec<Node>], place: &Place, next: At) -> Op {
+    fn fork(&mut self, branches: &[Vec<Node>], place: &Place, next: OpIndex) -> Op {
         if !(2..=MAX_BRANCHES).contains(&branches.len()) {
             let count = branches.len();
             self.mistake(
@@ -213,7 +213,12 @@ impl Compiler<'_> {
     }
 
     /// A branch's entry, and how many branches it needs at once, itself included.
-    fn branch(&mut self, nodes: Option<&Vec<Node>>, place: &Place, join: At) -> (At, usize) {
+    fn branch(
+        &mut self,
+        nodes: Option<&Vec<Node>>,
+        place: &Place,
+        join: OpIndex,
+    ) -> (OpIndex, usize) {
         let outer = mem::take(&mut self.widest);
         let entry = self.filled(nodes, place, join);
         (entry, 1 + mem::replace(&mut self.widest, outer))
@@ -229,7 +234,7 @@ impl Compiler<'_> {
         }
     }
 
-    fn for_each(&mut self, list: &str, node: &Node, place: &Place, next: At) -> Op {
+    fn for_each(&mut self, list: &str, node: &Node, place: &Place, next: OpIndex) -> Op {
         let join = self.push(Op::Join { next });
         let (body, width) = self.branch(node.body.as_ref(), &place.field("do"), join);
         self.opens(width, place);
@@ -250,7 +255,7 @@ impl Compiler<'_> {
         }
     }
 
-    fn choose(&mut self, cases: &[Case], place: &Place, next: At) -> At {
+    fn choose(&mut self, cases: &[Case], place: &Place, next: OpIndex) -> OpIndex {
         if cases.iter().all(|case| case.guard.is_none()) {
             self.mistake(place, "there must be at least one `when` case");
         }
@@ -288,7 +293,7 @@ impl Compiler<'_> {
             })
     }
 
-    fn signal(&mut self, name: &str, node: &Node, place: &Place, next: At) -> Op {
+    fn signal(&mut self, name: &str, node: &Node, place: &Place, next: OpIndex) -> Op {
         if node.escalation.is_some() && node.timeout_ms.is_none() {
             self.mistake(place, "an escalation needs a timeout");
         }
@@ -321,7 +326,7 @@ impl Compiler<'_> {
         };
         let other = self
             .names
-            .entry(fold(&step.name))
+            .entry(normalize_name(&step.name))
             .or_insert_with(|| step.clone());
         if (&other.name, other.kind) != (&step.name, step.kind) {
             let problem = format!("the {step} and the later {other} would match the same handler");
@@ -359,7 +364,7 @@ impl Compiler<'_> {
         }
     }
 
-    fn push(&mut self, op: Op) -> At {
+    fn push(&mut self, op: Op) -> OpIndex {
         self.ops.push(op);
         self.ops.len() - 1
     }

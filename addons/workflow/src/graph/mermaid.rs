@@ -3,7 +3,7 @@
 use std::fmt::{self, Write};
 use std::time::Duration;
 
-use super::{At, Op, StepKind, Workflow};
+use super::{Op, OpIndex, StepKind, Workflow};
 
 pub(super) struct Diagram<'a>(pub &'a Workflow);
 
@@ -50,7 +50,7 @@ fn shape(op: &Op) -> String {
     }
 }
 
-fn edges(op: &Op) -> Vec<(String, At)> {
+fn edges(op: &Op) -> Vec<(String, OpIndex)> {
     match op {
         Op::Task {
             next,

@@ -13,15 +13,14 @@ use std::path::Path;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
-use whitewater_client::Result;
+use whitewater_client::{Error, Result};
 
 pub use self::node::{Case, Node};
-pub(crate) use self::op::{At, Op};
+pub(crate) use self::op::{Op, OpIndex};
 pub use self::op::{Step, StepKind};
 pub use self::retry::Retry;
 use crate::id::Version;
 use crate::limits::{MAX_GRAPH_BYTES, MAX_SOURCE_BYTES};
-use crate::text::invalid;
 
 const FORMAT: u32 = 1;
 const MISTAKES_SHOWN: usize = 20;
@@ -83,7 +82,7 @@ impl Graph {
     pub fn compile(mut self) -> Result<Workflow> {
         if self.format != FORMAT {
             let found = self.format;
-            return Err(invalid(format!(
+            return Err(Error::invalid(format!(
                 "the graph has format {found}, and this release reads {FORMAT}"
             )));
         }
@@ -92,14 +91,14 @@ impl Graph {
             let hidden = mistakes.len().saturating_sub(MISTAKES_SHOWN);
             mistakes.truncate(MISTAKES_SHOWN);
             mistakes.extend((hidden > 0).then(|| format!("and {hidden} more")));
-            invalid(format!(
+            Error::invalid(format!(
                 "the graph is not valid:\n  {}",
                 mistakes.join("\n  ")
             ))
         })?;
         let json = serde_json::to_string(&self).expect("a graph is always valid JSON");
         if json.len() > MAX_GRAPH_BYTES {
-            return Err(invalid(format!(
+            return Err(Error::invalid(format!(
                 "the graph has {} bytes as compact JSON, and the limit is {MAX_GRAPH_BYTES}; \
                  move a part of it into a SubWorkflow",
                 json.len()
@@ -124,7 +123,7 @@ struct Compiled {
     json: String,
     version: Version,
     ops: Vec<Op>,
-    entry: At,
+    entry: OpIndex,
 }
 
 impl Workflow {
@@ -132,15 +131,15 @@ impl Workflow {
     pub fn from_json(json: impl AsRef<[u8]>) -> Result<Self> {
         let json = json.as_ref();
         if json.len() > MAX_SOURCE_BYTES {
-            return Err(invalid(format!(
+            return Err(Error::invalid(format!(
                 "the graph's JSON has more than {MAX_SOURCE_BYTES} bytes"
             )));
         }
         let text = str::from_utf8(json)
-            .map_err(|error| invalid(format!("the graph is not UTF-8: {error}")))?;
-        let graph = serde_json::from_str::<Graph>(text.trim_start_matches('\u{feff}'));
+            .map_err(|error| Error::invalid(format!("the graph is not UTF-8: {error}")))?;
+        let graph = serde_json::from_str::<Graph>(text.trim_prefix('\u{feff}'));
         graph
-            .map_err(|error| invalid(format!("the graph's JSON is not valid: {error}")))?
+            .map_err(|error| Error::invalid(format!("the graph's JSON is not valid: {error}")))?
             .compile()
     }
 
@@ -152,7 +151,7 @@ impl Workflow {
                 file.take(MAX_SOURCE_BYTES as u64 + 1)
                     .read_to_end(&mut json)
             })
-            .map_err(|error| invalid(error.to_string()))
+            .map_err(|error| Error::invalid(error.to_string()))
             .and_then(|_| Self::from_json(json))
             .map_err(|error| error.with_context(path.as_ref().display()))
     }
@@ -186,15 +185,15 @@ impl Workflow {
         &self.0.graph
     }
 
-    pub(crate) fn entry(&self) -> At {
+    pub(crate) fn entry(&self) -> OpIndex {
         self.0.entry
     }
 
-    pub(crate) fn op(&self, at: At) -> Option<&Op> {
+    pub(crate) fn op(&self, at: OpIndex) -> Option<&Op> {
         self.0.ops.get(at)
     }
 
-    pub(crate) fn step(&self, at: At) -> Option<&Step> {
+    pub(crate) fn step(&self, at: OpIndex) -> Option<&Step> {
         match self.op(at)? {
             Op::Task { step, .. } => Some(step),
             _ => None,

@@ -9,46 +9,46 @@ use crate::id::Version;
 use crate::time::Millis;
 
 /// A position in the list. Rows hold these, so the numbering is part of the row format.
-pub(crate) type At = usize;
+pub(crate) type OpIndex = usize;
 
 #[derive(Debug)]
 pub(crate) enum Op {
     /// `otherwise` follows a false predicate. A step or an effect has none.
     Task {
         step: Step,
-        next: At,
-        otherwise: Option<At>,
+        next: OpIndex,
+        otherwise: Option<OpIndex>,
     },
     Fork {
-        branches: Vec<At>,
-        next: At,
+        branches: Vec<OpIndex>,
+        next: OpIndex,
     },
     ForEach {
         list: String,
         item: String,
-        body: At,
+        body: OpIndex,
         /// The most branches that one element needs at once, its own included.
         width: usize,
-        next: At,
+        next: OpIndex,
     },
     Child {
         workflow: String,
         version: Option<Version>,
-        next: At,
+        next: OpIndex,
     },
     Sleep {
         duration: Millis,
-        next: At,
+        next: OpIndex,
     },
     Signal {
         name: String,
         timeout: Option<Millis>,
-        escalation: Option<At>,
-        next: At,
+        escalation: Option<OpIndex>,
+        next: OpIndex,
     },
     /// Ends a branch. The fork goes on at `next` when all have ended.
     Join {
-        next: At,
+        next: OpIndex,
     },
     Gated(String),
     End,

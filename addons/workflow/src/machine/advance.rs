@@ -5,9 +5,9 @@ use std::mem;
 use serde_json::Value;
 
 use super::scope::Scope;
-use super::state::{Branches, Duty, Ended, Hold, Job, Signal, State, Thread, Wait};
+use super::state::{Branches, Ended, Message, Phase, Signal, State, TaskState, Thread, Wait};
 use crate::context::Changes;
-use crate::graph::{At, Op, Workflow};
+use crate::graph::{Op, OpIndex, Workflow};
 use crate::limits::MAX_BRANCHES;
 use crate::status::Status;
 use crate::time::Millis;
@@ -34,7 +34,7 @@ pub(super) fn advance(workflow: &Workflow, state: &mut State, now: Millis) -> Fl
         context,
         serial,
         signals,
-        duties,
+        outbox,
         ..
     } = state
     else {
@@ -45,7 +45,7 @@ pub(super) fn advance(workflow: &Workflow, state: &mut State, now: Millis) -> Fl
         now,
         serial,
         signals,
-        duties,
+        outbox,
         reserved,
     };
     let progress = run.thread(root, &Scope::Root(context));
@@ -67,7 +67,7 @@ struct Run<'a> {
     now: Millis,
     serial: &'a mut u64,
     signals: &'a mut Vec<Signal>,
-    duties: &'a mut Vec<Duty>,
+    outbox: &'a mut Vec<Message>,
     /// How many branches the open elements could come to need, in the whole instance. One element
     /// of each ForEach is left out, as the width of whatever encloses it counts that.
     reserved: usize,
@@ -109,8 +109,8 @@ impl Run<'_> {
     fn enter(&mut self, op: &Op) -> Flow<Wait> {
         Ok(match op {
             Op::Task { .. } => {
-                let hold = Hold::Ready(self.now);
-                Wait::Task(Job {
+                let hold = Phase::Ready(self.now);
+                Wait::Task(TaskState {
                     serial: self.next_serial(),
                     attempt: 0,
                     failures: 0,
@@ -119,7 +119,7 @@ impl Run<'_> {
             }
             Op::Child { .. } => {
                 let serial = self.next_serial();
-                self.duties.push(Duty::StartChild(serial));
+                self.outbox.push(Message::StartChild(serial));
                 Wait::Child(serial)
             }
             Op::Fork { .. } | Op::ForEach { .. } => Wait::Branches(Box::default()),
@@ -159,7 +159,7 @@ impl Run<'_> {
 
     /// Opens the next branch, if there is one and there is room for it.
     fn start_branch(&mut self, op: &Op, branches: &mut Branches, scope: &Scope<'_>) -> Flow<bool> {
-        let entry: Option<At> = match op {
+        let entry: Option<OpIndex> = match op {
             Op::Fork {
                 branches: entries, ..
             } => entries.get(branches.started).copied(),

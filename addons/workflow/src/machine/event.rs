@@ -1,6 +1,6 @@
 //! What can happen to an instance.
 
-use super::state::{Duty, Signal};
+use super::state::{Message, Signal};
 use crate::context::{Changes, Context};
 use crate::graph::{Step, StepKind};
 use crate::status::Status;
@@ -36,7 +36,7 @@ pub(crate) enum Event<'a> {
         status: &'a Status,
         context: &'a Context,
     },
-    DutiesDone(&'a [Duty]),
+    Delivered(&'a [Message]),
     /// Does whatever has fallen due.
     Tick,
     Cancel,

@@ -9,17 +9,16 @@ mod state;
 mod tests;
 mod transition;
 
-use whitewater_client::Result;
+use whitewater_client::{Error, Result};
 
 pub use self::event::Outcome;
 pub(crate) use self::event::{Attempt, Event};
-pub(crate) use self::state::{Duty, Hold, Origin, Signal, State, Thread, Wait};
+pub(crate) use self::state::{Message, Origin, Phase, Signal, State, Thread, Wait};
 pub(crate) use self::transition::Transition;
 use crate::context::{Context, check_context};
 use crate::graph::Workflow;
 use crate::limits::MAX_NESTING;
 use crate::status::Status;
-use crate::text::invalid;
 use crate::time::Millis;
 
 /// The first state of an instance.
@@ -29,9 +28,9 @@ pub(crate) fn start(
     context: Context,
     now: Millis,
 ) -> Result<State> {
-    check_context(&context).map_err(invalid)?;
+    check_context(&context).map_err(Error::invalid)?;
     if origin.depth() > MAX_NESTING {
-        return Err(invalid(format!(
+        return Err(Error::invalid(format!(
             "SubWorkflows nest more than {MAX_NESTING} levels deep"
         )));
     }
@@ -48,11 +47,11 @@ pub(crate) fn start(
         signals: Vec::new(),
         signal_ids: Vec::new(),
         last_error: None,
-        duties: Vec::new(),
-        duties_due: None,
+        outbox: Vec::new(),
+        outbox_due: None,
     };
     Ok(transition::first(workflow, &blank, now)
-        .map_err(invalid)?
+        .map_err(Error::invalid)?
         .state)
 }
 

@@ -4,7 +4,7 @@ use serde_json::Value;
 
 use super::state::{State, Thread, Wait};
 use crate::context::{Changes, Context};
-use crate::graph::{At, Op, Workflow};
+use crate::graph::{Op, OpIndex, Workflow};
 
 #[derive(Clone, Copy)]
 pub(super) enum Scope<'a> {
@@ -21,7 +21,7 @@ pub(super) enum Scope<'a> {
 
 /// What a task or a child is given.
 pub(crate) struct View {
-    pub at: At,
+    pub at: OpIndex,
     pub context: Context,
     /// The element's index in the innermost ForEach.
     pub index: Option<usize>,
@@ -56,7 +56,7 @@ impl<'a> Scope<'a> {
         }
     }
 
-    fn view(&self, at: At) -> View {
+    fn view(&self, at: OpIndex) -> View {
         match *self {
             Self::Root(context) => View {
                 at,

@@ -7,7 +7,7 @@ use super::state::{State, Wait};
 use crate::context::{check_context, check_depth, json_len};
 use crate::limits::{MAX_KEPT_SIGNAL_BYTES, MAX_STATE_BYTES};
 
-/// The most that a thread and its duty take in a row, apart from their changes.
+/// The most that a thread and its message take in a row, apart from their changes.
 pub(super) const THREAD_BYTES: usize = 176;
 
 pub(super) fn check_state(state: &State) -> Result<(), String> {

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::context::{Changes, Context};
-use crate::graph::At;
+use crate::graph::OpIndex;
 use crate::id::{InstanceId, Version};
 use crate::status::Status;
 use crate::time::Millis;
@@ -31,11 +31,11 @@ pub(crate) struct State {
     pub signal_ids: Vec<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub last_error: Option<String>,
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub duties: Vec<Duty>,
-    /// When any worker takes over the duties from whoever incurred them.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub duties_due: Option<Millis>,
+    #[serde(rename = "duties", default, skip_serializing_if = "Vec::is_empty")]
+    pub outbox: Vec<Message>,
+    /// When any worker delivers the outbox, in case the process that filled it has died.
+    #[serde(rename = "duties_due", skip_serializing_if = "Option::is_none")]
+    pub outbox_due: Option<Millis>,
 }
 
 /// Who started the instance.
@@ -57,7 +57,7 @@ pub(crate) enum Origin {
 /// A write to another instance. It is recorded with its cause, and repeated until it is made.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub(crate) enum Duty {
+pub(crate) enum Message {
     StartChild(u64),
     CancelChild(u64),
     ReportToParent,
@@ -74,7 +74,7 @@ pub(crate) struct Signal {
 pub(crate) struct Thread {
     /// Its place among its siblings.
     pub index: usize,
-    pub at: At,
+    pub at: OpIndex,
     #[serde(default, skip_serializing_if = "Changes::is_empty")]
     pub changes: Changes,
     pub wait: Wait,
@@ -85,7 +85,7 @@ pub(crate) struct Thread {
 pub(crate) enum Wait {
     /// The thread has just arrived at its operation. No stored thread is in this state.
     Nothing,
-    Task(Job),
+    Task(TaskState),
     Sleep(Millis),
     Signal(Option<Millis>),
     Child(u64),
@@ -93,17 +93,17 @@ pub(crate) enum Wait {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Job {
+pub(crate) struct TaskState {
     pub serial: u64,
     /// How often it has been claimed. Only the latest claim may report.
     pub attempt: u32,
     pub failures: u32,
-    pub hold: Hold,
+    pub hold: Phase,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub(crate) enum Hold {
+pub(crate) enum Phase {
     /// On offer since then.
     Ready(Millis),
     /// With a worker until then.
@@ -176,10 +176,10 @@ impl State {
     }
 
     /// The tasks on offer, each with the time since when.
-    pub fn offers(&self) -> impl Iterator<Item = (At, Millis)> {
+    pub fn offers(&self) -> impl Iterator<Item = (OpIndex, Millis)> {
         self.threads().filter_map(|thread| match thread.wait {
-            Wait::Task(Job {
-                hold: Hold::Ready(since) | Hold::Lapsed(since),
+            Wait::Task(TaskState {
+                hold: Phase::Ready(since) | Phase::Lapsed(since),
                 ..
             }) => Some((thread.at, since)),
             _ => None,
@@ -190,13 +190,13 @@ impl State {
     pub fn due(&self) -> Option<Millis> {
         self.threads()
             .filter_map(|thread| thread.wait.due())
-            .chain(self.duties_due)
+            .chain(self.outbox_due)
             .min()
     }
 }
 
 impl Thread {
-    pub fn new(index: usize, at: At) -> Self {
+    pub fn new(index: usize, at: OpIndex) -> Self {
         Self {
             index,
             at,
@@ -205,7 +205,7 @@ impl Thread {
         }
     }
 
-    pub fn go_to(&mut self, at: At) {
+    pub fn go_to(&mut self, at: OpIndex) {
         self.at = at;
         self.wait = Wait::Nothing;
     }
@@ -214,15 +214,15 @@ impl Thread {
 impl Wait {
     pub fn serial(&self) -> Option<u64> {
         match self {
-            Self::Task(Job { serial, .. }) | Self::Child(serial) => Some(*serial),
+            Self::Task(TaskState { serial, .. }) | Self::Child(serial) => Some(*serial),
             _ => None,
         }
     }
 
     pub fn due(&self) -> Option<Millis> {
         match self {
-            Self::Task(Job {
-                hold: Hold::Claimed(until) | Hold::Delayed(until),
+            Self::Task(TaskState {
+                hold: Phase::Claimed(until) | Phase::Delayed(until),
                 ..
             })
             | Self::Sleep(until)

@@ -2,27 +2,27 @@
 
 use std::collections::BTreeSet;
 
-use whitewater_client::Result;
+use whitewater_client::{Error, Result};
 
 use super::advance::{Flow, advance, damaged};
 use super::event::{Attempt, Event, Outcome};
 use super::size::check_state;
-use super::state::{Duty, Hold, Job, Origin, Signal, State, Thread, Wait};
+use super::state::{Message, Origin, Phase, Signal, State, TaskState, Thread, Wait};
 use crate::context::{Changes, Context, check_context};
-use crate::graph::{At, Op, Step, Workflow};
+use crate::graph::{Op, OpIndex, Step, Workflow};
 use crate::limits::REMEMBERED_SIGNALS;
 use crate::status::Status;
-use crate::text::{clip, conflict, invalid, quoted_list};
+use crate::text::{conflict, quoted_list, truncate_error};
 use crate::time::Millis;
 
-/// How long whoever incurs a duty has to do it, before any worker does.
-pub(super) const DUTY_GRACE: Millis = 5_000;
+/// How long the process that adds a message has to deliver it, before any worker does.
+pub(super) const DELIVERY_GRACE: Millis = 5_000;
 
 pub(crate) struct Transition {
     pub state: State,
     pub claimed: Vec<Attempt>,
-    /// Whether whoever stores this state should go on to do its duties.
-    pub takes_duties: bool,
+    /// Whether whoever stores this state should go on to deliver its outbox.
+    pub delivers_outbox: bool,
 }
 
 /// The next state, while it is being worked out.
@@ -50,7 +50,7 @@ pub(super) fn next(
         Event::Claim { serves, max, lease } => draft.claim(serves, max, lease),
         Event::Heartbeat { attempt, lease } => {
             let held = draft.held(attempt);
-            held.map(|(_, job)| job.hold = Hold::Claimed(now.saturating_add(lease)))
+            held.map(|(_, job)| job.hold = Phase::Claimed(now.saturating_add(lease)))
                 .is_some()
         }
         Event::Complete { attempt, outcome } => draft.complete(attempt, outcome)?,
@@ -65,9 +65,13 @@ pub(super) fn next(
             status,
             context,
         } => draft.child_ended(serial, status, context),
-        Event::DutiesDone(done) => {
-            draft.next.state.duties.retain(|duty| !done.contains(duty));
-            draft.next.state.duties != before.duties
+        Event::Delivered(done) => {
+            draft
+                .next
+                .state
+                .outbox
+                .retain(|message| !done.contains(message));
+            draft.next.state.outbox != before.outbox
         }
         Event::Tick => draft.tick(),
         Event::Cancel => draft.end(Status::Cancelled),
@@ -80,7 +84,7 @@ impl<'a> Draft<'a> {
         let next = Transition {
             state: before.clone(),
             claimed: Vec::new(),
-            takes_duties: false,
+            delivers_outbox: false,
         };
         Self {
             workflow,
@@ -106,7 +110,7 @@ impl<'a> Draft<'a> {
         offers.sort_unstable_by_key(|(since, job)| (*since, job.serial));
         for (_, job) in offers.into_iter().take(max) {
             job.attempt = job.attempt.wrapping_add(1);
-            job.hold = Hold::Claimed(self.now.saturating_add(lease));
+            job.hold = Phase::Claimed(self.now.saturating_add(lease));
             claimed.push(Attempt {
                 serial: job.serial,
                 number: job.attempt,
@@ -128,7 +132,7 @@ impl<'a> Draft<'a> {
             return Ok(false);
         };
         if outcome.kind() != step.kind {
-            return Err(invalid(format!(
+            return Err(Error::invalid(format!(
                 "the {step} was given the outcome of another kind: {}",
                 outcome.kind()
             )));
@@ -147,11 +151,11 @@ impl<'a> Draft<'a> {
         let Some((Op::Task { step, .. }, job)) = self.held(attempt) else {
             return false;
         };
-        let reason = clip(&format!("{step}: {error}"));
+        let reason = truncate_error(&format!("{step}: {error}"));
         job.failures = job.failures.saturating_add(1);
         match step.retry.delay_after(job.failures).filter(|_| !permanent) {
-            Some(0) => job.hold = Hold::Ready(now),
-            Some(delay) => job.hold = Hold::Delayed(now.saturating_add(delay)),
+            Some(0) => job.hold = Phase::Ready(now),
+            Some(delay) => job.hold = Phase::Delayed(now.saturating_add(delay)),
             None => return self.end(Status::Failed(reason)),
         }
         self.next.state.last_error = Some(reason);
@@ -166,7 +170,7 @@ impl<'a> Draft<'a> {
         if !self.workflow.signals().any(|awaited| awaited == name) {
             let real = quoted_list(BTreeSet::from_iter(self.workflow.signals()));
             let workflow = self.workflow.name();
-            return Err(invalid(format!(
+            return Err(Error::invalid(format!(
                 "`{workflow}` never waits for `{name}`; its signals: {real}"
             )));
         }
@@ -185,7 +189,7 @@ impl<'a> Draft<'a> {
         signal_ids.push(id.to_owned());
         signal_ids.drain(..signal_ids.len().saturating_sub(REMEMBERED_SIGNALS));
         self.settle(Ok(()))
-            .map_err(|excess| invalid(format!("signal `{name}`: {excess}")))?;
+            .map_err(|excess| Error::invalid(format!("signal `{name}`: {excess}")))?;
         Ok(true)
     }
 
@@ -198,8 +202,8 @@ impl<'a> Draft<'a> {
         };
         self.next
             .state
-            .duties
-            .retain(|duty| *duty != Duty::StartChild(serial));
+            .outbox
+            .retain(|message| *message != Message::StartChild(serial));
         let child = format!("sub-workflow `{workflow}`");
         if !matches!(status, Status::Completed | Status::Gated(_)) {
             return self.end(Status::failed(format!("{child} {status}")));
@@ -226,18 +230,18 @@ impl<'a> Draft<'a> {
             .filter(|thread| is_due(thread.wait.due()));
         let flow = { due }.try_for_each(|thread| expire(workflow, thread));
         self.settle_or_fail(flow, "after a timer");
-        self.next.takes_duties = is_due(self.before.duties_due);
+        self.next.delivers_outbox = is_due(self.before.outbox_due);
         true
     }
 
     /// The task and its operation, if `attempt` is still its claim.
-    fn held(&mut self, attempt: Attempt) -> Option<(&'a Op, &mut Job)> {
+    fn held(&mut self, attempt: Attempt) -> Option<(&'a Op, &mut TaskState)> {
         let workflow = self.workflow;
         let thread = self.waiting_for(attempt.serial)?;
         match &mut thread.wait {
             Wait::Task(
-                job @ Job {
-                    hold: Hold::Claimed(_) | Hold::Lapsed(_),
+                job @ TaskState {
+                    hold: Phase::Claimed(_) | Phase::Lapsed(_),
                     ..
                 },
             ) => (job.attempt == attempt.number).then_some((workflow.op(thread.at)?, job)),
@@ -253,7 +257,7 @@ impl<'a> Draft<'a> {
     }
 
     /// Gives the thread that waits for `serial` its result.
-    fn resume(&mut self, serial: u64, changes: Changes, next: At, source: &str) {
+    fn resume(&mut self, serial: u64, changes: Changes, next: OpIndex, source: &str) {
         if !changes.is_empty()
             && let Some(mut view) = self.before.view(self.workflow, serial)
         {
@@ -307,9 +311,9 @@ impl<'a> Draft<'a> {
         let recorded = open(state)
             .into_iter()
             .filter(|serial| *serial <= self.before.serial);
-        state.duties = recorded.map(Duty::CancelChild).collect();
+        state.outbox = recorded.map(Message::CancelChild).collect();
         if matches!(state.origin, Origin::Parent { .. }) {
-            state.duties.push(Duty::ReportToParent);
+            state.outbox.push(Message::ReportToParent);
         }
         state.status = status;
         state.root = None;
@@ -320,18 +324,18 @@ impl<'a> Draft<'a> {
     fn finish(mut self) -> Transition {
         let Transition {
             state,
-            takes_duties,
+            delivers_outbox,
             ..
         } = &mut self.next;
         state.updated_at = self.now;
-        *takes_duties |= state
-            .duties
+        *delivers_outbox |= state
+            .outbox
             .iter()
-            .any(|duty| !self.before.duties.contains(duty));
-        if state.duties.is_empty() {
-            state.duties_due = None;
-        } else if *takes_duties {
-            state.duties_due = Some(self.now.saturating_add(DUTY_GRACE));
+            .any(|message| !self.before.outbox.contains(message));
+        if state.outbox.is_empty() {
+            state.outbox_due = None;
+        } else if *delivers_outbox {
+            state.outbox_due = Some(self.now.saturating_add(DELIVERY_GRACE));
         }
         self.next
     }
@@ -339,20 +343,20 @@ impl<'a> Draft<'a> {
 
 /// A claim is taken over only if it has run out by the taker's own clock as well. Otherwise one
 /// fast clock could set all the other workers to voiding each other's claims.
-fn claimable_since(job: &Job, now: Millis) -> Option<Millis> {
+fn claimable_since(job: &TaskState, now: Millis) -> Option<Millis> {
     match job.hold {
-        Hold::Ready(since) => Some(since),
-        Hold::Lapsed(until) => (until <= now).then_some(until),
-        Hold::Claimed(_) | Hold::Delayed(_) => None,
+        Phase::Ready(since) => Some(since),
+        Phase::Lapsed(until) => (until <= now).then_some(until),
+        Phase::Claimed(_) | Phase::Delayed(_) => None,
     }
 }
 
 fn expire(workflow: &Workflow, thread: &mut Thread) -> Flow {
     match (&mut thread.wait, workflow.op(thread.at)) {
         (Wait::Task(job), _) => match job.hold {
-            Hold::Claimed(until) => job.hold = Hold::Lapsed(until),
-            Hold::Delayed(until) => job.hold = Hold::Ready(until),
-            Hold::Ready(_) | Hold::Lapsed(_) => {}
+            Phase::Claimed(until) => job.hold = Phase::Lapsed(until),
+            Phase::Delayed(until) => job.hold = Phase::Ready(until),
+            Phase::Ready(_) | Phase::Lapsed(_) => {}
         },
         (
             _,

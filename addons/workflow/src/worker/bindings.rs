@@ -3,14 +3,14 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use whitewater_client::Result;
 use whitewater_client::runtime::Backoff;
+use whitewater_client::{Error, Result};
 
 use super::handlers::{Handler, Handlers};
 use crate::engine::{Engine, not_registered};
 use crate::graph::{Step, Workflow};
 use crate::id::Version;
-use crate::text::{fold, invalid, quoted_list};
+use crate::text::{normalize_name, quoted_list};
 
 #[derive(Debug, Default)]
 pub(super) struct Bindings {
@@ -26,25 +26,25 @@ impl Bindings {
         engine: &Engine,
         sets: Vec<Handlers>,
         only: Option<BTreeSet<String>>,
-        patience: Duration,
+        timeout: Duration,
     ) -> Result<Self> {
         let mut bindings = Self::default();
         for Handlers { workflow, list } in sets {
             for handler in list {
                 let name = handler.name.clone();
                 let of_workflow = bindings.handlers.entry(workflow.clone()).or_default();
-                if let Some(other) = of_workflow.insert(fold(&name), handler) {
+                if let Some(other) = of_workflow.insert(normalize_name(&name), handler) {
                     let other = other.name;
-                    return Err(invalid(format!(
+                    return Err(Error::invalid(format!(
                         "`{other}` and `{name}` handle the same step of `{workflow}`"
                     )));
                 }
             }
         }
         if bindings.handlers.is_empty() {
-            return Err(invalid("the worker has no handlers"));
+            return Err(Error::invalid("the worker has no handlers"));
         }
-        let mut backoff = engine.backoff(Some(patience), Duration::from_secs(1));
+        let mut backoff = engine.backoff(Some(timeout), Duration::from_secs(1));
         for (workflow, handlers) in &bindings.handlers {
             let versions = registered(engine, workflow, &mut backoff).await?;
             bindings
@@ -54,7 +54,7 @@ impl Bindings {
         if let Some(only) = only {
             if only.is_empty() || !only.is_subset(&bindings.queues) {
                 let (given, real) = (quoted_list(&only), quoted_list(&bindings.queues));
-                return Err(invalid(format!(
+                return Err(Error::invalid(format!(
                     "the worker's queues ({given}) must be among its handlers': {real}"
                 )));
             }
@@ -69,7 +69,10 @@ impl Bindings {
 
     /// The handler, if this worker takes the step.
     pub fn handler(&self, workflow: &str, step: &Step) -> Option<&Handler> {
-        let handler = self.handlers.get(workflow)?.get(&fold(&step.name))?;
+        let handler = self
+            .handlers
+            .get(workflow)?
+            .get(&normalize_name(&step.name))?;
         let on_our_queue = self
             .only
             .as_ref()
@@ -107,7 +110,7 @@ async fn queues(
     for version in versions.iter().rev() {
         let workflow = engine.catalog.get(*version).await?;
         for step in workflow.steps() {
-            match unmatched.get(&fold(&step.name)) {
+            match unmatched.get(&normalize_name(&step.name)) {
                 Some(handler) if handler.kind == step.kind => queues.push(step.queue.clone()),
                 Some(Handler { name, kind, .. }) => {
                     mistakes.insert(format!(
@@ -119,7 +122,7 @@ async fn queues(
         }
         workflow
             .steps()
-            .for_each(|step| drop(unmatched.remove(&fold(&step.name))));
+            .for_each(|step| drop(unmatched.remove(&normalize_name(&step.name))));
         latest.get_or_insert(workflow);
         if unmatched.is_empty() {
             break;
@@ -139,7 +142,7 @@ async fn queues(
                     .collect::<BTreeSet<_>>(),
             );
             let (name, mistakes) = (workflow.name(), Vec::from_iter(mistakes).join("; "));
-            Err(invalid(format!(
+            Err(Error::invalid(format!(
                 "{mistakes}. The workflow `{name}` has: {}",
                 steps.join(", ")
             )))

@@ -10,14 +10,14 @@ use std::time::Duration;
 
 use tokio::sync::{Semaphore, watch};
 use tokio::task::JoinSet;
+use tokio_util::sync::CancellationToken;
 use whitewater_client::{Error, Result};
 
 use self::bindings::Bindings;
 pub use self::handlers::{Bind, Handlers, blocking};
 use self::run::Shared;
 use crate::client::{DEFAULT_LEASE, Workflows, check_lease};
-use crate::engine::Interest;
-use crate::text::invalid;
+use crate::engine::TaskFilter;
 
 /// Options for a [`Worker`].
 #[derive(Clone, Debug)]
@@ -111,7 +111,7 @@ impl WorkerBuilder {
     /// steps. A step with no handler is left to other workers. If cancelled, nothing has started.
     pub async fn start(self) -> Result<Worker> {
         if self.concurrency == 0 || self.poll_interval.is_zero() {
-            return Err(invalid(
+            return Err(Error::invalid(
                 "a worker's concurrency and poll interval cannot be zero",
             ));
         }
@@ -124,7 +124,7 @@ impl WorkerBuilder {
         );
         let bindings = Arc::new(bindings.await?);
         let bound = Arc::clone(&bindings);
-        let interest = Interest {
+        let filter = TaskFilter {
             workflows: Some(bindings.workflows()),
             serves: Arc::new(move |workflow, step| bound.handler(workflow, step).is_some()),
             lease,
@@ -132,11 +132,11 @@ impl WorkerBuilder {
         let shared = Arc::new(Shared {
             workflows: self.workflows,
             bindings,
-            interest,
+            filter,
             slots: Arc::new(Semaphore::new(self.concurrency.min(Semaphore::MAX_PERMITS))),
             lease: self.lease,
             poll_interval: self.poll_interval,
-            stopping: watch::Sender::new(false),
+            stopping: CancellationToken::new(),
             offered: watch::Sender::new(()),
             last_error: None.into(),
         });
@@ -157,12 +157,12 @@ impl Worker {
         self.shared.last_error.lock().clone()
     }
 
-    /// Claims no more tasks, and waits until those in hand are finished and recorded, and
+    /// Claims no more tasks, and waits until the running ones are finished and recorded, and
     /// no write is left [half done](Workflows::flush).
     ///
     /// Cancelling drops the worker, so a timeout around this call bounds the wait.
     pub async fn stop(mut self) {
-        self.shared.stopping.send_replace(true);
+        self.shared.stopping.cancel();
         self.running.join_next().await;
     }
 }

@@ -1,7 +1,5 @@
 //! A worker's loops.
 
-use std::any::Any;
-use std::convert::Infallible;
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 use std::time::Duration;
@@ -12,27 +10,29 @@ use parking_lot::Mutex;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, watch};
 use tokio::task::JoinSet;
 use tokio::time::sleep;
+use tokio_util::sync::CancellationToken;
+use whitewater_client::runtime::panic_message;
 use whitewater_client::{BoxError, Error};
 
 use super::bindings::Bindings;
 use crate::client::{Report, Workflows};
-use crate::engine::{Blocked, Committed, Interest, Offer, Scan, Shard};
+use crate::engine::{Blocked, Committed, Offer, Scan, Shard, TaskFilter};
 use crate::machine::{Event, Outcome};
 use crate::task::{Failure, Task};
 
 /// How many steps of one instance run in a row before their slot is given up to other instances.
-const LONGEST_RUN: usize = 16;
+const MAX_CONSECUTIVE_STEPS: usize = 16;
 
 #[derive(Debug)]
 pub(super) struct Shared {
     pub workflows: Workflows,
     pub bindings: Arc<Bindings>,
-    pub interest: Interest,
+    pub filter: TaskFilter,
     /// One for each handler that may run.
     pub slots: Arc<Semaphore>,
     pub lease: Duration,
     pub poll_interval: Duration,
-    pub stopping: watch::Sender<bool>,
+    pub stopping: CancellationToken,
     /// Cuts a pause between polls short, when this worker has itself put tasks on offer.
     pub offered: watch::Sender<()>,
     pub last_error: Mutex<Option<Error>>,
@@ -48,7 +48,7 @@ impl Shared {
             join_all(engine.shards.iter().map(|shard| self.run_tasks(shard))),
             join_all(engine.shards.iter().map(|shard| self.fire_timers(shard))),
         );
-        self.noted(engine.flush().await);
+        self.ok_or_log(engine.flush().await);
     }
 
     /// Makes one claim at a time, as the store takes one write at a time.
@@ -56,22 +56,22 @@ impl Shared {
         let engine = &self.workflows.0;
         let (mut scan, mut running) = (Scan::default(), JoinSet::new());
         let (mut missed, mut failing) = (false, false);
-        while !*self.stopping.borrow() {
+        while !self.stopping.is_cancelled() {
             while running.try_join_next().is_some() {}
             let mut offered = self.offered.subscribe();
-            let page = scan.next(engine, shard, &self.interest).await;
-            let offers = self.noted(page).unwrap_or_default();
+            let page = scan.next(engine, shard, &self.filter).await;
+            let offers = self.ok_or_log(page).unwrap_or_default();
             let before = running.len();
             for &Offer { id, tasks, .. } in &offers {
                 // A claim holds its slots until it fails, which may take the client's whole deadline.
                 let Some(mut slots) = self.take_slots(if failing { 1 } else { tasks }).await else {
                     break;
                 };
-                let claim = self.interest.claim(slots.num_permits());
+                let claim = self.filter.claim(slots.num_permits());
                 let tried_at = engine.now();
                 let applied = engine.apply(id, claim, None).await;
                 scan.blocked.note(id, tried_at, &applied);
-                let applied = self.noted(applied);
+                let applied = self.ok_or_log(applied);
                 failing = applied.is_none();
                 let committed = applied.and_then(|applied| applied.committed());
                 for task in committed.iter().flat_map(Task::claimed_in) {
@@ -99,7 +99,7 @@ impl Shared {
     async fn take_slots(&self, wanted: usize) -> Option<OwnedSemaphorePermit> {
         let mut slots = tokio::select! {
             biased;
-            () = self.stopped() => return None,
+            () = self.stopping.cancelled() => return None,
             slot = Arc::clone(&self.slots).acquire_owned() => slot.ok()?,
         };
         while slots.num_permits() < wanted
@@ -112,7 +112,7 @@ impl Shared {
 
     async fn fire_timers(&self, shard: &Shard) {
         let mut blocked = Blocked::default();
-        while !*self.stopping.borrow() {
+        while !self.stopping.is_cancelled() {
             let (fired, failures) = self.workflows.0.fire_timers(shard, &mut blocked).await;
             failures.into_iter().for_each(|error| self.note(error));
             if fired {
@@ -125,17 +125,17 @@ impl Shared {
 
     /// Runs a task and its successors. The write that records one result also claims the next task.
     async fn run_from(&self, mut task: Task) {
-        for steps in 1..=LONGEST_RUN {
+        for steps in 1..=MAX_CONSECUTIVE_STEPS {
             let result = tokio::select! {
                 result = self.handle(&task) => result.map_err(Failure::from),
-                never = self.keep_alive(&task) => match never {},
+                never = self.keep_alive(&task) => never,
             };
-            let goes_on = steps < LONGEST_RUN && !*self.stopping.borrow();
+            let goes_on = steps < MAX_CONSECUTIVE_STEPS && !self.stopping.is_cancelled();
             let Some(committed) = self.record(&task, &result, goes_on).await else {
                 return;
             };
             let state = &committed.transition.state;
-            if committed.transition.takes_duties || state.offers().next().is_some() {
+            if committed.transition.delivers_outbox || state.offers().next().is_some() {
                 self.offered.send_replace(());
             }
             let Some(next) = Task::claimed_in(&committed).next() else {
@@ -149,15 +149,15 @@ impl Shared {
         let handler = self.bindings.handler(task.workflow().name(), task.step());
         let handler = handler.ok_or("the worker claimed a step that it has no handler for")?;
         let run = AssertUnwindSafe(async { (handler.run)(task.clone()).await });
-        run.catch_unwind()
-            .await
-            .unwrap_or_else(|panic| Err(panicked(&*panic)))
+        run.catch_unwind().await.unwrap_or_else(|panic| {
+            Err(format!("the handler panicked: {}", panic_message(&*panic)).into())
+        })
     }
 
-    async fn keep_alive(&self, task: &Task) -> Infallible {
+    async fn keep_alive(&self, task: &Task) -> ! {
         while !task.is_obsolete() {
             sleep(self.lease / 3).await;
-            if self.noted(self.workflows.heartbeat(task.token(), self.lease).await)
+            if self.ok_or_log(self.workflows.heartbeat(task.token(), self.lease).await)
                 == Some(Report::Obsolete)
             {
                 task.mark_obsolete();
@@ -181,10 +181,10 @@ impl Shared {
             },
             Err(failure) => failure.event(task.token()),
         };
-        let then = goes_on.then(|| self.interest.claim(1));
+        let then = goes_on.then(|| self.filter.claim(1));
         let mut backoff = engine.backoff(Some(self.lease), Duration::from_secs(1));
         while !task.is_obsolete() {
-            match self.noted(engine.apply(task.instance(), event, then).await) {
+            match self.ok_or_log(engine.apply(task.instance(), event, then).await) {
                 Some(applied) => return applied.committed(),
                 None if backoff.wait().await => {}
                 None => break,
@@ -193,23 +193,14 @@ impl Shared {
         None
     }
 
-    async fn stopped(&self) {
-        // The channel cannot close while `self` holds its sender.
-        let _ = self
-            .stopping
-            .subscribe()
-            .wait_for(|stopping| *stopping)
-            .await;
-    }
-
     /// Jitter keeps workers from polling in step. A stop ends the pause.
     async fn pause(&self) {
         let half = self.poll_interval / 2;
         let pause = half.saturating_add(half.mul_f64(fastrand::f64()));
-        let _ = tokio::time::timeout(pause, self.stopped()).await;
+        let _ = tokio::time::timeout(pause, self.stopping.cancelled()).await;
     }
 
-    fn noted<T>(&self, result: Result<T, Error>) -> Option<T> {
+    fn ok_or_log<T>(&self, result: Result<T, Error>) -> Option<T> {
         result.map_err(|error| self.note(error)).ok()
     }
 
@@ -217,10 +208,4 @@ impl Shared {
         tracing::warn!(?error, "a workflow worker's request failed; it carries on");
         *self.last_error.lock() = Some(error);
     }
-}
-
-fn panicked(payload: &(dyn Any + Send)) -> BoxError {
-    let text = payload.downcast_ref::<String>().map(String::as_str);
-    let text = text.or_else(|| payload.downcast_ref::<&str>().copied());
-    format!("the handler panicked: {}", text.unwrap_or("no message")).into()
 }

@@ -101,14 +101,14 @@ fn a_duty_falls_due_until_it_is_done_and_an_end_is_final() {
     assert!(sim.send(Event::Cancel));
     assert!(!sim.send(Event::Cancel) && !sim.complete(attempt, ()));
     assert!(
-        !sim.send(Event::DutiesDone(&[Duty::StartChild(1)])),
+        !sim.send(Event::Delivered(&[Message::StartChild(1)])),
         "a late start leaves the cancellation owed"
     );
     for _ in 0..2 {
-        assert!(!sim.pass(transition::DUTY_GRACE - 1) && sim.pass(1));
-        assert_eq!(sim.state.duties, [Duty::CancelChild(1)]);
+        assert!(!sim.pass(transition::DELIVERY_GRACE - 1) && sim.pass(1));
+        assert_eq!(sim.state.outbox, [Message::CancelChild(1)]);
     }
-    assert!(sim.send(Event::DutiesDone(&[Duty::CancelChild(1)])));
+    assert!(sim.send(Event::Delivered(&[Message::CancelChild(1)])));
     assert_eq!(
         (sim.state.due(), &sim.state.status),
         (None, &Status::Cancelled)

@@ -24,7 +24,7 @@ fn a_false_gate_ends_the_whole_instance() {
     assert_eq!(open.offers(), ["a"]);
     shut.run("ok", false);
     assert_eq!(shut.result().0, "gated:ok");
-    assert_eq!(shut.state.duties, [Duty::CancelChild(2)]);
+    assert_eq!(shut.state.outbox, [Message::CancelChild(2)]);
 }
 
 #[test]
@@ -220,8 +220,11 @@ fn a_child_gives_back_only_what_it_changed() {
     let fork = Node::fork([[Node::step("a")], [Node::sub_workflow("c")]]);
     let mut sim = Sim::new([fork], json!({"x": 0, "y": 0}));
     assert_eq!(
-        (&sim.state.duties[..], sim.state.due()),
-        (&[Duty::StartChild(2)][..], Some(transition::DUTY_GRACE))
+        (&sim.state.outbox[..], sim.state.due()),
+        (
+            &[Message::StartChild(2)][..],
+            Some(transition::DELIVERY_GRACE)
+        )
     );
     sim.run("a", set("x", 1));
     assert_eq!(sim.view(2), json!({"x": 0, "y": 0}));
@@ -308,7 +311,7 @@ fn move_on(sim: &mut Sim) {
             guard => Outcome::Answer(guard == "yes"),
         };
         sim.complete(attempt, outcome);
-    } else if let Some(&Duty::StartChild(serial)) = sim.state.duties.first() {
+    } else if let Some(&Message::StartChild(serial)) = sim.state.outbox.first() {
         let mut context = sim.view(serial);
         context["child"] = context["count"].clone();
         sim.child_ends(serial, Status::Completed, context);

@@ -1,4 +1,4 @@
-use super::state::Job;
+use super::state::TaskState;
 use super::*;
 use crate::context::json_len;
 use crate::id::InstanceId;
@@ -142,11 +142,11 @@ fn the_deepest_value_in_the_deepest_branch_can_be_read_back() {
 
 #[test]
 fn a_thread_never_takes_more_than_it_is_charged() {
-    let job = Job {
+    let job = TaskState {
         serial: u64::MAX,
         attempt: u32::MAX,
         failures: u32::MAX,
-        hold: Hold::Claimed(Millis::MAX),
+        hold: Phase::Claimed(Millis::MAX),
     };
     let widest = |wait| {
         let thread = Thread {
@@ -157,14 +157,14 @@ fn a_thread_never_takes_more_than_it_is_charged() {
     };
     assert!(widest(Wait::Task(job)) <= size::THREAD_BYTES);
     assert!(
-        widest(Wait::Child(u64::MAX)) + json_len(&[Duty::CancelChild(u64::MAX)])
+        widest(Wait::Child(u64::MAX)) + json_len(&[Message::CancelChild(u64::MAX)])
             <= size::THREAD_BYTES
     );
 }
 
 #[test]
 fn the_largest_state_fits_a_row() {
-    let error = || crate::text::clip(&"\0\"".repeat(MAX_ERROR_BYTES));
+    let error = || crate::text::truncate_error(&"\0\"".repeat(MAX_ERROR_BYTES));
     let state = State {
         origin: Origin::client(Some("\"".repeat(MAX_CORRELATION_ID_BYTES)), &Context::new()),
         workflow: "\"".repeat(MAX_NAME_BYTES),
@@ -174,8 +174,8 @@ fn the_largest_state_fits_a_row() {
         serial: u64::MAX,
         signal_ids: vec![text(16); REMEMBERED_SIGNALS],
         last_error: Some(error()),
-        duties: vec![Duty::ReportToParent],
-        duties_due: Some(Millis::MAX),
+        outbox: vec![Message::ReportToParent],
+        outbox_due: Some(Millis::MAX),
         ..Sim::new([Node::step("a")], json!({})).state
     };
     // The server writes a byte as up to four characters. The rest is for the keys and the framing.

@@ -1,7 +1,7 @@
 //! The writes that a parent and its child make to each other.
 //!
-//! No write spans two registers. So each is first recorded as a duty in the instance that causes
-//! it, then made, then struck off. All are harmless to repeat.
+//! No write spans two registers. So each is first recorded in the outbox of the instance that causes
+//! it, then made, then removed. All are harmless to repeat.
 
 use whitewater_client::Result;
 use whitewater_kv::Cas;
@@ -10,51 +10,51 @@ use super::{Applied, Engine, not_registered};
 use crate::context::Context;
 use crate::graph::Op;
 use crate::id::InstanceId;
-use crate::machine::{self, Duty, Event, Origin, State};
+use crate::machine::{self, Event, Message, Origin, State};
 use crate::status::Status;
 
-/// An instance that has incurred duties in its turn.
-type Debtor = Option<(InstanceId, State)>;
+/// An instance whose own outbox was filled by a delivery.
+type Pending = Option<(InstanceId, State)>;
 
 impl Engine {
-    /// Does an instance's duties, and those that follow from them. One that fails falls due again.
-    pub async fn hand_over(&self, id: InstanceId, state: State) {
+    /// Delivers an instance's outbox, and those that this fills. A message that fails falls due again.
+    pub async fn deliver_outbox(&self, id: InstanceId, state: State) {
         let postponed = |id: InstanceId, error| {
             tracing::warn!(instance = %id, ?error, "a hand-over between instances will be retried");
         };
-        let mut debtors = vec![(id, state)];
-        while let Some((id, state)) = debtors.pop() {
+        let mut pending = vec![(id, state)];
+        while let Some((id, state)) = pending.pop() {
             let mut done = Vec::new();
-            for &duty in &state.duties {
-                match self.discharge(id, &state, duty).await {
-                    Ok(debtor) => {
-                        done.push(duty);
-                        debtors.extend(debtor);
+            for &message in &state.outbox {
+                match self.deliver(id, &state, message).await {
+                    Ok(next) => {
+                        done.push(message);
+                        pending.extend(next);
                     }
                     Err(error) => postponed(id, error),
                 }
             }
             if !done.is_empty()
-                && let Err(error) = self.commit(id, None, Event::DutiesDone(&done), None).await
+                && let Err(error) = self.commit(id, None, Event::Delivered(&done), None).await
             {
                 postponed(id, error);
             }
         }
     }
 
-    async fn discharge(&self, id: InstanceId, state: &State, duty: Duty) -> Result<Debtor> {
-        match (duty, &state.origin) {
-            (Duty::StartChild(serial), _) => self.start_child(id, state, serial).await,
-            (Duty::CancelChild(serial), _) => self.cancel_child(id.child(serial)).await,
-            (Duty::ReportToParent, Origin::Parent { id, serial, .. }) => {
+    async fn deliver(&self, id: InstanceId, state: &State, message: Message) -> Result<Pending> {
+        match (message, &state.origin) {
+            (Message::StartChild(serial), _) => self.start_child(id, state, serial).await,
+            (Message::CancelChild(serial), _) => self.cancel_child(id.child(serial)).await,
+            (Message::ReportToParent, Origin::Parent { id, serial, .. }) => {
                 self.report(*id, *serial, &state.status, &state.context)
                     .await
             }
-            (Duty::ReportToParent, Origin::Client { .. }) => Ok(None),
+            (Message::ReportToParent, Origin::Client { .. }) => Ok(None),
         }
     }
 
-    async fn start_child(&self, id: InstanceId, parent: &State, serial: u64) -> Result<Debtor> {
+    async fn start_child(&self, id: InstanceId, parent: &State, serial: u64) -> Result<Pending> {
         let graph = self.catalog.get(parent.version).await?;
         let Some(input) = parent.view(&graph, serial) else {
             return Ok(None);
@@ -93,7 +93,7 @@ impl Engine {
         }
     }
 
-    async fn cancel_child(&self, id: InstanceId) -> Result<Debtor> {
+    async fn cancel_child(&self, id: InstanceId) -> Result<Pending> {
         let registers = &self.shard(id).before_write;
         let found = registers.get(&id.0).await?;
         // A slow worker may yet try to start it. Using up the id makes that start lose.
@@ -102,7 +102,9 @@ impl Engine {
         {
             return Ok(None);
         }
-        self.commit(id, None, Event::Cancel, None).await.map(debtor)
+        self.commit(id, None, Event::Cancel, None)
+            .await
+            .map(with_outbox)
     }
 
     async fn report(
@@ -111,7 +113,7 @@ impl Engine {
         serial: u64,
         status: &Status,
         context: &Context,
-    ) -> Result<Debtor> {
+    ) -> Result<Pending> {
         self.commit(
             parent,
             None,
@@ -123,13 +125,13 @@ impl Engine {
             None,
         )
         .await
-        .map(debtor)
+        .map(with_outbox)
     }
 }
 
-fn debtor(applied: Applied) -> Debtor {
+fn with_outbox(applied: Applied) -> Pending {
     let committed = applied
         .committed()
-        .filter(|committed| committed.transition.takes_duties)?;
+        .filter(|committed| committed.transition.delivers_outbox)?;
     Some((committed.id, committed.transition.state))
 }

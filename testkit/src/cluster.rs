@@ -27,6 +27,24 @@ const BACKGROUND_INTERVAL: Duration = Duration::from_millis(20);
 /// The nodes are numbered 1, 2 and 3, in the order of [`endpoints`](Self::endpoints). They run on
 /// a thread of their own, whatever the test's runtime does. Dropping the cluster stops them and
 /// frees the ports.
+///
+/// ```
+/// use whitewater_testkit::{Cluster, Fault};
+///
+/// # #[tokio::main(flavor = "current_thread")]
+/// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// let cluster = Cluster::start().await?;
+/// let orders = cluster.client().feed::<String, String>("shop.orders")?;
+/// orders.declare().await?;
+/// let writer = orders.writer("checkout").await?;
+///
+/// // The append commits, its reply is lost, and the resend stores nothing twice.
+/// cluster.inject(Fault::lose_reply().on("writer.append_batch").once())?;
+/// writer.append((&"o1".to_owned(), &"paid".to_owned())).await?;
+/// assert_eq!(cluster.records("shop.orders")?.len(), 1);
+/// # Ok(())
+/// # }
+/// ```
 pub struct Cluster {
     shared: Arc<Shared>,
     api_key: String,

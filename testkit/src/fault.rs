@@ -199,7 +199,7 @@ impl Fault {
         }
     }
 
-    /// Counts the request against `nth` and the dice, and says whether its turn has come.
+    /// Counts the request against `nth` and the probability, and says whether the fault strikes.
     fn is_due(&mut self, request: &Request) -> bool {
         let matches = self.times != Some(0)
             && (self.operations.is_empty()
@@ -217,7 +217,7 @@ impl Fault {
             && self
                 .chance
                 .as_mut()
-                .is_none_or(|(odds, dice)| dice.f64() < *odds)
+                .is_none_or(|(probability, rng)| rng.f64() < *probability)
     }
 }
 

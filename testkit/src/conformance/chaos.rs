@@ -18,7 +18,7 @@ use crate::{Cluster, ClusterError};
 /// How many writes a lone node must refuse.
 const MINORITY_WRITES: usize = 6;
 /// A node that has not answered by now is taken to be out of reach.
-const SILENCE: Duration = Duration::from_millis(100);
+const UNREACHABLE_AFTER: Duration = Duration::from_millis(100);
 
 pub(super) async fn run(target: &Target<'_>, op: &str, values: &[String]) -> Result<(), Halt> {
     match &target.nodes {
@@ -107,7 +107,8 @@ impl Embedded<'_> {
                 _ => self.cluster.stop_node(node).await?,
             }
             if let Ok(Ok(_)) =
-                tokio::time::timeout(SILENCE, self.target.send(node - 1, &health, None)).await
+                tokio::time::timeout(UNREACHABLE_AFTER, self.target.send(node - 1, &health, None))
+                    .await
             {
                 return Err(format!("node {node} still answers").into());
             }

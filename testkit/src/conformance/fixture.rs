@@ -52,7 +52,7 @@ impl Fixture {
     pub fn read(path: &Path) -> Result<Self, String> {
         let text =
             fs::read_to_string(path).map_err(|error| format!("cannot read the file: {error}"))?;
-        let fixture: Self = serde_json::from_str(text.trim_start_matches('\u{feff}'))
+        let fixture: Self = serde_json::from_str(text.trim_prefix('\u{feff}'))
             .map_err(|error| format!("not a fixture: {error}"))?;
         if fixture.steps.is_empty() {
             return Err("not a fixture: it has no steps".to_owned());

@@ -166,10 +166,10 @@ impl Run<'_> {
 
     async fn step(&mut self, step: &Step) -> Result<(), Halt> {
         let target = &self.runner.target;
-        let mut drawn = Vec::new();
+        let mut step_uuids = Vec::new();
         if step.op.starts_with("chaos.") {
             let values: Vec<_> = self
-                .fill(&step.args, &mut drawn)?
+                .fill(&step.args, &mut step_uuids)?
                 .values()
                 .map(as_text)
                 .collect();
@@ -185,7 +185,7 @@ impl Run<'_> {
         loop {
             let expect = self.fill(&step.expect, &mut Vec::new())?;
             let verdict = self
-                .send(&operation, step, &mut drawn)
+                .send(&operation, step, &mut step_uuids)
                 .await?
                 .and_then(|reply| {
                     expect::check(&expect, &reply, &self.scope.bindings).map(|()| reply)
@@ -210,12 +210,12 @@ impl Run<'_> {
         &mut self,
         operation: &str,
         step: &Step,
-        drawn: &mut Vec<Uuid>,
+        step_uuids: &mut Vec<Uuid>,
     ) -> Result<Result<Reply, String>, Halt> {
         let target = &self.runner.target;
         let mut resent = 0;
         loop {
-            let fields = args::to_wire(operation, self.fill(&step.args, drawn)?)?;
+            let fields = args::to_wire(operation, self.fill(&step.args, step_uuids)?)?;
             let request = Target::request(operation, fields)?;
             self.raw_reason.clone_from(&request.raw);
             let result = target.send(resent as usize, &request, self.api_key).await;
@@ -238,9 +238,9 @@ impl Run<'_> {
     fn fill(
         &mut self,
         object: &Map<String, Value>,
-        drawn: &mut Vec<Uuid>,
+        step_uuids: &mut Vec<Uuid>,
     ) -> Result<Map<String, Value>, String> {
         let target = &self.runner.target;
-        self.scope.fill(object, drawn, &|| target.now_ns())
+        self.scope.fill(object, step_uuids, &|| target.now_ns())
     }
 }

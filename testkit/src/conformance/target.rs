@@ -1,11 +1,12 @@
 //! The cluster under test: sending to its nodes, reading its time, and waiting on it.
 
-use std::{error::Error, fmt, iter, time::Duration};
+use std::{fmt, time::Duration};
 
 use futures_util::future::select_ok;
 use reqwest::{Method, Url, header::CONTENT_TYPE, redirect::Policy};
 use serde_json::{Map, Value, json};
-use whitewater_client::{runtime::Timestamp, wire};
+use whitewater_client::runtime::{Timestamp, WithCauses};
+use whitewater_client::wire;
 
 use super::{
     SetupError,
@@ -171,9 +172,5 @@ impl fmt::Debug for Target<'_> {
 }
 
 fn with_causes(error: reqwest::Error) -> String {
-    let causes = iter::successors(Some(&error as &dyn Error), |error| (*error).source());
-    causes
-        .map(ToString::to_string)
-        .collect::<Vec<_>>()
-        .join(": ")
+    WithCauses(&error).to_string()
 }

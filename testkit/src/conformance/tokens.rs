@@ -7,7 +7,7 @@ use uuid::Uuid;
 
 use super::path::Bindings;
 
-/// What one run of a scenario has drawn and bound so far.
+/// What one run of a scenario has generated and bound so far.
 #[derive(Debug)]
 pub(super) struct Scope {
     uniq: String,
@@ -24,17 +24,17 @@ impl Scope {
         }
     }
 
-    /// Fills in an object. `drawn` holds the value of each plain `{{uuid}}` in order of
+    /// Fills in an object. `step_uuids` holds the value of each plain `{{uuid}}` in order of
     /// appearance, so that passing it again repeats them.
     pub fn fill(
         &mut self,
         object: &Map<String, Value>,
-        drawn: &mut Vec<Uuid>,
+        step_uuids: &mut Vec<Uuid>,
         now_ns: &(dyn Fn() -> i64 + Sync),
     ) -> Result<Map<String, Value>, String> {
         Pass {
             scope: self,
-            drawn,
+            step_uuids,
             used: 0,
             now_ns,
         }
@@ -56,7 +56,7 @@ pub(super) fn as_text(value: &Value) -> String {
 
 struct Pass<'a> {
     scope: &'a mut Scope,
-    drawn: &'a mut Vec<Uuid>,
+    step_uuids: &'a mut Vec<Uuid>,
     used: usize,
     now_ns: &'a (dyn Fn() -> i64 + Sync),
 }
@@ -103,11 +103,11 @@ impl Pass<'_> {
             None if token == "uniq" => self.scope.uniq.clone(),
             None if token == "now_ns" => (self.now_ns)().to_string(),
             None if token == "uuid" => {
-                if self.used == self.drawn.len() {
-                    self.drawn.push(Uuid::new_v4());
+                if self.used == self.step_uuids.len() {
+                    self.step_uuids.push(Uuid::new_v4());
                 }
                 self.used += 1;
-                self.drawn[self.used - 1].to_string()
+                self.step_uuids[self.used - 1].to_string()
             }
             Some(("uuid", label)) => self
                 .scope
@@ -134,10 +134,10 @@ mod tests {
 
     use super::*;
 
-    fn fill(scope: &mut Scope, drawn: &mut Vec<Uuid>, value: Value) -> Result<Value, String> {
+    fn fill(scope: &mut Scope, step_uuids: &mut Vec<Uuid>, value: Value) -> Result<Value, String> {
         let object = Map::from_iter([("v".to_owned(), value)]);
         scope
-            .fill(&object, drawn, &|| 1000)
+            .fill(&object, step_uuids, &|| 1000)
             .map(|filled| filled["v"].clone())
     }
 
@@ -154,12 +154,15 @@ mod tests {
 
     #[test]
     fn uuids_differ_by_place_and_survive_a_resend() {
-        let (mut scope, mut drawn) = (Scope::new(), Vec::new());
+        let (mut scope, mut step_uuids) = (Scope::new(), Vec::new());
         let given = json!(["{{uuid}}", "{{uuid}}", "{{uuid:a}}", "{{uuid:a}}"]);
-        let first = fill(&mut scope, &mut drawn, given.clone()).unwrap();
+        let first = fill(&mut scope, &mut step_uuids, given.clone()).unwrap();
         assert_ne!(first[0], first[1]);
         assert_eq!(first[2], first[3]);
-        assert_eq!(fill(&mut scope, &mut drawn, given.clone()).unwrap(), first);
+        assert_eq!(
+            fill(&mut scope, &mut step_uuids, given.clone()).unwrap(),
+            first
+        );
 
         let next_step = fill(&mut scope, &mut Vec::new(), given).unwrap();
         assert_ne!(next_step[0], first[0]);

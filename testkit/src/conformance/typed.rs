@@ -22,7 +22,7 @@ pub(super) struct Build(pub Map<String, Value>);
 
 /// How the output of a generated type departs from the fixture.
 #[derive(Debug, PartialEq)]
-enum Departure {
+enum Mismatch {
     /// The type cannot say this, which is fine: fixtures also send what a client never would.
     Inexpressible(String),
     /// The type took a value and wrote another, which is a fault in the type.
@@ -38,8 +38,8 @@ impl OperationVisitor for Build {
         let given = Value::Object(self.0);
         let ((query, body), raw) = match through_type::<O>(&given) {
             Ok(encoded) => (encoded, None),
-            Err(Departure::Inexpressible(why)) => (as_written(O::INFO, &given)?, Some(why)),
-            Err(Departure::Altered(why)) => return Err(why),
+            Err(Mismatch::Inexpressible(why)) => (as_written(O::INFO, &given)?, Some(why)),
+            Err(Mismatch::Altered(why)) => return Err(why),
         };
         let decode = |reply: &[u8]| serde_json::from_slice::<O::Response>(reply).map(drop);
         Ok(Request {
@@ -52,10 +52,10 @@ impl OperationVisitor for Build {
     }
 }
 
-fn through_type<O: Operation>(given: &Value) -> Result<Encoded, Departure> {
-    let refused = |error: &dyn std::error::Error| Departure::Inexpressible(error.to_string());
+fn through_type<O: Operation>(given: &Value) -> Result<Encoded, Mismatch> {
+    let refused = |error: &dyn std::error::Error| Mismatch::Inexpressible(error.to_string());
     let broken = |error: serde_json::Error| {
-        Departure::Altered(format!("the generated request does not serialise: {error}"))
+        Mismatch::Altered(format!("the generated request does not serialise: {error}"))
     };
     let request = O::deserialize(given).map_err(|error| refused(&error))?;
     request.validate().map_err(|error| refused(&error))?;
@@ -87,7 +87,7 @@ fn through_type<O: Operation>(given: &Value) -> Result<Encoded, Departure> {
 }
 
 /// Removes the defaults that the type added, and demands that the rest is what the fixture gave.
-fn reconcile(written: &mut Value, given: &Value, path: &str) -> Result<(), Departure> {
+fn reconcile(written: &mut Value, given: &Value, path: &str) -> Result<(), Mismatch> {
     match (written, given) {
         (Value::Object(written), Value::Object(given)) => {
             written.retain(|name, _| given.contains_key(name));
@@ -95,7 +95,7 @@ fn reconcile(written: &mut Value, given: &Value, path: &str) -> Result<(), Depar
                 .iter()
                 .try_for_each(|(name, given)| match written.get_mut(name) {
                     Some(written) => reconcile(written, given, &format!("{path}.{name}")),
-                    None => Err(Departure::Inexpressible(format!(
+                    None => Err(Mismatch::Inexpressible(format!(
                         "`{path}.{name}` would be left out"
                     ))),
                 })
@@ -108,7 +108,7 @@ fn reconcile(written: &mut Value, given: &Value, path: &str) -> Result<(), Depar
                 reconcile(written, given, &format!("{path}[{index}]"))
             }),
         (written, given) if written == given || same_uuid(written, given) => Ok(()),
-        (written, given) => Err(Departure::Altered(format!(
+        (written, given) => Err(Mismatch::Altered(format!(
             "the generated request turns `{path}` from {} into {}",
             excerpt(given),
             excerpt(written)
@@ -186,6 +186,6 @@ mod tests {
     fn a_type_that_alters_a_value_is_caught() {
         let verdict = reconcile(&mut json!({"a": [1, "2"]}), &json!({"a": [1, 2]}), "args");
         let why = r#"the generated request turns `args.a[1]` from 2 into "2""#;
-        assert_eq!(verdict, Err(Departure::Altered(why.to_owned())));
+        assert_eq!(verdict, Err(Mismatch::Altered(why.to_owned())));
     }
 }

@@ -28,11 +28,9 @@ fn raw_steps(summary: &Summary) -> Vec<(&str, &str)> {
 }
 
 #[tokio::test]
+#[ignore = "needs upstream's fixtures in WHITEWATER_FIXTURE_DIR"]
 async fn upstreams_fixtures_pass_unchanged() {
-    let Some(dir) = std::env::var_os("WHITEWATER_FIXTURE_DIR") else {
-        eprintln!("skipped: WHITEWATER_FIXTURE_DIR is not set");
-        return;
-    };
+    let dir = std::env::var_os("WHITEWATER_FIXTURE_DIR").expect("WHITEWATER_FIXTURE_DIR is set");
     let summary = run_all(dir.as_ref()).await;
     assert!(summary.passed() >= 17, "{summary}");
     // The server ignores this field beside a batch's records, so the contract leaves it out.

@@ -14,7 +14,7 @@ fn runner(cluster: &Cluster, chaos_command: Option<String>) -> Runner<'static> {
 async fn chaos_without_a_command_is_unsupported() {
     let cluster = Cluster::start().await.unwrap();
     let outcome = run_steps(&runner(&cluster, None), json!([{"op": "chaos.restart"}])).await;
-    assert!(matches!(outcome, Outcome::Unsupported(why) if why.contains("WHITEWATER_CHAOS_CMD")));
+    std::assert_matches!(outcome, Outcome::Unsupported(why) if why.contains("WHITEWATER_CHAOS_CMD"));
 }
 
 #[cfg(unix)]

@@ -22,7 +22,7 @@ const MAX_QUEUED_BYTES: usize = 8 << 20;
 /// What a queued write's task takes, whatever it holds.
 const TASK_BYTES: usize = 4 << 10;
 /// How long a write whose outcome is unknown is resent after its caller has been told so.
-const FINISH_WITHIN: Duration = Duration::from_secs(15 * 60);
+const BACKGROUND_RESEND_TIMEOUT: Duration = Duration::from_secs(15 * 60);
 
 pub(super) enum Request {
     Mutate(wire::StateStoreMutate),
@@ -58,7 +58,7 @@ impl Job {
 }
 
 pub(super) struct Queue {
-    room: Arc<Semaphore>,
+    capacity: Arc<Semaphore>,
     state: Mutex<State>,
 }
 
@@ -75,7 +75,7 @@ struct State {
 impl Queue {
     pub fn new() -> Self {
         Self {
-            room: Arc::new(Semaphore::new(MAX_QUEUED_BYTES)),
+            capacity: Arc::new(Semaphore::new(MAX_QUEUED_BYTES)),
             state: Mutex::default(),
         }
     }
@@ -95,7 +95,7 @@ impl StoreRef {
                 (result, _) => result,
             };
             drop(reply.send(result));
-            if in_doubt && let Err(error) = store.send(&job, FINISH_WITHIN).await && is_busy(&job, &error) {
+            if in_doubt && let Err(error) = store.send(&job, BACKGROUND_RESEND_TIMEOUT).await && is_busy(&job, &error) {
                 tracing::error!(store = %store.name, ?error, "gave up on a write, which may be blocking the store");
             }
         })
@@ -115,17 +115,17 @@ impl StoreRef {
     ) -> Result<T> {
         let queue = &self.shared.queue;
         let charge = (TASK_BYTES + bytes).min(MAX_QUEUED_BYTES) as u32;
-        let room = self
-            .while_moving(queue.room.clone().acquire_many_owned(charge))
+        let permit = self
+            .unless_stalled(queue.capacity.clone().acquire_many_owned(charge))
             .await?;
         let (done, tail) = oneshot::channel();
         let (reply, replied) = oneshot::channel();
         let previous = queue.state.lock().tail.replace(tail);
         let store = self.clone();
         let task = async move {
-            let _until_the_task_ends = (room, done);
+            let _until_the_task_ends = (permit, done);
             if let Some(mut previous) = previous
-                && let Err(stalled) = store.while_moving(&mut previous).await
+                && let Err(stalled) = store.unless_stalled(&mut previous).await
             {
                 drop(reply.send(Err(stalled)));
                 let _ended = previous.await;
@@ -143,7 +143,7 @@ impl StoreRef {
     }
 
     /// Waits for `event`, unless a whole deadline goes by in which no write succeeds.
-    async fn while_moving<T>(&self, event: impl Future<Output = T>) -> Result<T> {
+    async fn unless_stalled<T>(&self, event: impl Future<Output = T>) -> Result<T> {
         let succeeded = || self.shared.queue.state.lock().succeeded;
         let mut event = pin!(event);
         loop {

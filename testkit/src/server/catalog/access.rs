@@ -196,7 +196,7 @@ impl Permission {
     /// Returns the Role's id.
     fn check(&self, catalog: &Catalog) -> Result<Uuid> {
         let pattern = self.namespace.as_str();
-        if pattern != "*" && !is_name(pattern.strip_suffix(".*").unwrap_or(pattern)) {
+        if pattern != "*" && !is_name(pattern.trim_suffix(".*")) {
             return Err(Refusal::InvalidName(pattern.to_owned()));
         }
         ensure(

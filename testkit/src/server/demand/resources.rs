@@ -232,7 +232,7 @@ impl Report {
                 let count = telemetry
                     .as_ref()
                     .map_or(0, |telemetry| telemetry.count(counter));
-                *sums.entry(counter.trim_end_matches("_last")).or_default() += count;
+                *sums.entry(counter.trim_suffix("_last")).or_default() += count;
             }
             if let Some(telemetry) = &mut telemetry {
                 for counter in self.summed.iter().chain(self.unsummed) {

@@ -260,7 +260,7 @@ impl Log {
         let latest = (self.positions.get(cursor))
             .and_then(|position| self.get(position))
             .filter(|record| record.cursor.as_bytes() == cursor);
-        std::iter::successors(latest, |record| self.get(record.twin?))
+        std::iter::successors(latest, |record| self.get(record.previous_with_cursor?))
     }
 
     fn append(
@@ -275,14 +275,14 @@ impl Log {
             1 => 0,
             _ => self.range_index(*token),
         };
-        let mut twins = self.with_cursor(cursor.as_bytes()).peekable();
-        let twin = twins.peek().map(|record| record.position);
-        let landed = match twins.find(|record| self.ranges[range].contains(record.token())) {
+        let mut same_cursor = self.with_cursor(cursor.as_bytes()).peekable();
+        let previous_with_cursor = same_cursor.peek().map(|record| record.position);
+        let landed = match same_cursor.find(|record| self.ranges[range].contains(record.token())) {
             Some(record) if record.matches(new) => Some(record.message_id),
             Some(_) => return Err(AppendError::IdReused),
             None => None,
         };
-        drop(twins);
+        drop(same_cursor);
         let hot_key = !self.hot_keys.is_empty() && self.hot_keys.contains(&token);
         let receipt = |message_id| Appended {
             cursor,
@@ -303,7 +303,7 @@ impl Log {
             cursor,
             sequence: self.next_sequence(range, new, memory)?,
             ingest_time_ns: arrival.ingest_time_ns,
-            twin,
+            previous_with_cursor,
         };
         let record = Record::new(new, place);
         let receipt = receipt(record.message_id);

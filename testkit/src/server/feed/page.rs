@@ -1,7 +1,6 @@
 //! Records on their way out, as JSON or as frames.
 
 use std::fmt::NumBuffer;
-
 use std::sync::LazyLock;
 
 use base64::Engine;
@@ -14,7 +13,7 @@ use crate::options::Options;
 use crate::server::catalog::Feed;
 
 /// The server streams a longer frame by itself.
-const LONGEST_COALESCED_FRAME: usize = 512 << 10;
+const MAX_COALESCED_FRAME_BYTES: usize = 512 << 10;
 
 /// Standard padded base64, with the processor's vector instructions.
 pub(crate) fn base64() -> &'static impl Engine {
@@ -51,6 +50,7 @@ pub(crate) fn write_json_records<'a>(
     let estimate = |record: &Record| record.page_bytes() * 4 / 3 + 200 + source.0.len();
     out.reserve(records.clone().map(estimate).sum::<usize>() + 256);
     out.push(b'[');
+    let (mut sequence, mut time) = (NumBuffer::new(), NumBuffer::new());
     for (index, record) in records.enumerate() {
         if index > 0 {
             out.push(b',');
@@ -62,26 +62,11 @@ pub(crate) fn write_json_records<'a>(
         out.extend_from_slice(br#"","producer_id":""#);
         write_uuid(out, record.producer_id);
         out.extend_from_slice(br#"","sequence":"#);
-        out.extend_from_slice(
-            record
-                .sequence
-                .format_into(&mut NumBuffer::new())
-                .as_bytes(),
-        );
+        out.extend_from_slice(record.sequence.format_into(&mut sequence).as_bytes());
         out.extend_from_slice(br#","event_time_ns":""#);
-        out.extend_from_slice(
-            record
-                .event_time_ns
-                .format_into(&mut NumBuffer::new())
-                .as_bytes(),
-        );
+        out.extend_from_slice(record.event_time_ns.format_into(&mut time).as_bytes());
         out.extend_from_slice(br#"","ingest_time_ns":""#);
-        out.extend_from_slice(
-            record
-                .ingest_time_ns
-                .format_into(&mut NumBuffer::new())
-                .as_bytes(),
-        );
+        out.extend_from_slice(record.ingest_time_ns.format_into(&mut time).as_bytes());
         out.extend_from_slice(br#"","key_base64":"#);
         write_base64(out, record.key());
         out.extend_from_slice(br#","payload_base64":"#);
@@ -121,7 +106,7 @@ pub(crate) fn write_frame_page<'a>(
     for record in records {
         let fsr1 = (options.fsr1_frames && record.has_fsr1_form()).then(|| record.fsr1_frame());
         let frame = fsr1.as_deref().unwrap_or(record.frame());
-        let is_long = frame.len() > LONGEST_COALESCED_FRAME;
+        let is_long = frame.len() > MAX_COALESCED_FRAME_BYTES;
         if is_long && follows_short_frame && options.misplaced_long_frames {
             out.extend_from_slice(frame);
             write_prefixed(out, record.cursor.as_bytes());

@@ -2,10 +2,10 @@
 
 use foldhash::HashMap;
 
-const MOST_RECENT: usize = 1024;
+const MAX_RECENT: usize = 1024;
 
-/// A write to a large table waits for memory. So entries gather in a small one, and move over
-/// together, which lets those waits overlap.
+/// An insert into a large table is a cache miss. Entries gather in a small table and move over in
+/// bulk, so that the misses overlap.
 #[derive(Debug, Default)]
 pub(super) struct Positions {
     recent: HashMap<[u8; 16], u64>,
@@ -19,7 +19,7 @@ impl Positions {
         recent.or_else(|| self.older.get(prefix)).copied()
     }
 
-    /// Brings what [`get`](Self::get) will read into cache, with the waits overlapping.
+    /// Brings what [`get`](Self::get) will read into cache, with the misses overlapping.
     pub fn prefetch<'a>(&self, cursors: impl Iterator<Item = &'a [u8]>) {
         let prefixes = cursors.filter_map(<[u8]>::first_chunk::<16>);
         let known = prefixes.filter(|prefix| self.older.contains_key(*prefix));
@@ -30,7 +30,7 @@ impl Positions {
         if let Some(prefix) = cursor.first_chunk() {
             self.recent.insert(*prefix, position);
         }
-        if self.recent.len() >= MOST_RECENT {
+        if self.recent.len() >= MAX_RECENT {
             self.older.extend(self.recent.drain());
         }
     }
@@ -57,7 +57,7 @@ mod tests {
     #[test]
     fn the_latest_position_wins_wherever_an_earlier_one_lies() {
         let cursor = |number: u64| format!("{number:016}").into_bytes();
-        for others in [0, MOST_RECENT as u64 - 1, 3 * MOST_RECENT as u64] {
+        for others in [0, MAX_RECENT as u64 - 1, 3 * MAX_RECENT as u64] {
             let mut positions = Positions::default();
             (0..=others).for_each(|number| positions.insert(&cursor(number), number));
             positions.insert(&cursor(0), others + 1);

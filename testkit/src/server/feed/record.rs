@@ -89,7 +89,7 @@ pub(crate) struct Record {
     pub event_time_ns: i64,
     pub ingest_time_ns: i64,
     /// An earlier record with this cursor, stored while its key was in another range.
-    pub(super) twin: Option<u64>,
+    pub(super) previous_with_cursor: Option<u64>,
     token: OnceCell<u128>,
     key_len: usize,
     payload_len: usize,
@@ -133,7 +133,7 @@ impl Record {
             sequence: place.sequence,
             event_time_ns,
             ingest_time_ns: place.ingest_time_ns,
-            twin: place.twin,
+            previous_with_cursor: place.previous_with_cursor,
             key_len: new.key.len(),
             payload_len: new.payload.len(),
             compressed: new.compress.then(|| compress(body_of(&plain))).flatten(),
@@ -218,7 +218,7 @@ pub(super) struct Placement {
     pub cursor: Cursor,
     pub sequence: u64,
     pub ingest_time_ns: i64,
-    pub twin: Option<u64>,
+    pub previous_with_cursor: Option<u64>,
 }
 
 pub(super) fn leading_u128(hash: &blake3::Hash) -> u128 {

@@ -56,7 +56,7 @@ impl Port {
         loop {
             tokio::select! {
                 stream = self.accept() => {
-                    connections.spawn(converse(stream, node, shared.clone()));
+                    connections.spawn(serve_connection(stream, node, shared.clone()));
                 }
                 Some(_) = connections.join_next() => {}
                 switch = switches.recv() => {
@@ -119,7 +119,7 @@ fn listen(socket: TcpSocket) -> io::Result<TcpListener> {
     socket.listen(1024)
 }
 
-async fn converse(stream: TcpStream, node: NodeId, shared: Arc<Shared>) {
+async fn serve_connection(stream: TcpStream, node: NodeId, shared: Arc<Shared>) {
     let service = service_fn(|request| exchange::serve(shared.clone(), node, request));
     if stream.set_nodelay(true).is_ok() {
         // A broken connection is the client's business, or a fault's whole point.

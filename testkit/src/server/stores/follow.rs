@@ -15,7 +15,7 @@ use crate::server::reply::Reply;
 use crate::server::request::Request;
 use crate::server::state::State;
 
-/// The most records that one `sync` or `rebuild` applies.
+/// The limit records that one `sync` or `rebuild` applies.
 const PASS_RECORDS: u64 = 64;
 /// How far the owner trails the Feed when nobody calls `sync`.
 const FOLLOW_DELAY_NS: i64 = 250_000_000;
@@ -102,9 +102,9 @@ fn answer_pass(
     state: &mut State,
     store: &catalog::Store,
     feed_id: Uuid,
-    most: u64,
+    limit: u64,
 ) -> Result<Reply> {
-    let (applied, complete) = pass(state, store, feed_id, most)?;
+    let (applied, complete) = pass(state, store, feed_id, limit)?;
     let frontier = &state
         .stores
         .entry(store.store_id)
@@ -119,12 +119,12 @@ fn answer_pass(
     })))
 }
 
-/// Applies up to `most` records. Returns how many, and whether that reached the Feed's end.
+/// Applies up to `limit` records. Returns how many, and whether that reached the Feed's end.
 fn pass(
     state: &mut State,
     declared: &catalog::Store,
     feed_id: Uuid,
-    most: u64,
+    limit: u64,
 ) -> Result<(usize, bool)> {
     let gone = || {
         ApiError::conflict("the source Feed or the history after the StateStore's frontier is gone")
@@ -140,7 +140,7 @@ fn pass(
         Some((position, _)) => log.get(*position).ok_or_else(gone)?.position + 1,
         None => log.first(),
     };
-    let records = log.between(next, next + most);
+    let records = log.between(next, next + limit);
     let applied = records.len();
     for record in records {
         let op = put_of(declared, record);
@@ -151,7 +151,7 @@ fn pass(
         store.commit(op, state.clock.now_ns(), &mut state.memory);
         store.following.frontier = Some((record.position, record.cursor.as_str().to_owned()));
     }
-    Ok((applied, next + most >= log.end()))
+    Ok((applied, next + limit >= log.end()))
 }
 
 fn put_of(store: &catalog::Store, record: &Record) -> Op {

@@ -110,7 +110,7 @@ impl Op {
     }
 
     /// Whether the server's row engine would refuse it, which happens only after the commit.
-    pub(super) fn upsets_engine(&self) -> bool {
+    pub(super) fn fails_to_apply(&self) -> bool {
         self.rows().into_iter().any(|(key, _, named)| {
             let mut names = BTreeSet::new();
             named.iter().any(|entry| {

@@ -20,9 +20,9 @@ use crate::server::reply::Reply;
 use crate::server::request::Request;
 use crate::server::state::State;
 
-/// A rival tries four times, this far apart.
-const RIVAL_PAUSE: Duration = Duration::from_millis(25);
-const RIVAL_PATIENCE_MS: u64 = 75;
+/// A write that finds the slot taken tries four times, this far apart.
+const BUSY_RETRY_DELAY: Duration = Duration::from_millis(25);
+const BUSY_TIMEOUT_MS: u64 = 75;
 /// How long past its time a write may hold the slot before its sender is taken to have left.
 const ABANDONED_AFTER_NS: i64 = 50_000_000;
 
@@ -196,7 +196,7 @@ fn submit(
         return Ok(Reply::pending_for(Duration::ZERO));
     };
     let answer = if slot.mutation_id != mutation_id {
-        check_size(&op, options).and_then(|()| turn_away_rival(request, options))
+        check_size(&op, options).and_then(|()| reject_while_busy(request, options))
     } else if slot.op != op {
         Err(Failure::Conflict)
     } else if now_ns < slot.due_ns {
@@ -215,9 +215,9 @@ fn submit(
     Ok(answer?)
 }
 
-fn turn_away_rival(request: &Request, options: &StoreOptions) -> Result<Reply, Failure> {
-    if request.may_wait(RIVAL_PATIENCE_MS) {
-        Ok(Reply::pending_for(RIVAL_PAUSE))
+fn reject_while_busy(request: &Request, options: &StoreOptions) -> Result<Reply, Failure> {
+    if request.may_wait(BUSY_TIMEOUT_MS) {
+        Ok(Reply::pending_for(BUSY_RETRY_DELAY))
     } else if options.rival_conflicts {
         Err(Failure::Conflict)
     } else {
@@ -244,7 +244,7 @@ fn commit(
     now_ns: i64,
     memory: &mut Memory,
 ) -> Result<u64, Failure> {
-    let applies = !(options.apply_failures && slot.op.upsets_engine());
+    let applies = !(options.apply_failures && slot.op.fails_to_apply());
     let sequence = store.commit_entry(
         Entry {
             op: slot.op,

@@ -194,7 +194,7 @@ impl Frontier {
         ];
         let cursors = lists.iter().flat_map(|(list, _)| list.values().flatten());
         let json_bytes: usize = cursors.map(|cursor| cursor.len() + r#""","#.len()).sum();
-        if json_bytes > MAX_RECORD_BYTES || lists.iter().any(|(list, most)| total(list) > *most) {
+        if json_bytes > MAX_RECORD_BYTES || lists.iter().any(|(list, max)| total(list) > *max) {
             return Err(
                 ApiError::conflict("the Subscription's progress record is full")
                     .with_code("too_large"),

@@ -256,17 +256,17 @@ mod tests {
         let members: Vec<_> = (0..1024)
             .map(|number| joined(&mut leases, number))
             .collect();
-        assert!(matches!(leases.join(Uuid::max()), Err(Refusal::Capacity)));
+        std::assert_matches!(leases.join(Uuid::max()), Err(Refusal::Capacity));
         let mut claim =
             |member: usize, work| leases.claim(members[member], Uuid::from_u128(work), 600, None);
         for work in 0..32 {
             claim(0, work).unwrap();
         }
-        assert!(matches!(claim(0, 32), Err(Refusal::Capacity)));
+        std::assert_matches!(claim(0, 32), Err(Refusal::Capacity));
         for work in 32..256 {
             claim(work as usize, work).unwrap();
         }
-        assert!(matches!(claim(1, 256), Err(Refusal::Capacity)));
+        std::assert_matches!(claim(1, 256), Err(Refusal::Capacity));
     }
 
     #[test]

@@ -216,11 +216,11 @@ pub(crate) fn member_state(state: &mut State, request: &Request) -> Result<Reply
 }
 
 fn ticks(state: &State, requested: Option<u64>) -> Result<u64> {
-    let most = state.options.limits.subscription_member_max_lease_ticks;
-    let ticks = requested.unwrap_or(DEFAULT_LEASE_TICKS.min(most));
-    if !(1..=most).contains(&ticks) {
+    let max = state.options.limits.subscription_member_max_lease_ticks;
+    let ticks = requested.unwrap_or(DEFAULT_LEASE_TICKS.min(max));
+    if !(1..=max).contains(&ticks) {
         return Err(ApiError::bad_request(format!(
-            "lease_ticks must be between 1 and {most}"
+            "lease_ticks must be between 1 and {max}"
         )));
     }
     Ok(ticks)

@@ -32,7 +32,7 @@ pub enum Kind {
 
 /// Nanoseconds of CPU.
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]
-pub struct Spent {
+pub struct CpuTime {
     /// Outside the kernel. It is sampled by ticks, and so rough for short work.
     pub user: f64,
     /// In all.
@@ -73,7 +73,7 @@ impl Server {
     }
 
     /// The server's CPU time so far.
-    pub fn spent(&mut self) -> Result<Spent> {
+    pub fn cpu_time(&mut self) -> Result<CpuTime> {
         writeln!(
             self.process
                 .stdin
@@ -109,7 +109,7 @@ pub async fn serve(kind: Kind) -> Result<()> {
             if !delay.is_zero() {
                 cluster.inject(Fault::delay_reply(delay).on("writer.append_batch"))?;
             }
-            answer_parent(&cluster.endpoints().join(","))
+            report_to_parent(&cluster.endpoints().join(","))
         }
         Kind::TrimmedWhitewater => {
             let cluster = Cluster::start().await?;
@@ -120,20 +120,20 @@ pub async fn serve(kind: Kind) -> Result<()> {
                 .admin()
                 .set_history_policy(Scope::Feed(FEED), policy)
                 .await?;
-            answer_parent(&cluster.endpoints().join(","))
+            report_to_parent(&cluster.endpoints().join(","))
         }
         #[cfg(feature = "peers")]
-        Kind::Kafka => crate::contenders::kafka::serve(answer_parent),
+        Kind::Kafka => crate::contenders::kafka::serve(report_to_parent),
         #[cfg(feature = "peers")]
-        Kind::Nats => crate::contenders::nats::serve(answer_parent),
+        Kind::Nats => crate::contenders::nats::serve(report_to_parent),
     }
 }
 
-fn answer_parent(address: &str) -> Result<()> {
+fn report_to_parent(address: &str) -> Result<()> {
     println!("{address}");
     for _question in std::io::stdin().lines() {
         let [user, total] = [user_time()?, cpu_time()?].map(|time| time.as_nanos() as f64);
-        println!("{}", serde_json::to_string(&Spent { user, total })?);
+        println!("{}", serde_json::to_string(&CpuTime { user, total })?);
     }
     Ok(())
 }

@@ -137,9 +137,9 @@ where
     F: IntoFuture<Output = Result<T, E>>,
     E: std::fmt::Debug,
 {
-    /// Holds at most `most`.
-    pub fn new(most: usize) -> Self {
-        Self(VecDeque::with_capacity(most + 1), most)
+    /// Holds at most `max`.
+    pub fn new(max: usize) -> Self {
+        Self(VecDeque::with_capacity(max + 1), max)
     }
 
     /// Adds a receipt, and awaits the oldest if there are too many.

@@ -21,7 +21,7 @@ const READ_TOPIC: &str = "read";
 /// The built-in cluster keeps 5 MiB of each partition, so what is read is spread over many.
 const READ_PARTITIONS: i32 = 256;
 const PARTITION_BYTES: usize = 3 << 20;
-const PATIENCE: Duration = Duration::from_secs(60);
+const HANG_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// Runs the built-in cluster while `run` does.
 pub fn serve(run: fn(&str) -> Result<()>) -> Result<()> {
@@ -49,7 +49,7 @@ pub(super) async fn write(address: &str, workload: &Workload) -> Result<f64> {
     let producer: FutureProducer = producer_config(address).create()?;
     producer
         .client()
-        .fetch_metadata(Some(WRITE_TOPIC), PATIENCE)?;
+        .fetch_metadata(Some(WRITE_TOPIC), HANG_TIMEOUT)?;
     cpu_per_record(workload.size.records, async {
         let mut receipts = Outstanding::new(workload.size.peer_outstanding());
         for (key, payload) in workload.records() {
@@ -144,12 +144,12 @@ pub(super) async fn read(address: &str, workload: &Workload) -> Result<f64> {
     for partition in 0..=partition_of(size.records - 1) {
         partitions.add_partition_offset(READ_TOPIC, partition, Offset::Offset(0))?;
     }
-    consumer.fetch_metadata(Some(READ_TOPIC), PATIENCE)?;
+    consumer.fetch_metadata(Some(READ_TOPIC), HANG_TIMEOUT)?;
     cpu_per_record(size.records, async {
         consumer.assign(&partitions)?;
         let mut tally = Tally::new(size);
         while !tally.is_complete() {
-            let message = consumer.poll(PATIENCE).context("no record came")??;
+            let message = consumer.poll(HANG_TIMEOUT).context("no record came")??;
             tally.touch(message.payload().unwrap_or_default());
         }
         consumer.commit_consumer_state(CommitMode::Sync)?;

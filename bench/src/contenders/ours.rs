@@ -10,7 +10,7 @@ use crate::process::cpu_per_record;
 use crate::workload::{FEED, OUTSTANDING, Outstanding, Size, Tally, Workload};
 
 /// The most records in one of our batches or pages, which the other Whitewater contenders match.
-pub const MOST_RECORDS: usize = 1000;
+pub const MAX_RECORDS: usize = 1000;
 /// The size at which one of our batches is full.
 pub const BATCH_BYTES: usize = 1 << 20;
 /// The size that our pages are steered towards.
@@ -22,7 +22,7 @@ const FRAMING_BYTES: usize = 100;
 
 /// How many records of this size fit into `bytes`.
 pub fn records_in(bytes: usize, size: Size) -> usize {
-    (bytes / (size.payload_bytes + FRAMING_BYTES)).min(MOST_RECORDS)
+    (bytes / (size.payload_bytes + FRAMING_BYTES)).min(MAX_RECORDS)
 }
 
 /// The benchmark's Feed, declared.

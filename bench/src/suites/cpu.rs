@@ -14,13 +14,13 @@ use crate::workload::Size;
 
 const UNIT: &str = "ns CPU/record";
 const BYTES_PER_RUN: usize = 300 << 20;
-const MOST_RECORDS_PER_RUN: usize = 500_000;
+const MAX_RECORDS_PER_RUN: usize = 500_000;
 
 pub fn run(options: &Options, report: &Report) -> Result<()> {
     for &payload_bytes in &options.sizes {
         let payload_bytes = payload_bytes as usize;
         let size = Size {
-            records: (BYTES_PER_RUN / payload_bytes).min(MOST_RECORDS_PER_RUN),
+            records: (BYTES_PER_RUN / payload_bytes).min(MAX_RECORDS_PER_RUN),
             payload_bytes,
         };
         let mut runs = Runs {

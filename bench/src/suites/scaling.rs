@@ -69,7 +69,7 @@ pub async fn run(options: &Options, report: &Report) -> Result<()> {
             ours::records_in(ours::BATCH_BYTES, SIZE),
             SIZE.payload_bytes,
         ),
-        ("round_trip_5ms_100b", ours::MOST_RECORDS, 100),
+        ("round_trip_5ms_100b", ours::MAX_RECORDS, 100),
         ("round_trip_5ms_batches_of_100", 100, 100),
     ] {
         let (mut took, mut allowed) = (Vec::new(), Vec::new());
@@ -108,11 +108,11 @@ async fn cost_per_record(workload: Workload, tasks: usize, outstanding: usize) -
             .into_iter()
             .collect()
     };
-    let (cluster_before, client_before) = (server.spent()?.total, cpu_time()?);
+    let (cluster_before, client_before) = (server.cpu_time()?.total, cpu_time()?);
     let spent = [
         microseconds(all).await? * 1000.0,
         (cpu_time()? - client_before).as_nanos() as f64,
-        server.spent()?.total - cluster_before,
+        server.cpu_time()?.total - cluster_before,
     ];
     Ok(spent.map(|total| total / (tasks * workload.size.records) as f64))
 }
@@ -197,9 +197,9 @@ async fn cluster_costs(steps: usize) -> Result<Vec<[f64; 2]>> {
     let (writer, mut reader) = (feed.writer("ours").await?, feed.reader("ours").await?);
     let mut costs = Vec::new();
     for _ in 0..steps {
-        let start = server.spent()?;
+        let start = server.cpu_time()?;
         ours::append_all(&writer, &workload, OUTSTANDING).await?;
-        let written = server.spent()?;
+        let written = server.cpu_time()?;
         while let page = reader.fetch().await?
             && !page.is_empty()
         {
@@ -207,7 +207,7 @@ async fn cluster_costs(steps: usize) -> Result<Vec<[f64; 2]>> {
         }
         let spent = [
             written.user - start.user,
-            server.spent()?.total - written.total,
+            server.cpu_time()?.total - written.total,
         ];
         costs.push(spent.map(|cpu| cpu / SIZE.records as f64));
     }

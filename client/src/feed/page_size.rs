@@ -5,29 +5,26 @@ use crate::protocol::RawPage;
 /// Pages are steered towards this size.
 const TARGET_BYTES: usize = 2 << 20;
 /// Nothing is known of the records' size, or the handler's speed, before the first page.
-const FIRST_RECORDS: usize = 64;
+const INITIAL_RECORDS: usize = 64;
 
 #[derive(Debug, Clone)]
 pub(crate) struct PageSize {
-    most: usize,
+    max: usize,
     current: usize,
 }
 
 impl PageSize {
-    /// Begins small, and grows to `most` as far as the records' size allows.
-    pub fn growing(most: usize) -> Self {
+    /// Begins small, and grows to `max` as far as the records' size allows.
+    pub fn growing(max: usize) -> Self {
         Self {
-            most,
-            current: FIRST_RECORDS.min(most),
+            max,
+            current: INITIAL_RECORDS.min(max),
         }
     }
 
-    /// Begins at `most`, for a caller who asked for that many.
-    pub fn full(most: usize) -> Self {
-        Self {
-            most,
-            current: most,
-        }
+    /// Begins at `max`, for a caller who asked for that many.
+    pub fn full(max: usize) -> Self {
+        Self { max, current: max }
     }
 
     pub fn get(&self) -> usize {
@@ -47,7 +44,7 @@ impl PageSize {
             };
             self.current = grown
                 .min(TARGET_BYTES / record_bytes.max(1))
-                .min(self.most)
+                .min(self.max)
                 .max(1);
         }
     }

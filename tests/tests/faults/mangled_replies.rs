@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use whitewater_client::runtime::{Operation, OperationVisitor};
 use whitewater_client::wire;
 
-use crate::plan::{dice, pick};
+use crate::plan::{pick, seeded_rng};
 
 const CASES: usize = 300;
 
@@ -61,7 +61,7 @@ fn a_reply_cut_anywhere_is_refused() {
 #[test]
 fn altered_bytes_never_panic_or_size_an_allocation() {
     for_each_reply(|id, decode, reply| {
-        let (rng, original) = (&mut dice(1, id), reply.to_string().into_bytes());
+        let (rng, original) = (&mut seeded_rng(1, id), reply.to_string().into_bytes());
         let refusals = (0..CASES).filter(|_| {
             let mut body = original.clone();
             for _ in 0..rng.usize(1..=3) {
@@ -100,7 +100,7 @@ fn hostile_values_never_panic_or_size_an_allocation() {
         (0..200).fold(json!(0), |inner, _| json!([inner])),
     ];
     for_each_reply(|id, decode, reply| {
-        let rng = &mut dice(2, id);
+        let rng = &mut seeded_rng(2, id);
         let refusals = (0..CASES).filter(|_| {
             let mut reply = reply.clone();
             *somewhere_in(&mut reply, rng) = hostile[rng.usize(..hostile.len())].clone();

@@ -68,7 +68,7 @@ pub enum Style {
 impl Plan {
     pub fn of(seed: u64) -> Self {
         use {Source::*, Style::*};
-        let rng = &mut dice(seed, "plan");
+        let rng = &mut seeded_rng(seed, "plan");
         let source = pick(
             rng,
             [Reader, Reader, Reader, Member, NamedMember, KeyWindows],
@@ -125,8 +125,8 @@ impl Plan {
     }
 }
 
-/// Each part of a run has its own dice, so that one part's timing cannot change another's draws.
-pub fn dice(seed: u64, part: &str) -> Rng {
+/// Each part of a run has its own generator, so that one part's timing cannot change another's draws.
+pub fn seeded_rng(seed: u64, part: &str) -> Rng {
     let mix = |mixed: u64, byte: u8| Rng::with_seed(mixed ^ u64::from(byte)).u64(..);
     Rng::with_seed(part.bytes().fold(seed, mix))
 }

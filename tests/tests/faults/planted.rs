@@ -21,7 +21,7 @@ pub async fn write(world: &World, bug: Option<WireBug>) {
     // This Writer only holds the name and the epoch.
     let session = &until_ok(async || feed.writer(WRITER).shared_session().await).await;
     let write_key = async |task: u8| {
-        let rng = &mut world.dice(&format!("writing {task}"));
+        let rng = &mut world.seeded_rng(&format!("writing {task}"));
         let key = key_name(task, 0);
         let append = |serial| append(world, feed.client(), session, &key, serial, bug);
         for serial in (Serial::from(task) * 1000..).step_by(2).take(15) {

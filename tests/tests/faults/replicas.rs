@@ -10,7 +10,7 @@ use whitewater_client::{ErrorKind, Result};
 use crate::consuming::{Handler, consumer};
 use crate::journal::Event;
 use crate::plan::{Style, millis, pick};
-use crate::run::{PATIENCE, World, runtime};
+use crate::run::{HANG_TIMEOUT, World, runtime};
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 enum Ending {
@@ -22,16 +22,16 @@ enum Ending {
 }
 
 /// Blocks until the run is over. Each life has a runtime and a client of its own.
-pub fn live(world: &World, replica: u8) {
-    let rng = &mut world.dice(&format!("replica {replica}"));
+pub fn run(world: &World, replica: u8) {
+    let rng = &mut world.seeded_rng(&format!("replica {replica}"));
     // One of two may stay dead after the storm, so that the other has to take over.
     let stays_dead = replica > 0 && rng.bool();
     while !(world.is_over() || (stays_dead && world.is_calm())) {
-        runtime().block_on(one_life(world, replica, stays_dead, rng.fork()));
+        runtime().block_on(run_process(world, replica, stays_dead, rng.fork()));
     }
 }
 
-async fn one_life(world: &World, replica: u8, stays_dead: bool, mut rng: Rng) {
+async fn run_process(world: &World, replica: u8, stays_dead: bool, mut rng: Rng) {
     let span = millis(&mut rng, 30..=1200);
     let mut ending = pick(&mut rng, [Ending::Kill, Ending::Cancel, Ending::Stop]);
     let consumer = consumer(world, replica);
@@ -88,7 +88,7 @@ async fn one_life(world: &World, replica: u8, stays_dead: bool, mut rng: Rng) {
             }
         }
     };
-    match timeout(PATIENCE, ended).await {
+    match timeout(HANG_TIMEOUT, ended).await {
         Ok(outcome) if is_excusable(&outcome) => {}
         outcome => broken(format!("did not stop cleanly: {outcome:?}")),
     }

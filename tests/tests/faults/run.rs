@@ -31,7 +31,7 @@ pub const DEAD_LETTERS: &str = "shop.rejected";
 pub const REQUEST_TIMEOUT: Duration = Duration::from_millis(250);
 const DEADLINE: Duration = Duration::from_millis(600);
 /// What takes longer than this on a calm cluster hangs.
-pub const PATIENCE: Duration = Duration::from_secs(45);
+pub const HANG_TIMEOUT: Duration = Duration::from_secs(45);
 
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
 enum Stage {
@@ -65,7 +65,7 @@ pub fn run(plan: Plan) -> Outcome {
     runtime().block_on(until_ok(async || world.feed().declare().await));
 
     thread::scope(|scope| {
-        let live = |replica| scope.spawn(move || replicas::live(world, replica));
+        let live = |replica| scope.spawn(move || replicas::run(world, replica));
         let replicas = Vec::from_iter((0..world.plan.replicas).map(live));
         let directed = scope.spawn(|| runtime().block_on(world.direct())).join();
         world.stage.send_replace(Stage::Over);
@@ -89,8 +89,8 @@ pub fn run(plan: Plan) -> Outcome {
 }
 
 impl World {
-    pub fn dice(&self, part: &str) -> Rng {
-        plan::dice(self.plan.seed, part)
+    pub fn seeded_rng(&self, part: &str) -> Rng {
+        plan::seeded_rng(self.plan.seed, part)
     }
 
     pub fn client(&self) -> Client {
@@ -129,7 +129,7 @@ impl World {
 
     async fn direct(&self) {
         let storm = async {
-            Storm::blow(self).await;
+            Storm::run(self).await;
             self.journal.note("the storm is over");
             self.stage.send_replace(Stage::Calm);
         };
@@ -143,9 +143,9 @@ impl World {
                 Writing::Wire(bug) => planted::write(self, bug).await,
             }
         };
-        let hang = if timeout(PATIENCE, join(storm, write)).await.is_err() {
+        let hang = if timeout(HANG_TIMEOUT, join(storm, write)).await.is_err() {
             "the writer hangs"
-        } else if timeout(PATIENCE, self.all_committed()).await.is_err() {
+        } else if timeout(HANG_TIMEOUT, self.all_committed()).await.is_err() {
             "the consumer hangs"
         } else {
             return;

@@ -60,10 +60,10 @@ pub struct Storm<'a> {
 }
 
 impl<'a> Storm<'a> {
-    pub async fn blow(world: &'a World) {
+    pub async fn run(world: &'a World) {
         let mut storm = Self {
             world,
-            rng: world.dice("storm"),
+            rng: world.seeded_rng("storm"),
             armed: Vec::new(),
         };
         for _ in 0..STEPS {

@@ -20,7 +20,7 @@ use crate::run::{World, cancel_at_random, until_ok};
 pub const WRITER: &str = "ingest";
 pub const TASKS: u8 = 3;
 const KEYS_PER_TASK: u8 = 2;
-const MOST_BURSTS: usize = 12;
+const MAX_BURSTS: usize = 12;
 
 pub fn key_name(task: u8, key: u8) -> String {
     format!("k{task}{key}")
@@ -81,7 +81,7 @@ pub async fn write(world: &World, in_flight: usize, batch_records: usize, buffer
 
 impl Application<'_> {
     async fn reopen_when_fenced(&self) {
-        let rng = &mut self.world.dice("reopen");
+        let rng = &mut self.world.seeded_rng("reopen");
         loop {
             sleep(millis(rng, 20..=150)).await;
             cancel_at_random(self.world, rng, self.writer.reopen()).await;
@@ -89,8 +89,8 @@ impl Application<'_> {
     }
 
     async fn task(&self, task: u8) {
-        let rng = &mut self.world.dice(&format!("writing {task}"));
-        for _ in 0..MOST_BURSTS {
+        let rng = &mut self.world.seeded_rng(&format!("writing {task}"));
+        for _ in 0..MAX_BURSTS {
             if self.world.is_calm() {
                 break;
             }
@@ -131,7 +131,7 @@ impl Application<'_> {
             };
             self.note(serial, &outcome);
             if let Some(error) = outcome.err().filter(Error::is_ambiguous) {
-                self.deal_with_doubt(serial, &error, rng).await;
+                self.handle_ambiguous(serial, &error, rng).await;
             }
         }
     }
@@ -153,7 +153,7 @@ impl Application<'_> {
         }
     }
 
-    async fn deal_with_doubt(&self, serial: Serial, error: &Error, rng: &mut Rng) {
+    async fn handle_ambiguous(&self, serial: Serial, error: &Error, rng: &mut Rng) {
         let (journal, record) = (&self.world.journal, error.undelivered().unwrap());
         journal.count("ambiguous append", 1);
         match rng.u8(..4) {

@@ -23,7 +23,7 @@ use crate::{Cursor, Error, ErrorKind, Name, Result, Start};
 const POOLED_IDS: usize = MAX_SUBSCRIPTION_MEMBERS / 2;
 /// The active member holds no lease between an ack and its next claim, so one look is not enough.
 const LOOKS_AT_A_VACANCY: u32 = 8;
-const SIGNS_OF_LIFE_PER_TAKEOVER: u32 = 4;
+const HEARTBEATS_PER_TIMEOUT: u32 = 4;
 
 pub(super) struct MemberSource {
     feed: Name,
@@ -207,7 +207,7 @@ impl Source for MemberSource {
         if !self.holds_lease() {
             return Ok(None);
         }
-        let interval = self.takeover_after / SIGNS_OF_LIFE_PER_TAKEOVER;
+        let interval = self.takeover_after / HEARTBEATS_PER_TIMEOUT;
         if self.last_sign_of_life.elapsed() >= interval {
             self.member()?.renew().await?;
             self.last_sign_of_life = Instant::now();

@@ -1,4 +1,29 @@
-//! Consumers that run for good, and commit only what the application has finished.
+//! Handle a Feed's records in a service: at least once, and in order per key.
+//!
+//! A [`Consumer`] fetches records, gives each to your *handler*, and *commits* its position on the
+//! server once the handler has finished with them. After a crash it resumes from the last commit,
+//! so a handler must be idempotent. Of several replicas under one name, one is active and the
+//! others *stand by*. A record that keeps failing ends the consumer, is skipped, or is copied to a
+//! *dead-letter* Feed.
+//!
+//! ```
+//! # #[tokio::main] async fn main() -> Result<(), whitewater_client::BoxError> {
+//! # let cluster = whitewater_testkit::Cluster::start().await?;
+//! # let totals = cluster.client().feed::<String, i64>("shop.totals")?;
+//! # totals.declare().await?;
+//! # totals.writer("checkout").await?.append((&"o1".to_owned(), &1250)).await?;
+//! let consumer = totals.consumer("billing").dead_letter("shop.rejected");
+//! let handle = consumer.handle();
+//! consumer
+//!     .run_concurrent(16, async |record| {
+//!         println!("billing {} for {}", record.key, record.value);
+//!         handle.stop(); // a service would go on
+//!         Ok::<_, whitewater_client::BoxError>(())
+//!     })
+//!     .await?;
+//! assert_eq!(cluster.acknowledged("shop.totals.billing")?, 1);
+//! # Ok(()) }
+//! ```
 
 mod control;
 mod deliveries;
@@ -38,6 +63,21 @@ use crate::{Feed, Result};
 /// the start is returned. From then on it recovers by itself from outages, lost replies and
 /// fencing, and ends only when it is stopped, at a failed record, or when its place in the Feed's
 /// history is gone.
+///
+/// ```
+/// use futures_util::TryStreamExt;
+///
+/// # #[tokio::main] async fn main() -> Result<(), whitewater_client::BoxError> {
+/// # let cluster = whitewater_testkit::Cluster::start().await?;
+/// # let totals = cluster.client().feed::<String, i64>("shop.totals")?;
+/// # totals.declare().await?;
+/// # totals.writer("checkout").await?.append((&"o1".to_owned(), &1250)).await?;
+/// let mut records = totals.consumer("billing").stream().await?;
+/// let record = records.try_next().await?.ok_or("the consumer has stopped")?;
+/// assert_eq!(record.value, 1250);
+/// record.done();
+/// # Ok(()) }
+/// ```
 #[must_use = "nothing is read until it is run"]
 pub struct Consumer<K, V> {
     settings: Settings,

@@ -67,7 +67,7 @@ impl<K, V> History<K, V> {
         let after = match &self.start {
             // The first fetch checks it.
             Start::After(cursor) => Some(cursor.clone()),
-            other => other.pin(&self.feed.target).await?,
+            other => other.resolve(&self.feed.target).await?,
         };
         Ok(Scan::sized(self.feed.target.clone(), after, size))
     }
@@ -81,7 +81,7 @@ impl<K: Send + 'static, V: Send + 'static> History<K, V> {
     pub fn stream(self) -> BoxStream<'static, Result<Record<K, V>>> {
         stream::once(async move {
             match self.scan(PageSize::growing(self.page_size)).await {
-                Ok(scan) => self.records(scan, Walk::ToTheEnd, None),
+                Ok(scan) => self.records(scan, ReadMode::ToEnd, None),
                 Err(error) => stream::iter([Err(error)]).boxed(),
             }
         })
@@ -95,7 +95,7 @@ impl<K: Send + 'static, V: Send + 'static> History<K, V> {
     /// the stream goes on with no gap. Cancelling has no effect on the cluster.
     pub async fn follow(self) -> Result<BoxStream<'static, Result<Record<K, V>>>> {
         let scan = self.scan(PageSize::growing(self.page_size)).await?;
-        Ok(self.records(scan, Walk::ForEver, None))
+        Ok(self.records(scan, ReadMode::Follow, None))
     }
 
     /// As [`follow`](Self::follow), for the keys that match `pattern`: `*` stands for one token,
@@ -105,17 +105,17 @@ impl<K: Send + 'static, V: Send + 'static> History<K, V> {
     pub async fn watch(self, pattern: &str) -> Result<BoxStream<'static, Result<Record<K, V>>>> {
         let filter = KeyFilter::new(pattern, self.feed.codecs.key())?;
         let scan = self.scan(PageSize::growing(self.page_size)).await?;
-        Ok(self.records(scan, Walk::ForEver, Some(filter)))
+        Ok(self.records(scan, ReadMode::Follow, Some(filter)))
     }
 
     fn records(
         self,
         scan: Scan,
-        walk: Walk,
+        mode: ReadMode,
         filter: Option<KeyFilter>,
     ) -> BoxStream<'static, Result<Record<K, V>>> {
         let codecs = self.feed.codecs;
-        pages(scan, walk)
+        pages(scan, mode)
             .flat_map(|page| {
                 let (records, error) = match page {
                     Ok(records) => (records, None),
@@ -135,19 +135,19 @@ impl<K: Send + 'static, V: Send + 'static> History<K, V> {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Walk {
-    ToTheEnd,
-    ForEver,
+enum ReadMode {
+    ToEnd,
+    Follow,
 }
 
-fn pages(scan: Scan, walk: Walk) -> BoxStream<'static, Result<RawPage>> {
+fn pages(scan: Scan, mode: ReadMode) -> BoxStream<'static, Result<RawPage>> {
     stream::unfold(Some(scan), move |scan| async move {
         let mut scan = scan?;
-        let page = scan.next_page(walk == Walk::ForEver).await;
-        let goes_on = match (&page, walk) {
-            (Ok(page), Walk::ToTheEnd) => !page.is_empty(),
-            (Ok(_), Walk::ForEver) => true,
-            (Err(error), _) => walk == Walk::ForEver && error.is_transient(),
+        let page = scan.next_page(mode == ReadMode::Follow).await;
+        let goes_on = match (&page, mode) {
+            (Ok(page), ReadMode::ToEnd) => !page.is_empty(),
+            (Ok(_), ReadMode::Follow) => true,
+            (Err(error), _) => mode == ReadMode::Follow && error.is_transient(),
         };
         Some((page, goes_on.then_some(scan)))
     })

@@ -12,9 +12,9 @@ use crate::runtime::raw::Answer;
 use crate::wire::{self, ErrorCode};
 use crate::{Client, Cursor, Result};
 
-const LONGEST_POLL: Duration = Duration::from_secs(10);
-/// How long a node that is away may hold up a [`second_opinions`].
-const PATIENCE: Duration = Duration::from_secs(2);
+const MAX_POLL_WAIT: Duration = Duration::from_secs(10);
+/// How long a node that is away may hold up [`ask_other_nodes`].
+const OTHER_NODE_TIMEOUT: Duration = Duration::from_secs(2);
 
 type PageAnswer = Answer<Fetched<wire::ReaderTemporaryFetchResponse>>;
 
@@ -54,7 +54,7 @@ impl Scan {
                 .service()
                 .request_timeout()
                 .min(client.retry_policy().deadline());
-            request = request.with_wait_ms((allowed / 2).min(LONGEST_POLL).as_millis() as u64);
+            request = request.with_wait_ms((allowed / 2).min(MAX_POLL_WAIT).as_millis() as u64);
         }
         let mut result = loop {
             request = request.with_limit(self.size.get() as u64);
@@ -75,7 +75,7 @@ impl Scan {
         if may_lag {
             let asked = result.as_ref().ok().map(|answer| answer.node);
             let request = request.with_limit(1u64).with_wait_ms(0u64);
-            for other in second_opinions(client, &request, asked).await {
+            for other in ask_other_nodes(client, &request, asked).await {
                 if result.is_err() || !other.value.records.is_empty() {
                     result = Ok(other);
                 }
@@ -95,7 +95,7 @@ impl Scan {
 /// The answers of the nodes other than `asked`, as far as they give one at the first try.
 ///
 /// A node whose copy lags, or which has lost its peers, takes the end of that copy for the Feed's.
-pub(super) async fn second_opinions(
+pub(super) async fn ask_other_nodes(
     client: &Client,
     request: &wire::ReaderTemporaryFetch,
     asked: Option<usize>,
@@ -103,7 +103,7 @@ pub(super) async fn second_opinions(
     let others = (0..client.endpoints().len()).filter(|node| Some(*node) != asked);
     let ask = |node| {
         let call = client.request(request).prefer_endpoint(node);
-        call.once().timeout(PATIENCE).send_page()
+        call.once().timeout(OTHER_NODE_TIMEOUT).send_page()
     };
     join_all(others.map(ask))
         .await

@@ -1,6 +1,6 @@
 //! Where reading begins.
 
-use super::scan::{Scan, second_opinions};
+use super::scan::{Scan, ask_other_nodes};
 use crate::feed::FeedRef;
 use crate::wire::{self, ErrorCode};
 use crate::{Cursor, Error, RawRecord, Result, Timestamp};
@@ -27,8 +27,8 @@ impl Start {
     /// The cursor to read after, or `None` for the beginning.
     ///
     /// The server takes a Reader's "now" for the beginning, looks for a time among the first
-    /// records only, and does not check a cursor, so the client pins all three itself.
-    pub(crate) async fn pin(&self, feed: &FeedRef) -> Result<Option<Cursor>> {
+    /// records only, and does not check a cursor, so the client resolves all three itself.
+    pub(crate) async fn resolve(&self, feed: &FeedRef) -> Result<Option<Cursor>> {
         match self {
             Self::Beginning => Ok(None),
             Self::Now => match end_cursor(feed).await {
@@ -58,7 +58,7 @@ impl Start {
 
     /// The start to give a Reader, so that it really begins here.
     pub(crate) async fn for_reader(&self, feed: &FeedRef) -> Result<wire::Start> {
-        Ok(match self.pin(feed).await? {
+        Ok(match self.resolve(feed).await? {
             Some(cursor) => wire::StartCursor::new(cursor).into(),
             None => wire::Start::Beginning,
         })
@@ -71,7 +71,7 @@ async fn end_cursor(feed: &FeedRef) -> Result<Option<Cursor>> {
         .with_tail(true)
         .with_limit(1u64);
     let first = feed.client.request(&request).send_page().await?;
-    let others = second_opinions(&feed.client, &request, Some(first.node)).await;
+    let others = ask_other_nodes(&feed.client, &request, Some(first.node)).await;
     let tails = others.into_iter().chain([first]);
     let newest = tails
         .flat_map(|answer| answer.value.records.iter())

@@ -1,4 +1,23 @@
-//! Named Readers, driven by hand: fetch, process, acknowledge.
+//! Read a Feed by yourself, a page at a time.
+//!
+//! Each record has a *cursor*, an opaque position in its Feed. A [`Reader`] is a named position
+//! that the server keeps: you fetch a [`Page`], process it, and *acknowledge* it. It has one
+//! *session* at a time, and opening a new one *fences* the old, whose calls then fail. [`History`]
+//! reads with no name and stores nothing. For a service, a [`consumer`](crate::consumer) does all
+//! of this for you.
+//!
+//! ```
+//! use futures_util::TryStreamExt;
+//!
+//! # #[tokio::main] async fn main() -> Result<(), whitewater_client::BoxError> {
+//! # let cluster = whitewater_testkit::Cluster::start().await?;
+//! # let totals = cluster.client().feed::<String, i64>("shop.totals")?;
+//! # totals.declare().await?;
+//! # totals.writer("checkout").await?.append((&"o1".to_owned(), &1250)).await?;
+//! let records: Vec<_> = totals.history().stream().try_collect().await?;
+//! assert_eq!(records[0].value, 1250);
+//! # Ok(()) }
+//! ```
 
 mod session;
 
@@ -96,6 +115,22 @@ impl<K: 'static, V: 'static> IntoFuture for ReaderBuilder<K, V> {
 /// An open session of a named Reader, whose position the server keeps.
 ///
 /// Dropping it acknowledges nothing, and the next session begins after the last ack.
+///
+/// ```
+/// # #[tokio::main] async fn main() -> Result<(), whitewater_client::BoxError> {
+/// # let cluster = whitewater_testkit::Cluster::start().await?;
+/// # let totals = cluster.client().feed::<String, i64>("shop.totals")?;
+/// # totals.declare().await?;
+/// # totals.writer("checkout").await?.append((&"o1".to_owned(), &1250)).await?;
+/// let mut reader = totals.reader("audit").await?;
+/// let page = reader.fetch().await?;
+/// for record in page.records() {
+///     assert_eq!(record?.value, 1250);
+/// }
+/// reader.ack(&page).await?;
+/// assert!(reader.fetch().await?.is_empty());
+/// # Ok(()) }
+/// ```
 pub struct Reader<K, V> {
     session: Session,
     size: PageSize,

@@ -12,12 +12,12 @@ use crate::wire::{self, ErrorCode, ReaderResource, ResourceKind};
 use crate::{Cursor, Error, Name, Result, Start};
 
 /// A server cannot silence a Reader for longer than this with one reply.
-const LONGEST_ADVISED_PAUSE: Duration = Duration::from_secs(5);
+const MAX_RETRY_AFTER: Duration = Duration::from_secs(5);
 /// A node that is cut off from its peers answers with empty pages for ever. So after this many in
 /// a row, each fetch asks the next node.
-const EMPTY_PAGES_FROM_ONE_NODE: u32 = 8;
+const MAX_EMPTY_PAGES_PER_NODE: u32 = 8;
 
-/// Every method can be cancelled: what is unknown stays here, and the next call settles it.
+/// Every method can be cancelled: a request of unknown outcome is kept, and the next call resends it.
 pub(crate) struct Session {
     pub feed: FeedRef,
     pub name: Name,
@@ -203,7 +203,7 @@ impl Session {
         } else {
             0
         };
-        self.node = Some(answer.node + usize::from(self.empty_pages >= EMPTY_PAGES_FROM_ONE_NODE));
+        self.node = Some(answer.node + usize::from(self.empty_pages >= MAX_EMPTY_PAGES_PER_NODE));
 
         if request.ack_cursor.is_some() {
             if reply.acknowledged_cursor == request.ack_cursor {
@@ -227,7 +227,7 @@ impl Session {
         Ok(Delivered {
             committed,
             is_full: records.len() >= allowed,
-            pause: Duration::from_millis(reply.retry_after_ms).min(LONGEST_ADVISED_PAUSE),
+            pause: Duration::from_millis(reply.retry_after_ms).min(MAX_RETRY_AFTER),
             records,
         })
     }

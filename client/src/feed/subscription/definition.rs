@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{SubscriptionRef, past};
+use super::{SubscriptionRef, require_past};
 use crate::client::declaration::{Declaration, Definition, feed_id, nanos};
 use crate::client::parse_name;
 use crate::feed::FeedRef;
@@ -65,7 +65,9 @@ impl NewSubscription {
         Ok(match (&self.start, &self.source) {
             (Start::Beginning, _) => wire::Start::Beginning,
             (Start::Now, _) => wire::Start::Now,
-            (Start::At(time), _) => wire::StartTimestamp::new(past(client, *time).await?).into(),
+            (Start::At(time), _) => {
+                wire::StartTimestamp::new(require_past(client, *time).await?).into()
+            }
             // The server takes any cursor, and a bad one would spoil the name for good.
             (Start::After(_), Source::Feed(feed)) => {
                 self.start

@@ -14,7 +14,7 @@ pub struct Delivery<K, V> {
     pub(super) page: Page<K, V>,
     pub(super) next_due: Option<Timestamp>,
     pub(super) given_up: Vec<Cursor>,
-    pub(super) holding: Uuid,
+    pub(super) lease_id: Uuid,
     pub(super) ack: wire::SubscriptionMemberAck,
 }
 

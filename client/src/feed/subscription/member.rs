@@ -25,17 +25,17 @@ pub struct Member<K, V> {
     epoch: u64,
     lease_ticks: u64,
     page_size: usize,
-    held: Option<Held>,
+    held: Option<HeldLease>,
     /// A request that ends a lease may still be on its way. Lease epochs repeat, so it could end
     /// the next lease too and move the position back, unless the member's epoch changes first.
-    has_stray_request: bool,
+    must_rejoin: bool,
 }
 
-struct Held {
+struct HeldLease {
     grant: wire::Lease,
     fencing_token: u64,
-    /// Ties pages to this holding, since the server would take an old page under a new lease.
-    holding: Uuid,
+    /// Ties pages to this lease, since the server would take an old page under a new lease.
+    lease_id: Uuid,
 }
 
 impl<K, V> Member<K, V> {
@@ -52,7 +52,7 @@ impl<K, V> Member<K, V> {
             lease_ticks: MAX_LEASE_TICKS as u64,
             page_size: MAX_MEMBER_FETCH_RECORDS,
             held: None,
-            has_stray_request: false,
+            must_rejoin: false,
         };
         member.rejoin().await?;
         Ok(member)
@@ -95,11 +95,11 @@ impl<K, V> Member<K, V> {
     pub async fn rejoin(&mut self) -> Result<()> {
         self.held = None;
         // A cancelled join may have raised the epoch, so the next claim must join again too.
-        self.has_stray_request = true;
+        self.must_rejoin = true;
         let epoch = self.subscription.join(self.id).await?.member_epoch;
         self.epoch =
             epoch.ok_or_else(|| Error::protocol("the reply to a join has no member epoch"))?;
-        self.has_stray_request = false;
+        self.must_rejoin = false;
         Ok(())
     }
 
@@ -115,9 +115,9 @@ impl<K, V> Member<K, V> {
         claim.key_window = work.key_window();
         let reply = self.subscription.client.call(&claim).await?;
         self.hold(&reply).await?;
-        if let Some(objection) = objection(work, &reply) {
+        if let Some(error) = check_grant(work, &reply) {
             self.release().await?;
-            return Err(objection);
+            return Err(error);
         }
         Ok(())
     }
@@ -138,7 +138,7 @@ impl<K, V> Member<K, V> {
     /// Cancelling does no harm.
     pub async fn renew(&mut self) -> Result<()> {
         let result = self.extend(&self.held()?.grant).await;
-        self.note_loss(result).map(drop)
+        self.forget_stale_lease(result).map(drop)
     }
 
     /// Reads the page after the Subscription's position, without waiting. Until an
@@ -156,9 +156,11 @@ impl<K, V> Member<K, V> {
     }
 
     async fn fetch_in(&mut self, feed: Option<String>) -> Result<Delivery<K, V>> {
-        let Held { grant, holding, .. } = self.held()?;
+        let HeldLease {
+            grant, lease_id, ..
+        } = self.held()?;
         let (
-            holding,
+            lease_id,
             wire::Lease {
                 member_id,
                 member_epoch,
@@ -166,7 +168,7 @@ impl<K, V> Member<K, V> {
                 lease_epoch,
                 ..
             },
-        ) = (*holding, grant.clone());
+        ) = (*lease_id, grant.clone());
         let name = self.subscription.name.clone();
         let mut fetch = wire::SubscriptionMemberFetch::new(
             name.clone(),
@@ -184,7 +186,7 @@ impl<K, V> Member<K, V> {
                 other => break other,
             }
         };
-        let fetched = self.note_loss(result)?.value;
+        let fetched = self.forget_stale_lease(result)?.value;
         let reply = fetched.reply;
         let mut ack =
             wire::SubscriptionMemberAck::new(name, member_id, member_epoch, work_id, lease_epoch);
@@ -202,7 +204,7 @@ impl<K, V> Member<K, V> {
                 .exhausted
                 .map(|page| cursors(page.positions))
                 .unwrap_or_default(),
-            holding,
+            lease_id,
             ack,
         })
     }
@@ -213,7 +215,7 @@ impl<K, V> Member<K, V> {
     /// unless it is also [ambiguous](Error::is_ambiguous): then an earlier attempt may have counted.
     /// If cancelled, it may still count; it can be called again.
     pub async fn ack(&mut self, delivery: &Delivery<K, V>) -> Result<()> {
-        if self.held()?.holding != delivery.holding {
+        if self.held()?.lease_id != delivery.lease_id {
             return Err(Error::invalid(
                 "the page was fetched under an earlier lease; fetch again",
             ));
@@ -269,7 +271,7 @@ impl<K, V> Member<K, V> {
         .with_lease_ticks(self.lease_ticks)
     }
 
-    fn held(&self) -> Result<&Held> {
+    fn held(&self) -> Result<&HeldLease> {
         self.held
             .as_ref()
             .ok_or_else(|| Error::invalid("the member holds no lease; claim one first"))
@@ -285,7 +287,7 @@ impl<K, V> Member<K, V> {
                 "the member holds a lease on other work; acknowledge or release it first",
             ));
         }
-        if self.has_stray_request {
+        if self.must_rejoin {
             self.rejoin().await?;
         }
         Ok(())
@@ -299,10 +301,10 @@ impl<K, V> Member<K, V> {
             grant = self.extend(&grant).await?;
         }
         let fencing_token = grant.expires_at_tick.saturating_sub(self.lease_ticks);
-        self.held = Some(Held {
+        self.held = Some(HeldLease {
             grant,
             fencing_token,
-            holding: Uuid::new_v4(),
+            lease_id: Uuid::new_v4(),
         });
         Ok(())
     }
@@ -331,21 +333,21 @@ impl<K, V> Member<K, V> {
     where
         O: Operation<Response = SubscriptionMemberResponse>,
     {
-        let had_stray_request = std::mem::replace(&mut self.has_stray_request, true);
+        let had_to_rejoin = std::mem::replace(&mut self.must_rejoin, true);
         let call = self.subscription.client.request(request);
         let result = call.send_for_answer().await;
-        self.has_stray_request = had_stray_request
+        self.must_rejoin = had_to_rejoin
             || result
                 .as_ref()
                 .map_or_else(Error::is_ambiguous, |answer| answer.after_lost_attempt);
-        let is_ambiguous = self.has_stray_request;
-        self.note_loss(result)
+        let is_ambiguous = self.must_rejoin;
+        self.forget_stale_lease(result)
             .map_err(|error| error.with_ambiguity(is_ambiguous))?;
         self.held = None;
         Ok(())
     }
 
-    fn note_loss<T>(&mut self, result: Result<T>) -> Result<T> {
+    fn forget_stale_lease<T>(&mut self, result: Result<T>) -> Result<T> {
         if result
             .as_ref()
             .is_err_and(|error| error.is(ErrorCode::LeaseStale))
@@ -364,7 +366,7 @@ fn granted(reply: &SubscriptionMemberResponse) -> Result<wire::Lease> {
 }
 
 /// Why a lease that the server granted would lose or repeat records.
-fn objection(work: Work, reply: &SubscriptionMemberResponse) -> Option<Error> {
+fn check_grant(work: Work, reply: &SubscriptionMemberResponse) -> Option<Error> {
     if reply.lease.as_ref()?.key_window != work.key_window() {
         return Some(Error::new(
             ErrorKind::Unsupported,

@@ -27,6 +27,26 @@ use crate::{Client, Error, Name, Result, Start, Timestamp};
 
 /// A Subscription whose keys are `K` and whose payloads are `V`. Making or cloning one sends
 /// nothing.
+///
+/// ```
+/// use whitewater_client::subscription::Work;
+///
+/// # #[tokio::main] async fn main() -> Result<(), whitewater_client::BoxError> {
+/// # let cluster = whitewater_testkit::Cluster::start().await?;
+/// # let client = cluster.client();
+/// # let totals = client.feed::<String, i64>("shop.totals")?;
+/// # totals.declare().await?;
+/// # totals.writer("checkout").await?.append((&"o1".to_owned(), &1250)).await?;
+/// let packing = client.subscription::<String, i64>("shop.packing")?;
+/// packing.on_feed("shop.totals").declare().await?;
+///
+/// let mut member = packing.join("packer1").await?;
+/// member.claim(Work::All).await?;
+/// let page = member.fetch().await?;
+/// assert_eq!(page.len(), 1);
+/// member.ack(&page).await?;
+/// # Ok(()) }
+/// ```
 pub struct Subscription<K, V> {
     target: SubscriptionRef,
     codecs: Codecs<K, V>,
@@ -134,7 +154,7 @@ impl<K, V> Subscription<K, V> {
             Start::Now => at(SeekPosition::Now),
             Start::After(cursor) => at(SeekPosition::Cursor).with_cursor(cursor),
             Start::At(time) => at(SeekPosition::Timestamp)
-                .with_timestamp_ns(past(&self.target.client, time).await?),
+                .with_timestamp_ns(require_past(&self.target.client, time).await?),
         };
         seek.feed = feed;
         // The server refuses a seek before the first join, and while even an expired lease is left.
@@ -252,7 +272,7 @@ impl SubscriptionRef {
 }
 
 /// The server takes a future time for the present end, and would deliver what comes before it.
-async fn past(client: &Client, time: Timestamp) -> Result<Timestamp> {
+async fn require_past(client: &Client, time: Timestamp) -> Result<Timestamp> {
     if time <= Timestamp::now() {
         return Ok(time);
     }

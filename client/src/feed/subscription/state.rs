@@ -96,7 +96,7 @@ impl Progress {
         reply: wire::AdminSubscriptionsProgressResponse,
         feeds: Option<&[Uuid]>,
     ) -> Self {
-        let lag = reply.lag.and_then(|lag| whole_lag(&lag, feeds));
+        let lag = reply.lag.and_then(|lag| complete_lag(&lag, feeds));
         let Some(committed) = reply.committed else {
             return Self {
                 lag,
@@ -114,7 +114,7 @@ impl Progress {
 
 /// The server counts as zero a part that it cannot read, and a Feed of a Domain that has yet to be
 /// fetched from. Either would pass for having caught up.
-fn whole_lag(lag: &wire::SubscriptionLag, feeds: Option<&[Uuid]>) -> Option<u64> {
+fn complete_lag(lag: &wire::SubscriptionLag, feeds: Option<&[Uuid]>) -> Option<u64> {
     let whole = |behind: Option<u64>, parts: &BTreeMap<String, wire::RangeLag>| {
         behind.filter(|_| parts.values().all(|part| part.behind.is_some()))
     };
@@ -139,7 +139,7 @@ mod tests {
 
     #[test]
     fn a_lag_with_an_unreadable_part_is_unknown() {
-        let lag = |value, feeds| whole_lag(&serde_json::from_value(value).unwrap(), feeds);
+        let lag = |value, feeds| complete_lag(&serde_json::from_value(value).unwrap(), feeds);
         let one = Some(&[Uuid::nil()][..]);
         let whole = json!({"records_behind": 3, "ranges": {"a": {"behind": 3}}});
         let partial =

@@ -41,7 +41,8 @@ pub fn build(contract: impl AsRef<Path>, file_name: &str) -> Result<(), BuildErr
 pub fn write_rust(contract: &Contract, file_name: &str) -> Result<(), BuildError> {
     let out_dir = env::var_os("OUT_DIR").ok_or(BuildError::NoOutDir)?;
     let path = Path::new(&out_dir).join(file_name);
-    write_if_changed(&path, &crate::rust(contract)).map_err(|error| BuildError::Write(path, error))
+    write_if_changed(&path, &crate::rust::unformatted(contract))
+        .map_err(|error| BuildError::Write(path, error))
 }
 
 fn write_if_changed(path: &Path, code: &str) -> io::Result<()> {

@@ -6,4 +6,5 @@ pub mod export;
 mod rust;
 
 pub use build::{BuildError, build, write_rust};
+#[cfg(feature = "pretty")]
 pub use rust::rust;

@@ -66,7 +66,7 @@ pub mod union;
 pub mod validate;
 #[doc(hidden)]
 pub use {
-    operation::{ErrorRule, Query, classify},
+    operation::{ErrorBody, ErrorRule, Query, classify},
     serde::{Deserialize, Deserializer, Serialize, Serializer, de::MapAccess, ser::SerializeMap},
     serde_json::Value as Json,
     std::collections::BTreeMap,

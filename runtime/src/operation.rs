@@ -50,8 +50,19 @@ pub struct OperationInfo {
     pub request_frames: Option<&'static str>,
     /// The media type of the response's binary form, if it has one.
     pub response_frames: Option<&'static str>,
+    /// Where an error reply holds its text and its code.
+    pub error_body: ErrorBody,
     /// The classifier of the contract that the operation belongs to.
     pub classify: fn(operation: &str, status: u16, code: Option<&str>, text: &str) -> Classified,
+}
+
+/// Where the JSON body of an error holds its parts, each as a JSON Pointer.
+#[derive(Clone, Copy, Debug)]
+pub struct ErrorBody {
+    /// The words for people.
+    pub text: &'static str,
+    /// The code, which is a string or a number.
+    pub code: &'static str,
 }
 
 /// Lets code that has only an operation's id reach its types.

@@ -47,7 +47,7 @@ pub struct Entry {
 impl Node {
     /// Parses `text`, which may begin with a byte-order mark. Spans count the mark's bytes.
     pub fn parse(file: &Arc<str>, text: &str) -> Result<Self, Mistakes> {
-        let body = text.strip_prefix('\u{feff}').unwrap_or(text);
+        let body = text.trim_prefix('\u{feff}');
         let start = text.len() - body.len();
         let mut at = Place::start_of(file.clone());
         at.span = start..start;
@@ -122,7 +122,8 @@ impl Parser<'_> {
 
     /// The place of `part`, which is a slice of the text.
     fn place(&mut self, part: &str) -> Place {
-        self.advance(part.as_ptr().addr() - self.text.as_ptr().addr(), part.len())
+        let start = self.text.substr_range(part).map_or(0, |range| range.start);
+        self.advance(start, part.len())
     }
 
     fn node(&mut self, raw: &RawValue, depth: usize) -> Result<Node, Mistakes> {

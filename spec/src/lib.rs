@@ -16,8 +16,6 @@ mod mistake;
 pub mod model;
 pub mod naming;
 mod read;
-#[cfg(feature = "schema")]
-mod schema;
 #[cfg(feature = "sync")]
 pub mod sync;
 mod types;
@@ -29,5 +27,4 @@ pub use load::{
 };
 pub use mistake::{Mistake, Mistakes, Place};
 pub use model::Contract;
-#[cfg(feature = "schema")]
-pub use schema::schema;
+pub use read::keys::SCHEMA;

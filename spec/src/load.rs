@@ -131,7 +131,7 @@ pub fn load_with(
     main: &Source,
     mut open: impl FnMut(&str) -> io::Result<Source>,
 ) -> Result<Contract, Mistakes> {
-    let mut room = MAX_CONTRACT_BYTES
+    let mut remaining = MAX_CONTRACT_BYTES
         .checked_sub(main.text.len())
         .ok_or_else(|| {
             unreadable(
@@ -147,7 +147,9 @@ pub fn load_with(
     } else {
         read::contract(&root, &mut mistakes, &mut |area| {
             let source = open(area)?;
-            room = room.checked_sub(source.text.len()).ok_or_else(too_large)?;
+            remaining = remaining
+                .checked_sub(source.text.len())
+                .ok_or_else(too_large)?;
             Ok(source)
         })
     };

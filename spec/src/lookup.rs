@@ -53,7 +53,7 @@ impl Contract {
         let mut steps: Vec<Step<'a>> = Vec::new();
         let mut inside = None;
         for part in path.split('.') {
-            let name = part.strip_suffix("[]").unwrap_or(part);
+            let name = part.trim_suffix("[]");
             let (owner, field) = match inside {
                 None => (None, operation.inputs().find(|field| field.name == name)?),
                 Some(ty) => {

@@ -34,6 +34,8 @@ pub struct Contract {
     pub dialect: Dialect,
     /// The files that it was read from, the manifest first.
     pub files: Vec<File>,
+    /// Where an error reply holds its text and its code.
+    pub error_body: ErrorBody,
     /// Its limits, by name.
     pub limits: IndexMap<String, Limit>,
     /// Its named types, by name.
@@ -44,6 +46,24 @@ pub struct Contract {
     pub errors: IndexMap<String, ErrorDef>,
     /// Upstream's text that belongs to no typed item, such as its description of each scalar.
     pub remarks: Vec<Remark>,
+}
+
+/// Where the JSON body of an error holds its parts, each as a JSON Pointer.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ErrorBody {
+    /// The words for people.
+    pub text: String,
+    /// The code, which is a string or a number.
+    pub code: String,
+}
+
+impl Default for ErrorBody {
+    fn default() -> Self {
+        Self {
+            text: "/error".into(),
+            code: "/code".into(),
+        }
+    }
 }
 
 /// The formats that a contract can be read from.

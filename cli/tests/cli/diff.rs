@@ -68,10 +68,9 @@ async fn every_format_has_the_same_status() {
 }
 
 #[tokio::test]
+#[ignore = "needs WHITEWATER_UPSTREAM_SPEC_DIR"]
 async fn the_real_bumps_are_clean_and_going_back_is_not() {
-    let Ok(dir) = std::env::var("WHITEWATER_UPSTREAM_SPEC_DIR") else {
-        return eprintln!("skipped: WHITEWATER_UPSTREAM_SPEC_DIR is not set");
-    };
+    let dir = std::env::var("WHITEWATER_UPSTREAM_SPEC_DIR").unwrap();
     let files =
         ["1-oldest", "2-middle", "3-newest"].map(|name| format!("{dir}/endpoints-{name}.json"));
     for (old, new, status) in [(0, 1, 0), (1, 2, 0), (2, 0, 1)] {

@@ -2,7 +2,7 @@
 
 use proc_macro2::TokenStream;
 use quote::quote;
-use whitewater_spec::model::{Contract, ErrorDef};
+use whitewater_spec::model::{Contract, ErrorBody, ErrorDef};
 use whitewater_spec::naming;
 
 use super::docs::Docs;
@@ -58,7 +58,9 @@ pub(super) fn emit(contract: &Contract, module: &mut Module) {
             }
         }
     });
+    let ErrorBody { text, code } = &contract.error_body;
     module.add(quote! {
+        const ERROR_BODY: rt::ErrorBody = rt::ErrorBody { text: #text, code: #code };
         #[doc = " Names and classifies an error reply to the operation with this id."]
         pub fn classify(operation: &str, status: u16, code: Option<&str>, text: &str) -> rt::Classified {
             rt::classify(ERROR_RULES, operation, status, code, text)

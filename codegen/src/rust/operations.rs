@@ -153,6 +153,7 @@ fn info(operation: &Operation) -> TokenStream {
             max_body_bytes: #max_body_bytes,
             request_frames: #request_frames,
             response_frames: #response_frames,
+            error_body: ERROR_BODY,
             classify,
         }
     }

@@ -61,6 +61,7 @@ fn api(items: &[Item], lines: &mut Vec<String>) {
     for item in items {
         match item {
             Item::Mod(module) => api(&module.content.as_ref().unwrap().1, lines),
+            Item::Const(item) if matches!(item.vis, syn::Visibility::Inherited) => {}
             Item::Const(item) => lines.push(format!("const {}: {}", item.ident, text(&item.ty))),
             Item::Type(item) => lines.push(format!("type {} = {}", item.ident, text(&item.ty))),
             Item::Fn(item) => lines.push(text(&item.sig)),

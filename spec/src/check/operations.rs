@@ -120,14 +120,14 @@ fn check_rule_order(contract: &Contract, mistakes: &mut Mistakes) {
     for rule in contract.errors.values().flat_map(|error| &error.rules) {
         let (code, text) = (rule.code.as_deref(), rule.text.as_deref());
         let wider = [(None, None), (code, None), (None, text), (code, text)];
-        let hiders: Option<Vec<_>> = (rule.statuses.iter())
+        let shadowing: Option<Vec<_>> = (rule.statuses.iter())
             .map(|status| {
                 wider
                     .iter()
                     .find_map(|parts| earlier.get(&(*status, *parts)))
             })
             .collect();
-        if let Some([first, ..]) = hiders.as_deref() {
+        if let Some([first, ..]) = shadowing.as_deref() {
             let problem = format!(
                 "this rule can never match, because the one at {} is tried first",
                 first.place

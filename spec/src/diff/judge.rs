@@ -24,7 +24,7 @@ pub(super) fn judge(differences: Differences) -> Vec<Finding> {
         if !copied {
             definitions.insert(key, findings.len());
         } else if let Some(&definition) = definitions.get(&key) {
-            findings[definition].absorb(finding);
+            findings[definition].merge(finding);
             continue;
         }
         findings.push(finding);
@@ -77,13 +77,13 @@ fn verdicts(difference: Difference, reach: &Reach) -> Finding {
         operations: reach.operations(site.scope).collect(),
         more_operations: false,
     };
-    finding.tidy();
+    finding.sort_and_dedup();
     finding
 }
 
 impl Finding {
     /// Takes in the same change as it shows in another struct.
-    fn absorb(&mut self, copy: Self) {
+    fn merge(&mut self, copy: Self) {
         let (own, other) = (self.direction.sides(), copy.direction.sides());
         self.direction = Direction::of([0, 1].map(|side| own[side] || other[side]));
         self.works = self.works.max(copy.works);
@@ -91,10 +91,10 @@ impl Finding {
         self.old_servers.extend(copy.old_servers);
         self.operations.extend(copy.operations);
         self.more_operations |= copy.more_operations;
-        self.tidy();
+        self.sort_and_dedup();
     }
 
-    fn tidy(&mut self) {
+    fn sort_and_dedup(&mut self) {
         self.old_servers.sort_unstable();
         self.old_servers.dedup();
         self.operations.sort();

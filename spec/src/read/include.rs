@@ -12,7 +12,7 @@ pub(super) fn copy_fields(contract: &mut Contract, mistakes: &mut Mistakes) {
     let mut copier = Copier {
         contract,
         mistakes,
-        room: Some(MAX_COPIES),
+        remaining: Some(MAX_COPIES),
     };
     let mut gathered = HashMap::new();
     for object in contract
@@ -34,7 +34,7 @@ struct Copier<'a> {
     contract: &'a Contract,
     mistakes: &'a mut Mistakes,
     /// How many more fields may be copied. `None` once that has run out and been reported.
-    room: Option<usize>,
+    remaining: Option<usize>,
 }
 
 impl Copier<'_> {
@@ -56,8 +56,8 @@ impl Copier<'_> {
                     format!("it includes itself, or a chain of more than {MAX_TYPE_DEPTH} structs");
                 return self.refuse(name, &why, "remove an include");
             }
-            self.room = self.room?.checked_sub(1 + included.fields.len());
-            if self.room.is_none() {
+            self.remaining = self.remaining?.checked_sub(1 + included.fields.len());
+            if self.remaining.is_none() {
                 let why = format!("a contract's includes may copy at most {MAX_COPIES} fields");
                 return self.refuse(name, &why, "make it a field instead");
             }

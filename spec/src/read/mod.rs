@@ -12,7 +12,7 @@ use std::path::{Component, Path};
 
 use crate::json::{Entry, Node};
 use crate::load::unreadable;
-use crate::model::{Contract, Dialect, FORMAT, File, IndexMap, Limit, Version};
+use crate::model::{Contract, Dialect, ErrorBody, FORMAT, File, IndexMap, Limit, Version};
 use crate::{Mistakes, Source};
 use values::Keys;
 
@@ -38,9 +38,11 @@ pub(crate) fn contract(
     open: &mut Open<'_>,
 ) -> Option<Contract> {
     check_format(root, mistakes)?;
-    let manifest = mistakes.keys(root, "a contract", keys::MANIFEST)?;
+    let manifest = mistakes.keys(root, "a contract", "Manifest")?;
     let [name, version, major] =
         ["name", "version", "protocol_major"].map(|key| mistakes.required(&manifest, key));
+
+    let error_body = error_body(manifest.get("error_body"), mistakes);
 
     let found_before = mistakes.0.len();
     let areas = open_areas(&manifest, mistakes, open);
@@ -49,7 +51,7 @@ pub(crate) fn contract(
     for area in &areas {
         files.extend(
             mistakes
-                .keys(area, "an area file", keys::AREA)
+                .keys(area, "an area file", "Area")
                 .map(|keys| (area, keys)),
         );
     }
@@ -84,6 +86,7 @@ pub(crate) fn contract(
         protocol_major: mistakes.whole_number(major).unwrap_or_default(),
         dialect: Dialect::Contract,
         files,
+        error_body,
         limits,
         types,
         operations,
@@ -172,7 +175,7 @@ fn read_all<T>(
 }
 
 fn limit(entry: &Entry, mistakes: &mut Mistakes) -> Option<Limit> {
-    let keys = mistakes.keys(&entry.node, "a limit", keys::LIMIT)?;
+    let keys = mistakes.keys(&entry.node, "a limit", "Limit")?;
     let value = mistakes.required(&keys, "value");
     Some(Limit {
         name: entry.key.clone(),
@@ -185,4 +188,18 @@ fn limit(entry: &Entry, mistakes: &mut Mistakes) -> Option<Limit> {
 fn semantic_version(node: Option<&Node>, mistakes: &mut Mistakes) -> Option<Version> {
     let version = mistakes.text(node)?.parse().ok();
     version.or_else(|| mistakes.expected(node?, "a semantic version, such as \"1.0.0\""))
+}
+
+fn error_body(node: Option<&Node>, mistakes: &mut Mistakes) -> ErrorBody {
+    let keys = node.and_then(|node| mistakes.keys(node, "\"error_body\"", "ErrorBody"));
+    let [text, code] = ["text", "code"].map(|key| {
+        let node = keys.as_ref()?.get(key)?;
+        let pointer = Some(mistakes.text(Some(node))?).filter(|text| text.starts_with('/'));
+        pointer.or_else(|| mistakes.expected(node, "a JSON Pointer, such as \"/error/message\""))
+    });
+    let default = ErrorBody::default();
+    ErrorBody {
+        text: text.unwrap_or(default.text),
+        code: code.unwrap_or(default.code),
+    }
 }

@@ -1,7 +1,7 @@
 //! Reads operations and errors.
 
+use super::Reader;
 use super::types::unreadable_type;
-use super::{Reader, keys};
 use crate::json::{Entry, Json, Node};
 use crate::model::{
     Auth, Body, ErrorClass, ErrorDef, Method, Operation, Resend, Rule, Safety, Struct, TypeRef,
@@ -11,13 +11,13 @@ impl Reader<'_> {
     pub(super) fn operation(&mut self, entry: &Entry) -> Option<Operation> {
         let keys = self
             .mistakes
-            .keys(&entry.node, "an operation", keys::OPERATION)?;
+            .keys(&entry.node, "an operation", "Operation")?;
         let [method, path, auth, response, resend] =
             ["method", "path", "auth", "response", "resend"]
                 .map(|key| self.mistakes.required(&keys, key));
         let frames = keys
             .get("frames")
-            .and_then(|node| self.mistakes.keys(node, "\"frames\"", keys::FRAMES));
+            .and_then(|node| self.mistakes.keys(node, "\"frames\"", "Frames"));
         let [request_frames, response_frames] =
             ["request", "response"].map(|key| self.mistakes.text(frames.as_ref()?.get(key)));
 
@@ -88,7 +88,7 @@ impl Reader<'_> {
     }
 
     fn body(&mut self, node: &Node, kind: &'static str) -> Option<Struct> {
-        let keys = self.mistakes.keys(node, kind, keys::BODY)?;
+        let keys = self.mistakes.keys(node, kind, "Body")?;
         Some(Struct {
             doc: self.mistakes.doc(&keys),
             ..self.object(&keys, &node.place)
@@ -96,7 +96,7 @@ impl Reader<'_> {
     }
 
     fn resend(&mut self, node: &Node) -> Option<Resend> {
-        let keys = self.mistakes.keys(node, "a resend rule", keys::RESEND)?;
+        let keys = self.mistakes.keys(node, "a resend rule", "Resend")?;
         let [safe, why] = ["safe", "why"].map(|key| self.mistakes.required(&keys, key));
         let why = self.mistakes.text(why).unwrap_or_default();
         let fields = self.mistakes.texts(keys.get("fields"));
@@ -111,7 +111,7 @@ impl Reader<'_> {
     }
 
     pub(super) fn error(&mut self, entry: &Entry) -> Option<ErrorDef> {
-        let keys = self.mistakes.keys(&entry.node, "an error", keys::ERROR)?;
+        let keys = self.mistakes.keys(&entry.node, "an error", "Error")?;
         let [class, rules] = ["class", "match"].map(|key| self.mistakes.required(&keys, key));
         if let Some(
             node @ Node {
@@ -144,7 +144,7 @@ impl Reader<'_> {
     /// A rule with a mistake is dropped, lest what is left of it seem to hide later rules.
     fn rule(&mut self, node: &Node) -> Option<Rule> {
         let found_before = self.mistakes.0.len();
-        let keys = self.mistakes.keys(node, "a rule", keys::RULE)?;
+        let keys = self.mistakes.keys(node, "a rule", "Rule")?;
         let statuses = self.mistakes.required(&keys, "status");
         let statuses = self.mistakes.items(statuses).iter().filter_map(|item| {
             let status = item

@@ -1,7 +1,7 @@
 //! Reads types and their fields.
 
+use super::Reader;
 use super::values::Keys;
-use super::{Reader, keys};
 use crate::Place;
 use crate::json::{Entry, Node};
 use crate::model::{
@@ -20,16 +20,16 @@ impl Reader<'_> {
         let has = |keys: &[&str]| keys.iter().any(|key| node.get(key).is_some());
         let (keys, shape);
         if has(&["variants", "tag"]) {
-            keys = self.mistakes.keys(node, "a union", keys::UNION)?;
+            keys = self.mistakes.keys(node, "a union", "Union")?;
             shape = Shape::Union(self.union(&keys));
         } else if has(&["values"]) {
-            keys = self.mistakes.keys(node, "an enum", keys::ENUM)?;
+            keys = self.mistakes.keys(node, "an enum", "Enum")?;
             shape = Shape::Enum(self.enum_values(&keys));
         } else if has(&["type"]) {
-            keys = self.mistakes.keys(node, "an alias", keys::ALIAS)?;
+            keys = self.mistakes.keys(node, "an alias", "Alias")?;
             shape = Shape::Alias(self.type_ref(keys.get("type")?));
         } else {
-            keys = self.mistakes.keys(node, "a struct", keys::STRUCT)?;
+            keys = self.mistakes.keys(node, "a struct", "Struct")?;
             if !has(&["include", "rest"]) {
                 self.mistakes.required(&keys, "fields");
             }
@@ -67,9 +67,7 @@ impl Reader<'_> {
     }
 
     fn variant(&mut self, entry: &Entry) -> Option<Variant> {
-        let keys = self
-            .mistakes
-            .keys(&entry.node, "a variant", keys::VARIANT)?;
+        let keys = self.mistakes.keys(&entry.node, "a variant", "Variant")?;
         let returns = keys.get("returns").map(|node| self.type_ref(node));
         let object = self.object(&keys, &entry.node.place);
         let has_fields = !object.fields.is_empty() || !object.include.is_empty();
@@ -118,7 +116,7 @@ impl Reader<'_> {
 
     fn field(&mut self, entry: &Entry) -> Field {
         let mut field = Field::new(&entry.key, unreadable_type(), entry.place.clone());
-        let Some(keys) = self.mistakes.keys(&entry.node, "a field", keys::FIELD) else {
+        let Some(keys) = self.mistakes.keys(&entry.node, "a field", "Field") else {
             return field;
         };
         if let Some(node) = self.mistakes.required(&keys, "type") {
@@ -136,7 +134,7 @@ impl Reader<'_> {
     }
 
     fn bounds(&mut self, node: &Node) -> Option<Bounds> {
-        let keys = self.mistakes.keys(node, "a pair of bounds", keys::BOUNDS)?;
+        let keys = self.mistakes.keys(node, "a pair of bounds", "Bounds")?;
         let server = self.mistakes.required(&keys, "server");
         if keys.get("min").is_none() {
             self.mistakes.required(&keys, "max");

@@ -56,16 +56,17 @@ impl Mistakes {
         self.add(place, problem, "remove or rename one of the two");
     }
 
-    /// Reads an object that is a `kind`, and may have the `allowed` keys.
+    /// Reads an object that is a `kind`, and may have the keys of this `definition` in the schema.
     pub(crate) fn keys<'a>(
         &mut self,
         node: &'a Node,
         kind: &'static str,
-        allowed: &[&str],
+        definition: &str,
     ) -> Option<Keys<'a>> {
         if node.entries().is_none() {
             return self.expected(node, &format!("{kind} as an object"));
         }
+        let allowed = super::keys::of(definition);
         let mut entries = self.entries(Some(node));
         for entry in entries.extract_if(.., |entry| !allowed.contains(&entry.key.as_str())) {
             let fix = format!("remove it; {kind} may have: {}", allowed.join(", "));

@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use super::compare::{Comparison, Member, Missing};
-use super::edit::{Edits, Margin, Piece};
+use super::edit::{Edits, Fragment, Indent};
 use super::{Note, Report};
 use crate::check::rust_types;
 use crate::model::{
@@ -16,24 +16,24 @@ use crate::{Place, naming};
 pub const NO_DOC: &str = "Not described yet.";
 
 pub(super) fn new_manifest(theirs: &Contract) -> String {
-    let manifest = Piece::block([
-        ("format", Piece::value(FORMAT)),
-        ("name", Piece::value("whitewater")),
-        ("version", Piece::value("1.0.0")),
+    let manifest = Fragment::block([
+        ("format", Fragment::value(FORMAT)),
+        ("name", Fragment::value("whitewater")),
+        ("version", Fragment::value("1.0.0")),
         doc(),
-        ("protocol_major", Piece::value(theirs.protocol_major)),
+        ("protocol_major", Fragment::value(theirs.protocol_major)),
     ]);
-    manifest.text(Some(&Margin {
+    manifest.text(Some(&Indent {
         start: "\n".into(),
         step: "  ".into(),
     })) + "\n"
 }
 
-fn doc() -> (&'static str, Piece) {
-    ("doc", Piece::value(NO_DOC))
+fn doc() -> (&'static str, Fragment) {
+    ("doc", Fragment::value(NO_DOC))
 }
 
-pub(super) fn write_up<'a>(
+pub(super) fn plan_edits<'a>(
     ours: &'a Contract,
     theirs: &'a Contract,
     comparison: Comparison<'a>,
@@ -167,9 +167,9 @@ impl<'a> Writer<'a> {
         );
         let mut entries = vec![
             doc(),
-            ("method", Piece::value(method.as_str())),
-            ("path", Piece::value(path.as_str())),
-            ("auth", Piece::value(operation.auth.as_str())),
+            ("method", Fragment::value(method.as_str())),
+            ("path", Fragment::value(path.as_str())),
+            ("auth", Fragment::value(operation.auth.as_str())),
         ];
         if !operation.query.is_empty() {
             entries.push((
@@ -180,32 +180,32 @@ impl<'a> Writer<'a> {
         if let Some(request) = &operation.request {
             entries.push((
                 "request",
-                Piece::block(self.object(&format!("{id} request"), request)),
+                Fragment::block(self.object(&format!("{id} request"), request)),
             ));
         }
         let subject = format!("{id} response");
         entries.push((
             "response",
             match &operation.response {
-                Body::Struct(object) => Piece::block(self.object(&subject, object)),
+                Body::Struct(object) => Fragment::block(self.object(&subject, object)),
                 Body::Type(target) => self.target(&subject, target),
             },
         ));
-        let why = Piece::value("Nobody has yet checked that a resend is safe.");
+        let why = Fragment::value("Nobody has yet checked that a resend is safe.");
         entries.push((
             "resend",
-            Piece::inline([("safe", Piece::value("never")), ("why", why)]),
+            Fragment::inline([("safe", Fragment::value("never")), ("why", why)]),
         ));
         let errors = operation
             .errors
             .iter()
             .filter_map(|error| self.errors.get(error.text.as_str()));
-        let errors: Vec<_> = errors.map(|name| Piece::value(name.as_str())).collect();
+        let errors: Vec<_> = errors.map(|name| Fragment::value(name.as_str())).collect();
         if !errors.is_empty() {
-            entries.push(("errors", Piece::list(errors)));
+            entries.push(("errors", Fragment::list(errors)));
         }
         self.edits
-            .define(&self.file, "operations", id, Piece::block(entries));
+            .define(&self.file, "operations", id, Fragment::block(entries));
     }
 
     /// Adds to something that we already have, which older servers go on serving without it.
@@ -219,10 +219,10 @@ impl<'a> Writer<'a> {
             member,
         }: &Missing<'a>,
     ) {
-        let piece = match *member {
+        let fragment = match *member {
             Member::Value(value) => {
                 self.added(subject, "a value of an enum", &value.place);
-                Piece::value(NO_DOC)
+                Fragment::value(NO_DOC)
             }
             Member::Received(field) => {
                 self.added(subject, "a field", &field.place);
@@ -249,18 +249,18 @@ impl<'a> Writer<'a> {
                 )
             }
         };
-        self.edits.inside(owner, path, name, piece);
+        self.edits.inside(owner, path, name, fragment);
     }
 
-    fn object(&mut self, subject: &str, object: &'a Struct) -> Vec<(&'static str, Piece)> {
+    fn object(&mut self, subject: &str, object: &'a Struct) -> Vec<(&'static str, Fragment)> {
         match &object.rest {
             Some(rest) => vec![("rest", self.target(subject, rest))],
             None => vec![("fields", self.fields(subject, &object.fields))],
         }
     }
 
-    fn fields(&mut self, owner: &str, fields: &'a [Field]) -> Piece {
-        Piece::block(fields.iter().map(|field| {
+    fn fields(&mut self, owner: &str, fields: &'a [Field]) -> Fragment {
+        Fragment::block(fields.iter().map(|field| {
             let optional = field.optional && field.default.is_none();
             (
                 &field.name,
@@ -280,7 +280,7 @@ impl<'a> Writer<'a> {
         field: &'a Field,
         (optional, keeps_default): (bool, bool),
         older_servers: Option<&str>,
-    ) -> Piece {
+    ) -> Fragment {
         if field.prose.is_some() {
             self.follow_up(
                 subject,
@@ -288,31 +288,35 @@ impl<'a> Writer<'a> {
                 &field.place,
             );
         }
-        let mut entries = vec![("type", Piece::value(self.our_type(&field.ty).to_string()))];
+        let mut entries = vec![(
+            "type",
+            Fragment::value(self.our_type(&field.ty).to_string()),
+        )];
         let flags = [("optional", optional), ("nullable", field.nullable)];
         entries.extend(
             flags
                 .into_iter()
                 .filter(|flag| flag.1)
-                .map(|(key, set)| (key, Piece::value(set))),
+                .map(|(key, set)| (key, Fragment::value(set))),
         );
         let default = field.default.clone().filter(|_| keeps_default);
-        entries.extend(default.map(|value| ("default", Piece::value(value))));
+        entries.extend(default.map(|value| ("default", Fragment::value(value))));
         if let Some(bounds) = &field.bounds {
             let ends = [("min", &bounds.min), ("max", &bounds.max)].into_iter();
-            let ends = ends
-                .filter_map(|(key, end)| Some((key, Piece::Line(end.as_ref()?.value.to_string()))));
+            let ends = ends.filter_map(|(key, end)| {
+                Some((key, Fragment::Line(end.as_ref()?.value.to_string())))
+            });
             entries.push((
                 "bounds",
-                Piece::inline(ends.chain([("server", Piece::value(bounds.server.as_str()))])),
+                Fragment::inline(ends.chain([("server", Fragment::value(bounds.server.as_str()))])),
             ));
         }
         entries.push(doc());
-        entries.extend(older_servers.map(|text| ("older_servers", Piece::value(text))));
-        Piece::inline(entries)
+        entries.extend(older_servers.map(|text| ("older_servers", Fragment::value(text))));
+        Fragment::inline(entries)
     }
 
-    fn target(&mut self, subject: &str, target: &'a TypeRef) -> Piece {
+    fn target(&mut self, subject: &str, target: &'a TypeRef) -> Fragment {
         if target.prose.is_some() || target.ty == Type::JSON {
             self.follow_up(
                 subject,
@@ -320,7 +324,7 @@ impl<'a> Writer<'a> {
                 &target.place,
             );
         }
-        Piece::value(self.our_type(&target.ty).to_string())
+        Fragment::value(self.our_type(&target.ty).to_string())
     }
 
     /// Our spelling of one of upstream's types. The definitions that it needs are added.
@@ -366,13 +370,13 @@ impl<'a> Writer<'a> {
             Shape::Alias(target) => entries.push(("type", self.target(&name, target))),
             Shape::Enum(values) => entries.push((
                 "values",
-                Piece::block(values.iter().map(|v| (&v.name, Piece::value(NO_DOC)))),
+                Fragment::block(values.iter().map(|v| (&v.name, Fragment::value(NO_DOC)))),
             )),
             // Upstream's dialect has no unions.
-            Shape::Union(_) => entries.push(("type", Piece::value("json"))),
+            Shape::Union(_) => entries.push(("type", Fragment::value("json"))),
         }
         self.edits
-            .define(&self.file, "types", &name, Piece::block(entries));
+            .define(&self.file, "types", &name, Fragment::block(entries));
         name
     }
 
@@ -425,24 +429,24 @@ impl<'a> Writer<'a> {
                 let rule = [
                     (
                         "status",
-                        Piece::list(statuses.iter().copied().map(Piece::value)),
+                        Fragment::list(statuses.iter().copied().map(Fragment::value)),
                     ),
-                    ("code", Piece::value(code)),
+                    ("code", Fragment::value(code)),
                 ];
-                let piece = Piece::block([
+                let fragment = Fragment::block([
                     doc(),
-                    ("class", Piece::value(class.as_str())),
-                    ("match", Piece::list([Piece::inline(rule)])),
+                    ("class", Fragment::value(class.as_str())),
+                    ("match", Fragment::list([Fragment::inline(rule)])),
                 ]);
                 match wider {
-                    Some(wider) => self.edits.before(&wider.place, &name, piece),
+                    Some(wider) => self.edits.before(&wider.place, &name, fragment),
                     None => {
                         let file = self
                             .ours
                             .errors
                             .last()
                             .map_or(&self.file, |(_, last)| &last.place.file);
-                        self.edits.define(file, "errors", &name, piece);
+                        self.edits.define(file, "errors", &name, fragment);
                     }
                 }
                 self.added(&name, "an error", &error.place);

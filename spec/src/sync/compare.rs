@@ -41,7 +41,7 @@ pub(super) fn compare<'a>(ours: &'a Contract, theirs: &'a Contract) -> Compariso
         theirs,
         found: Comparison::default(),
         ignored: HashSet::new(),
-        said: HashSet::new(),
+        reported: HashSet::new(),
         seen: HashSet::new(),
     };
     let routes: HashMap<_, _> = ours
@@ -91,7 +91,7 @@ struct Walk<'a> {
     /// Members that one operation ignores, which must not come in through another.
     ignored: HashSet<(&'a Place, &'a str)>,
     /// The differences so far, so that one in a shared type is told once.
-    said: HashSet<(Place, String)>,
+    reported: HashSet<(Place, String)>,
     /// The pairs of types that the current operation has reached, and on which side.
     seen: HashSet<(&'a str, &'a Place, bool)>,
 }
@@ -131,7 +131,8 @@ impl<'a> At<'a> {
 
 impl<'a> Walk<'a> {
     fn differs(&mut self, at: &At<'a>, text: String) {
-        if !at.excused && !at.is_ignored() && self.said.insert((at.place.clone(), text.clone())) {
+        if !at.excused && !at.is_ignored() && self.reported.insert((at.place.clone(), text.clone()))
+        {
             self.found
                 .differences
                 .push(Note::new(at.subject(), text, at.place));

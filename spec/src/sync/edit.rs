@@ -12,51 +12,53 @@ use crate::{Mistakes, Place};
 
 /// JSON that is yet to be laid out.
 #[derive(Clone, Debug)]
-pub(super) enum Piece {
+pub(super) enum Fragment {
     /// A value that stays on one line.
     Line(String),
     /// An object with an entry on each line.
     Block(Entries),
 }
 
-pub(super) type Entries = IndexMap<String, Piece>;
+pub(super) type Entries = IndexMap<String, Fragment>;
 
-impl Piece {
+impl Fragment {
     pub(super) fn value(value: impl Into<Value>) -> Self {
         Self::Line(value.into().to_string())
     }
 
-    pub(super) fn block<K: Into<String>>(entries: impl IntoIterator<Item = (K, Piece)>) -> Self {
+    pub(super) fn block<K: Into<String>>(entries: impl IntoIterator<Item = (K, Fragment)>) -> Self {
         Self::Block(
             entries
                 .into_iter()
-                .map(|(key, piece)| (key.into(), piece))
+                .map(|(key, fragment)| (key.into(), fragment))
                 .collect(),
         )
     }
 
     /// An object on one line.
-    pub(super) fn inline<K: Into<String>>(entries: impl IntoIterator<Item = (K, Piece)>) -> Self {
+    pub(super) fn inline<K: Into<String>>(
+        entries: impl IntoIterator<Item = (K, Fragment)>,
+    ) -> Self {
         Self::Line(Self::block(entries).text(None))
     }
 
     /// An array on one line.
-    pub(super) fn list(items: impl IntoIterator<Item = Piece>) -> Self {
+    pub(super) fn list(items: impl IntoIterator<Item = Fragment>) -> Self {
         let items: Vec<_> = items.into_iter().map(|item| item.text(None)).collect();
         Self::Line(format!("[{}]", items.join(", ")))
     }
 
-    /// With no margin, all on one line.
-    pub(super) fn text(&self, margin: Option<&Margin>) -> String {
-        match (self, margin) {
+    /// Without an indent, all on one line.
+    pub(super) fn text(&self, indent: Option<&Indent>) -> String {
+        match (self, indent) {
             (Self::Line(text), _) => text.clone(),
-            (Self::Block(entries), Some(margin)) if !entries.is_empty() => {
-                let inner = margin.deeper();
+            (Self::Block(entries), Some(indent)) if !entries.is_empty() => {
+                let inner = indent.deeper();
                 format!(
                     "{{{}{}{}}}",
                     inner.start,
                     join(entries, Some(&inner)),
-                    margin.start
+                    indent.start
                 )
             }
             (Self::Block(entries), _) => format!("{{{}}}", join(entries, None)),
@@ -65,14 +67,14 @@ impl Piece {
 }
 
 /// How a line begins.
-pub(super) struct Margin {
+pub(super) struct Indent {
     /// The line break and the indentation.
     pub(super) start: String,
     /// One more level of indentation.
     pub(super) step: String,
 }
 
-impl Margin {
+impl Indent {
     fn deeper(&self) -> Self {
         Self {
             start: format!("{}{}", self.start, self.step),
@@ -81,27 +83,27 @@ impl Margin {
     }
 }
 
-fn separator(margin: Option<&Margin>) -> String {
-    format!(",{}", margin.map_or(" ", |margin| &margin.start))
+fn separator(indent: Option<&Indent>) -> String {
+    format!(",{}", indent.map_or(" ", |indent| &indent.start))
 }
 
 fn join<'a>(
-    entries: impl IntoIterator<Item = (&'a String, &'a Piece)>,
-    margin: Option<&Margin>,
+    entries: impl IntoIterator<Item = (&'a String, &'a Fragment)>,
+    indent: Option<&Indent>,
 ) -> String {
-    let entry = |(key, piece): (&String, &Piece)| {
-        format!("{}: {}", Value::from(key.as_str()), piece.text(margin))
+    let entry = |(key, fragment): (&String, &Fragment)| {
+        format!("{}: {}", Value::from(key.as_str()), fragment.text(indent))
     };
     entries
         .into_iter()
         .map(entry)
         .collect::<Vec<_>>()
-        .join(&separator(margin))
+        .join(&separator(indent))
 }
 
 /// Where in a file new entries go.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-enum Spot {
+enum Anchor {
     Root,
     /// At the end of the object that closes at this offset.
     Inside(usize),
@@ -111,43 +113,62 @@ enum Spot {
 
 /// The insertions of one sync, by file.
 #[derive(Default)]
-pub(super) struct Edits(HashMap<Arc<str>, HashMap<Spot, Entries>>);
+pub(super) struct Edits(HashMap<Arc<str>, HashMap<Anchor, Entries>>);
 
 impl Edits {
     /// Adds an entry to a section of a file, such as its `types`.
-    pub(super) fn define(&mut self, file: &Arc<str>, section: &str, key: &str, piece: Piece) {
-        self.add(file, Spot::Root, &[section], key, piece);
+    pub(super) fn define(&mut self, file: &Arc<str>, section: &str, key: &str, fragment: Fragment) {
+        self.add(file, Anchor::Root, &[section], key, fragment);
     }
 
     /// Adds an entry under `path` in the object at `place`. What is missing of the path is made.
-    pub(super) fn inside(&mut self, place: &Place, path: &[&str], key: &str, piece: Piece) {
-        self.add(&place.file, Spot::Inside(place.span.end), path, key, piece);
+    pub(super) fn inside(&mut self, place: &Place, path: &[&str], key: &str, fragment: Fragment) {
+        self.add(
+            &place.file,
+            Anchor::Inside(place.span.end),
+            path,
+            key,
+            fragment,
+        );
     }
 
     /// Adds an entry just before the one at `place`.
-    pub(super) fn before(&mut self, place: &Place, key: &str, piece: Piece) {
-        self.add(&place.file, Spot::Before(place.span.start), &[], key, piece);
+    pub(super) fn before(&mut self, place: &Place, key: &str, fragment: Fragment) {
+        self.add(
+            &place.file,
+            Anchor::Before(place.span.start),
+            &[],
+            key,
+            fragment,
+        );
     }
 
-    fn add(&mut self, file: &Arc<str>, spot: Spot, path: &[&str], key: &str, piece: Piece) {
+    fn add(
+        &mut self,
+        file: &Arc<str>,
+        anchor: Anchor,
+        path: &[&str],
+        key: &str,
+        fragment: Fragment,
+    ) {
         let nested = path
             .iter()
             .rev()
-            .fold((key.to_owned(), piece), |inner, key| {
-                ((*key).to_owned(), Piece::block([inner]))
+            .fold((key.to_owned(), fragment), |inner, key| {
+                ((*key).to_owned(), Fragment::block([inner]))
             });
         merge(
             self.0
                 .entry(file.clone())
                 .or_default()
-                .entry(spot)
+                .entry(anchor)
                 .or_default(),
             nested,
         );
     }
 
     pub(super) fn apply(self, texts: &mut HashMap<Arc<str>, String>) -> Result<(), Mistakes> {
-        for (file, spots) in self.0 {
+        for (file, anchors) in self.0 {
             let Some(text) = texts.get_mut(&file) else {
                 continue;
             };
@@ -155,34 +176,34 @@ impl Edits {
             let mut editor = Editor {
                 text,
                 step: "  ",
-                spots,
+                anchors,
                 splices: Vec::new(),
             };
             let first = root.entries().and_then(<[_]>::first);
             if let Some(start) = first.and_then(|entry| editor.line_start(&entry.place)) {
                 editor.step = start.trim_start_matches(['\r', '\n']);
             }
-            let at_root = editor.spots.remove(&Spot::Root).unwrap_or_default();
-            editor.visit(&root, editor.margin("\n"), at_root);
+            let at_root = editor.anchors.remove(&Anchor::Root).unwrap_or_default();
+            editor.visit(&root, editor.indent("\n"), at_root);
             *text = editor.finish();
         }
         Ok(())
     }
 }
 
-fn merge(entries: &mut Entries, (key, piece): (String, Piece)) {
-    match (entries.get_mut(&key), piece) {
-        (Some(Piece::Block(present)), Piece::Block(more)) => {
+fn merge(entries: &mut Entries, (key, fragment): (String, Fragment)) {
+    match (entries.get_mut(&key), fragment) {
+        (Some(Fragment::Block(present)), Fragment::Block(more)) => {
             more.into_iter().for_each(|entry| merge(present, entry))
         }
-        (_, piece) => drop(entries.insert(key, piece)),
+        (_, fragment) => drop(entries.insert(key, fragment)),
     }
 }
 
 struct Editor<'a> {
     text: &'a str,
     step: &'a str,
-    spots: HashMap<Spot, Entries>,
+    anchors: HashMap<Anchor, Entries>,
     /// What to put in place of each range, in the order of the text.
     splices: Vec<(Range<usize>, String)>,
 }
@@ -192,63 +213,64 @@ impl<'a> Editor<'a> {
     fn line_start(&self, place: &Place) -> Option<&'a str> {
         let before = &self.text[..place.span.start];
         let earlier = before.trim_end_matches([' ', '\t']).strip_suffix('\n')?;
-        Some(&before[earlier.strip_suffix('\r').unwrap_or(earlier).len()..])
+        Some(&before[earlier.trim_suffix('\r').len()..])
     }
 
-    fn margin(&self, start: &str) -> Option<Margin> {
-        Some(Margin {
+    fn indent(&self, start: &str) -> Option<Indent> {
+        Some(Indent {
             start: start.to_owned(),
             step: self.step.to_owned(),
         })
     }
 
-    /// Adds `new` and whatever else is due to the object `node`, whose line begins with `outer`.
-    fn visit(&mut self, node: &Node, outer: Option<Margin>, mut new: Entries) {
+    /// Adds `new` and whatever else is pending to the object `node`, whose line begins with `outer`.
+    fn visit(&mut self, node: &Node, outer: Option<Indent>, mut new: Entries) {
         let Some(entries) = node.entries() else {
             return;
         };
-        let due = self.spots.remove(&Spot::Inside(node.place.span.end));
-        due.into_iter()
+        let pending = self.anchors.remove(&Anchor::Inside(node.place.span.end));
+        pending
+            .into_iter()
             .flatten()
             .for_each(|entry| merge(&mut new, entry));
         let Some(last) = entries.last() else {
             if !new.is_empty() {
                 self.splices.push((
                     node.place.span.clone(),
-                    Piece::Block(new).text(outer.as_ref()),
+                    Fragment::Block(new).text(outer.as_ref()),
                 ));
             }
             return;
         };
         for entry in entries {
-            let margin = self
+            let indent = self
                 .line_start(&entry.place)
-                .and_then(|start| self.margin(start));
+                .and_then(|start| self.indent(start));
             let start = entry.place.span.start;
-            if let Some(earlier) = self.spots.remove(&Spot::Before(start)) {
+            if let Some(earlier) = self.anchors.remove(&Anchor::Before(start)) {
                 self.splices.push((
                     start..start,
-                    join(&earlier, margin.as_ref()) + &separator(margin.as_ref()),
+                    join(&earlier, indent.as_ref()) + &separator(indent.as_ref()),
                 ));
             }
             let deeper = match new.shift_remove(&entry.key) {
-                Some(Piece::Block(deeper)) => deeper,
+                Some(Fragment::Block(deeper)) => deeper,
                 _ => Entries::new(),
             };
-            self.visit(&entry.node, margin, deeper);
+            self.visit(&entry.node, indent, deeper);
         }
         if !new.is_empty() {
             let start = entries
                 .iter()
                 .rev()
                 .find_map(|entry| self.line_start(&entry.place));
-            let (margin, end) = (
-                start.and_then(|start| self.margin(start)),
+            let (indent, end) = (
+                start.and_then(|start| self.indent(start)),
                 last.place.span.end,
             );
             self.splices.push((
                 end..end,
-                separator(margin.as_ref()) + &join(&new, margin.as_ref()),
+                separator(indent.as_ref()) + &join(&new, indent.as_ref()),
             ));
         }
     }

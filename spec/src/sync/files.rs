@@ -9,7 +9,7 @@ use tempfile::{Builder, NamedTempFile};
 use super::SyncError;
 
 /// Whether `dir` is absent, or has only hidden files such as `.gitkeep`.
-pub(super) fn holds_nothing(dir: &Path) -> bool {
+pub(super) fn is_empty_dir(dir: &Path) -> bool {
     match fs::read_dir(dir) {
         Ok(mut entries) => entries
             .all(|entry| entry.is_ok_and(|e| e.file_name().to_string_lossy().starts_with('.'))),
@@ -24,7 +24,7 @@ struct Staged {
     present: Option<NamedTempFile>,
 }
 
-/// Writes every text beside its file before any is renamed into place, so that a full disk or a
+/// Writes every text write_temp_file its file before any is renamed into place, so that a full disk or a
 /// missing permission is met while nothing has changed.
 pub(super) fn replace_all<'a>(
     changes: impl Iterator<Item = (&'a Path, &'a str)>,
@@ -54,7 +54,7 @@ pub(super) fn replace_all<'a>(
 fn stage(path: &Path, text: &str) -> io::Result<Staged> {
     if !path.exists() {
         fs::create_dir_all(directory_of(path))?;
-        let next = beside(path, text.as_bytes())?;
+        let next = write_temp_file(path, text.as_bytes())?;
         return Ok(Staged {
             target: path.into(),
             next,
@@ -71,8 +71,8 @@ fn stage(path: &Path, text: &str) -> io::Result<Staged> {
         ));
     }
     let (next, present) = (
-        beside(&target, text.as_bytes())?,
-        beside(&target, &fs::read(&target)?)?,
+        write_temp_file(&target, text.as_bytes())?,
+        write_temp_file(&target, &fs::read(&target)?)?,
     );
     next.as_file().set_permissions(permissions.clone())?;
     present.as_file().set_permissions(permissions)?;
@@ -83,7 +83,7 @@ fn stage(path: &Path, text: &str) -> io::Result<Staged> {
     })
 }
 
-fn beside(path: &Path, content: &[u8]) -> io::Result<NamedTempFile> {
+fn write_temp_file(path: &Path, content: &[u8]) -> io::Result<NamedTempFile> {
     // Made like any new file, and not private as a temporary one is.
     let mut file = Builder::new().make_in(directory_of(path), |path| File::create_new(path))?;
     file.write_all(content)?;

@@ -64,7 +64,7 @@ pub fn sync(
     let originals = files.texts.clone();
 
     let comparison = compare::compare(&before, &theirs);
-    let (edits, mut report) = additions::write_up(&before, &theirs, comparison);
+    let (edits, mut report) = additions::plan_edits(&before, &theirs, comparison);
     edits.apply(&mut files.texts)?;
     let after = files.load().map_err(SyncError::Outcome)?;
     if !files.is_new && !report.added.is_empty() {
@@ -116,7 +116,7 @@ impl Files {
                 "rename the directory",
             ));
         }
-        let is_new = files::holds_nothing(dir);
+        let is_new = files::is_empty_dir(dir);
         let Source {
             path: manifest,
             text,

@@ -47,7 +47,7 @@ impl Note {
 }
 
 impl Report {
-    /// Whether the contract already agreed with upstream, or said why not.
+    /// Whether the contract already agreed with upstream, or reported why not.
     pub fn is_clean(&self) -> bool {
         self.files.is_empty() && self.differences.is_empty()
     }

@@ -99,6 +99,7 @@ fn empty_contract(root: &Node) -> Contract {
             path: root.place.file.clone(),
             doc: String::new(),
         }],
+        error_body: Default::default(),
         limits: IndexMap::new(),
         types: IndexMap::new(),
         operations: IndexMap::new(),
@@ -217,7 +218,7 @@ fn drop_unsuitable_remarks(contract: &mut Contract) {
         operations: IndexMap::new(),
         ..contract.clone()
     };
-    let settle = |field: &mut Field| {
+    let drop_unsuitable = |field: &mut Field| {
         let ty = types.resolve(&field.ty);
         field
             .bounds
@@ -231,12 +232,12 @@ fn drop_unsuitable_remarks(contract: &mut Contract) {
         .structs_mut()
         .into_iter()
         .flat_map(|object| &mut object.fields)
-        .for_each(settle);
+        .for_each(drop_unsuitable);
     contract
         .operations
         .values_mut()
         .flat_map(|operation| &mut operation.query)
-        .for_each(settle);
+        .for_each(drop_unsuitable);
 }
 
 /// Everything in an imported contract that could not be typed, in the order of the file.

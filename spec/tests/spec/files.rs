@@ -124,16 +124,15 @@ fn the_builtin_contract_is_all_the_files_and_is_documented() {
 }
 
 #[test]
-fn the_committed_schema_is_fresh() {
-    let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("contract.schema.json");
-    let mut schema = whitewater_spec::schema();
-    schema.sort_all_objects();
-    let command = "UPDATE_SCHEMA=1 cargo test -p whitewater-spec the_committed_schema";
-    if std::env::var_os("UPDATE_SCHEMA").is_some() {
-        fs::write(&path, format!("{schema:#}\n")).unwrap();
+fn the_schema_lists_the_words_of_the_model() {
+    use whitewater_spec::model::{Auth, Enforcement, ErrorClass, Method, Mint, Safety};
+
+    let schema: serde_json::Value = serde_json::from_str(whitewater_spec::SCHEMA).unwrap();
+    macro_rules! check {
+        ($($name:ident)*) => {$(
+            let words = serde_json::Value::from_iter($name::WORDS.iter().map(|(word, _)| *word));
+            assert_eq!(schema["$defs"][stringify!($name)]["enum"], words);
+        )*};
     }
-    assert!(
-        fs::read_to_string(path).unwrap() == format!("{schema:#}\n"),
-        "stale; run `{command}`"
-    );
+    check!(Auth Enforcement ErrorClass Method Mint Safety);
 }

@@ -219,10 +219,9 @@ fn broken_endpoints_are_mistakes() {
 }
 
 #[test]
+#[ignore = "needs WHITEWATER_UPSTREAM_SPEC_DIR"]
 fn upstreams_files_load_whole() {
-    let Some(files) = upstream_files() else {
-        return;
-    };
+    let files = upstream_files();
     let contracts = files.map(|file| whitewater_spec::load(file).unwrap());
     assert_eq!(
         contracts

@@ -77,9 +77,8 @@ fn an_altered_contract() {
 }
 
 #[test]
+#[ignore = "needs WHITEWATER_UPSTREAM_SPEC_DIR"]
 fn an_altered_upstream_file() {
-    let Some([.., newest]) = upstream_files() else {
-        return;
-    };
+    let [.., newest] = upstream_files();
     assert_survives_alteration(&std::fs::read_to_string(newest).unwrap(), 150);
 }

@@ -14,14 +14,10 @@ pub fn parse(sections: &str) -> Result<Contract, Mistakes> {
     whitewater_spec::parse("t.json", &contract_text(sections))
 }
 
-/// Upstream's three files from oldest to newest, if they are at hand.
-pub fn upstream_files() -> Option<[PathBuf; 3]> {
-    let Some(dir) = std::env::var_os("WHITEWATER_UPSTREAM_SPEC_DIR") else {
-        eprintln!("skipped: WHITEWATER_UPSTREAM_SPEC_DIR is not set");
-        return None;
-    };
-    let path = |name| PathBuf::from(&dir).join(format!("endpoints-{name}.json"));
-    Some(["1-oldest", "2-middle", "3-newest"].map(path))
+/// Upstream's three files, from oldest to newest.
+pub fn upstream_files() -> [PathBuf; 3] {
+    let dir = PathBuf::from(std::env::var_os("WHITEWATER_UPSTREAM_SPEC_DIR").unwrap());
+    ["1-oldest", "2-middle", "3-newest"].map(|name| dir.join(format!("endpoints-{name}.json")))
 }
 
 /// The whole model but for its places.

@@ -60,16 +60,16 @@ fn changed(changes: &Value) -> Value {
     file
 }
 
-struct Bench(TempDir);
+struct Fixture(TempDir);
 
-impl Bench {
+impl Fixture {
     fn with_files(files: &[(&str, &str)]) -> Self {
-        let bench = Self(tempfile::tempdir().unwrap());
-        fs::create_dir(bench.dir()).unwrap();
+        let fixture = Self(tempfile::tempdir().unwrap());
+        fs::create_dir(fixture.dir()).unwrap();
         for (name, text) in files {
-            fs::write(bench.dir().join(name), text).unwrap();
+            fs::write(fixture.dir().join(name), text).unwrap();
         }
-        bench
+        fixture
     }
 
     fn new(jobs: &str) -> Self {
@@ -147,7 +147,7 @@ fn version(report: &Report) -> String {
 
 #[test]
 fn a_contract_that_agrees_is_clean() {
-    let report = Bench::new(JOBS).sync(json!({}));
+    let report = Fixture::new(JOBS).sync(json!({}));
     assert!(report.is_clean());
     assert_eq!(report.to_string(), "The contract is up to date.\n");
 }
@@ -172,11 +172,11 @@ fn additions_follow_the_layout_of_the_file() {
         (JOBS.to_owned(), expected.clone()),
         (as_windows_saves(JOBS), as_windows_saves(&expected)),
     ] {
-        let bench = Bench::new(&old);
-        assert_eq!(version(&bench.sync(changes.clone())), "1.3.0");
-        assert_eq!(bench.files()["jobs.json"], new);
+        let fixture = Fixture::new(&old);
+        assert_eq!(version(&fixture.sync(changes.clone())), "1.3.0");
+        assert_eq!(fixture.files()["jobs.json"], new);
         assert_eq!(
-            bench.files()["contract.json"],
+            fixture.files()["contract.json"],
             MANIFEST.replace("1.2.3", "1.3.0")
         );
     }
@@ -188,13 +188,13 @@ fn a_new_operation_joins_its_kin_is_never_resent_and_has_none_of_upstreams_words
         "method": "GET", "notes": "THEIR WORDS", "errors": ["conflict(409) code=job.gone: THEIR WORDS"],
         "response": {"tasks": "Task[] (THEIR WORDS)", "state": "State", "hint": "THEIR WORDS"},
     });
-    let bench = Bench::new(JOBS);
-    let report = bench.sync(json!({
+    let fixture = Fixture::new(JOBS);
+    let report = fixture.sync(json!({
         "/endpoints/1": endpoint("job.list", list),
         "/endpoints/2": endpoint("ping", json!({"request": "THEIR WORDS"})),
         "/common_types/State": {"up": "bool"},
     }));
-    assert!(bench.files().values().all(|text| !text.contains("THEIR")));
+    assert!(fixture.files().values().all(|text| !text.contains("THEIR")));
     assert_eq!(
         subjects(&report.added),
         ["job_gone", "job.list", "State2", "ping"]
@@ -211,7 +211,7 @@ fn a_new_operation_joins_its_kin_is_never_resent_and_has_none_of_upstreams_words
     ];
     assert_eq!(subjects(&report.follow_ups), expected);
 
-    let contract = load(bench.dir()).unwrap();
+    let contract = load(fixture.dir()).unwrap();
     let (list, ping) = (
         &contract.operations["job.list"],
         &contract.operations["ping"],
@@ -235,17 +235,18 @@ fn a_new_operation_joins_its_kin_is_never_resent_and_has_none_of_upstreams_words
 
 #[test]
 fn a_required_request_field_is_a_major_version() {
-    let report = Bench::new(JOBS).sync(json!({"/endpoints/0/request/owner": "name"}));
+    let report = Fixture::new(JOBS).sync(json!({"/endpoints/0/request/owner": "name"}));
     assert_eq!(version(&report), "2.0.0");
     assert_eq!(report.follow_ups[0].subject, "job.get request.owner");
 }
 
 #[test]
 fn a_strict_request_gains_no_field_that_is_always_sent() {
-    let bench = Bench::new(&JOBS.replace("\"request\": {", "\"request\": {\"strict\": true,"));
-    bench.sync(json!({"/endpoints/0/request/fast": "bool (default false)"}));
+    let fixture = Fixture::new(&JOBS.replace("\"request\": {", "\"request\": {\"strict\": true,"));
+    fixture.sync(json!({"/endpoints/0/request/fast": "bool (default false)"}));
     assert!(
-        bench.files()["jobs.json"].contains(r#""fast": {"type": "bool", "optional": true, "doc""#)
+        fixture.files()["jobs.json"]
+            .contains(r#""fast": {"type": "bool", "optional": true, "doc""#)
     );
 }
 
@@ -333,7 +334,7 @@ fn other_changes_are_listed_and_never_made() {
             "the Rust name `Job`",
         ),
     ] {
-        let report = Bench::new(JOBS).sync(json!({pointer: value}));
+        let report = Fixture::new(JOBS).sync(json!({pointer: value}));
         assert!(report.files.is_empty() && !report.is_clean(), "{pointer}");
         assert_eq!(subjects(&report.differences), [subject], "{report}");
         assert!(report.differences[0].text.contains(text), "{report}");
@@ -346,10 +347,10 @@ fn recorded_disagreements_stand() {
     let jobs = JOBS
         .replace(r#""uuid""#, r#""uuid", "disagreement": "w""#)
         .replace("\"method\"", ignores);
-    let bench = Bench::new(&jobs);
+    let fixture = Fixture::new(&jobs);
     // The second operation shares the type, and does not ignore the field itself.
-    bench.sync(json!({"/endpoints/1": endpoint("job.peek", json!({"response": "Task"}))}));
-    let report = bench.sync(json!({
+    fixture.sync(json!({"/endpoints/1": endpoint("job.peek", json!({"response": "Task"}))}));
+    let report = fixture.sync(json!({
         "/endpoints/1": endpoint("job.peek", json!({"response": "Task", "errors": ["refused(400) code=gone"]})),
         "/endpoints/0/auth": "none",
         "/endpoints/0/path": "/moved",
@@ -362,7 +363,7 @@ fn recorded_disagreements_stand() {
 fn a_disagreement_does_not_hide_that_upstream_has_dropped_an_operation() {
     let without_it = |record: &str| {
         let jobs = JOBS.replace("\"method\"", &format!("{record}, \"method\""));
-        Bench::new(&jobs).sync(json!({"/endpoints": []}))
+        Fixture::new(&jobs).sync(json!({"/endpoints": []}))
     };
     let report = without_it(r#""disagreement": "w""#);
     assert_eq!(subjects(&report.differences), ["job.get"]);
@@ -371,13 +372,13 @@ fn a_disagreement_does_not_hide_that_upstream_has_dropped_an_operation() {
 
 #[test]
 fn a_field_goes_once_into_an_included_struct() {
-    let bench = Bench::new(&JOBS.replace(
+    let fixture = Fixture::new(&JOBS.replace(
         r#""response": "Job""#,
         r#""response": {"include": ["Job"], "fields": {"next": {"type": "Job"}}}"#,
     ));
     let response = json!({"id": "uuid", "state": "new|done", "size": "u64", "next": "Task"});
     let report =
-        bench.sync(json!({"/endpoints/0/response": response, "/common_types/Task/size": "u64"}));
+        fixture.sync(json!({"/endpoints/0/response": response, "/common_types/Task/size": "u64"}));
     assert_eq!(subjects(&report.added), ["job.get response.next.size"]);
 }
 
@@ -388,42 +389,42 @@ fn a_failed_run_leaves_the_files_as_they_were() {
         r#""Big": {"include": ["Job"], "fields": {"size": {"type": "u8"}}}, "State": {"#,
     );
     let new_field = changed(&json!({"/common_types/Task/size": "u64"}));
-    let fails = |bench: &Bench, upstream: &Path| {
-        let before = bench.files();
-        let error = sync(upstream, bench.dir(), Mode::Write).unwrap_err();
-        assert_eq!(bench.files(), before);
+    let fails = |fixture: &Fixture, upstream: &Path| {
+        let before = fixture.files();
+        let error = sync(upstream, fixture.dir(), Mode::Write).unwrap_err();
+        assert_eq!(fixture.files(), before);
         error
     };
-    let bench = Bench::new(&clash);
+    let fixture = Fixture::new(&clash);
     assert!(matches!(
-        fails(&bench, &bench.upstream(&new_field)),
+        fails(&fixture, &fixture.upstream(&new_field)),
         SyncError::Outcome(_)
     ));
     assert!(matches!(
-        fails(&bench, &bench.upstream(&json!({"endpoints": [{}]}))),
+        fails(&fixture, &fixture.upstream(&json!({"endpoints": [{}]}))),
         SyncError::Input(_)
     ));
     assert!(
-        fails(&bench, &bench.dir())
+        fails(&fixture, &fixture.dir())
             .to_string()
             .contains("not upstream's")
     );
 
     // The manifest comes first and can be written; the area cannot.
-    let bench = Bench::new(JOBS);
-    let mut permissions = fs::metadata(bench.dir().join("jobs.json"))
+    let fixture = Fixture::new(JOBS);
+    let mut permissions = fs::metadata(fixture.dir().join("jobs.json"))
         .unwrap()
         .permissions();
     permissions.set_readonly(true);
-    fs::set_permissions(bench.dir().join("jobs.json"), permissions).unwrap();
+    fs::set_permissions(fixture.dir().join("jobs.json"), permissions).unwrap();
     assert!(matches!(
-        fails(&bench, &bench.upstream(&new_field)),
+        fails(&fixture, &fixture.upstream(&new_field)),
         SyncError::Write(..)
     ));
 
-    let bench = Bench::with_files(&[("notes.txt", "not a contract")]);
+    let fixture = Fixture::with_files(&[("notes.txt", "not a contract")]);
     assert!(
-        fails(&bench, &bench.upstream(&new_field))
+        fails(&fixture, &fixture.upstream(&new_field))
             .to_string()
             .contains("neither contract.json")
     );
@@ -431,29 +432,28 @@ fn a_failed_run_leaves_the_files_as_they_were() {
 
 #[test]
 fn an_empty_or_absent_directory_begins_a_contract() {
-    let bench = Bench::with_files(&[(".gitkeep", "")]);
-    assert_eq!(bench.sync(json!({})).version, None);
-    let absent = bench.0.path().join("a/b");
-    sync(bench.0.path(), &absent, Mode::Check).unwrap();
+    let fixture = Fixture::with_files(&[(".gitkeep", "")]);
+    assert_eq!(fixture.sync(json!({})).version, None);
+    let absent = fixture.0.path().join("a/b");
+    sync(fixture.0.path(), &absent, Mode::Check).unwrap();
     assert!(!absent.exists());
-    sync(bench.0.path(), &absent, Mode::Write).unwrap();
+    sync(fixture.0.path(), &absent, Mode::Write).unwrap();
     assert_eq!(
         fs::read_to_string(absent.join("contract.json")).unwrap(),
-        bench.files()["contract.json"]
+        fixture.files()["contract.json"]
     );
     assert_eq!(load(absent).unwrap().operations.len(), 1);
 }
 
 #[test]
+#[ignore = "needs WHITEWATER_UPSTREAM_SPEC_DIR"]
 fn a_contract_begun_from_upstreams_oldest_file_follows_it_to_the_newest() {
-    let Some(files) = upstream_files() else {
-        return;
-    };
-    let bench = Bench::with_files(&[]);
+    let files = upstream_files();
+    let fixture = Fixture::with_files(&[]);
     let steps = files.each_ref().map(|file| {
-        let report = bench.sync_file(file);
+        let report = fixture.sync_file(file);
         assert!(report.differences.is_empty(), "{report}");
-        let contract = load(bench.dir()).unwrap();
+        let contract = load(fixture.dir()).unwrap();
         (contract.operations.len(), contract.version.to_string())
     });
     assert_eq!(
@@ -465,15 +465,14 @@ fn a_contract_begun_from_upstreams_oldest_file_follows_it_to_the_newest() {
         ]
     );
     // Going back removes nothing.
-    assert!(bench.sync_file(&files[0]).files.is_empty());
+    assert!(fixture.sync_file(&files[0]).files.is_empty());
 }
 
 #[test]
+#[ignore = "needs WHITEWATER_UPSTREAM_SPEC_DIR"]
 fn the_builtin_contract_is_clean_against_upstreams_newest_file() {
-    let Some([.., newest]) = upstream_files() else {
-        return;
-    };
-    let bench = Bench::with_files(BUILTIN_FILES);
-    let report = sync(newest, bench.dir(), Mode::Check).unwrap();
+    let [.., newest] = upstream_files();
+    let fixture = Fixture::with_files(BUILTIN_FILES);
+    let report = sync(newest, fixture.dir(), Mode::Check).unwrap();
     assert!(report.is_clean(), "{report}");
 }

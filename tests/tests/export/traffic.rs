@@ -127,10 +127,9 @@ async fn an_older_servers_traffic_is_valid() {
 }
 
 #[tokio::test]
+#[ignore = "needs WHITEWATER_FIXTURE_DIR"]
 async fn the_traffic_of_upstreams_fixtures_is_valid() {
-    let Some(fixtures) = std::env::var_os("WHITEWATER_FIXTURE_DIR") else {
-        return eprintln!("skipped: WHITEWATER_FIXTURE_DIR is not set");
-    };
+    let fixtures = std::env::var_os("WHITEWATER_FIXTURE_DIR").unwrap();
     assert!(
         !validate_traffic(Cluster::builder(), fixtures.as_ref())
             .await

@@ -183,10 +183,10 @@ impl Comparer<'_> {
             Effect::Same
         };
         // Prose does not say whether a field may be absent or null, and its change is reported.
-        let is_untold = |field: &Field| field.prose.is_some() && field.ty == Type::JSON;
-        let is_told = old.ty == new.ty || !(is_untold(old) || is_untold(new));
-        let told = [presence, null].map(|change| change.filter(|_| is_told));
-        for change in told.into_iter().chain([mint]).flatten() {
+        let is_prose = |field: &Field| field.prose.is_some() && field.ty == Type::JSON;
+        let is_typed = old.ty == new.ty || !(is_prose(old) || is_prose(new));
+        let stated = [presence, null].map(|change| change.filter(|_| is_typed));
+        for change in stated.into_iter().chain([mint]).flatten() {
             self.found(site, change)
                 .before(describe(old))
                 .after(describe(new))

@@ -133,7 +133,7 @@ impl Comparer<'_> {
     ) {
         for pair in texts {
             let [old, new] = pair.map(|text| {
-                text.map(|text| squeeze(text))
+                text.map(|text| collapse_whitespace(text))
                     .filter(|text| !text.is_empty())
             });
             if self.same_dialect && old != new {
@@ -214,7 +214,7 @@ impl Comparer<'_> {
                 place,
             } in &contract.remarks
             {
-                subjects.entry(subject).or_default()[side].insert(squeeze(text), place);
+                subjects.entry(subject).or_default()[side].insert(collapse_whitespace(text), place);
             }
         }
         for (subject, [old, new]) in subjects {
@@ -318,7 +318,7 @@ impl<'a, T> Pair<'a, T> {
     }
 }
 
-/// Something that is told from its siblings by name.
+/// Something that differs from its siblings in its name.
 trait Item {
     fn name(&self) -> &str;
     fn place(&self) -> &Place;
@@ -361,6 +361,6 @@ fn reordered<'a>(old: &[&'a str], new: &[&'a str]) -> Option<[Vec<&'a str>; 2]> 
 }
 
 /// Text without its layout.
-fn squeeze(text: &str) -> String {
+fn collapse_whitespace(text: &str) -> String {
     Vec::from_iter(text.split_whitespace()).join(" ")
 }

@@ -17,7 +17,7 @@ impl Comparer<'_> {
                 gone.insert((old.method, &old.path), *old);
             }
         }
-        // The removed ones come first in `pairs`, and can be told only once the rest are paired.
+        // The removed ones come first in `pairs`, and are known only once the rest are paired.
         for (_, pair) in pairs.into_iter().rev() {
             let pair = match pair {
                 Pair::Added(new) => {

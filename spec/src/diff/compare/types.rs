@@ -3,7 +3,7 @@
 use std::collections::hash_map::{Entry, HashMap};
 
 use super::fields::Object;
-use super::{Change, Comparer, Direction, Effect, Pair, Scope, Site, squeeze};
+use super::{Change, Comparer, Direction, Effect, Pair, Scope, Site, collapse_whitespace};
 use crate::graph::{Groups, index_of};
 use crate::model::{Body, Contract, Field, Scalar, Shape, Type, TypeDef, TypeRef, Union, Variant};
 
@@ -60,7 +60,8 @@ impl<'a> From<&'a TypeRef> for Use<'a> {
 
 impl Use<'_> {
     fn text(self) -> String {
-        self.prose.map_or_else(|| self.ty.to_string(), squeeze)
+        self.prose
+            .map_or_else(|| self.ty.to_string(), collapse_whitespace)
     }
 }
 

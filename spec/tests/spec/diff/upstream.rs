@@ -6,12 +6,9 @@ use whitewater_spec::{load, parse};
 use super::{listing, upstream_style};
 use crate::support::upstream_files;
 
-fn between(from: usize, to: usize) -> Option<Diff> {
-    let files = upstream_files()?;
-    Some(diff(
-        &load(&files[from - 1]).unwrap(),
-        &load(&files[to - 1]).unwrap(),
-    ))
+fn between(from: usize, to: usize) -> Diff {
+    let [old, new] = [from, to].map(|number| load(&upstream_files()[number - 1]).unwrap());
+    diff(&old, &new)
 }
 
 /// The findings, but for the types and errors that come with new operations and fields.
@@ -25,8 +22,9 @@ fn substance(changes: &Diff) -> Vec<String> {
 }
 
 #[test]
+#[ignore = "needs WHITEWATER_UPSTREAM_SPEC_DIR"]
 fn the_first_bump_only_adds() {
-    let Some(changes) = between(1, 2) else { return };
+    let changes = between(1, 2);
     let expected = [
         "required-field-added Record.source",
         "operation-added feed.append",
@@ -46,8 +44,9 @@ fn the_first_bump_only_adds() {
 }
 
 #[test]
+#[ignore = "needs WHITEWATER_UPSTREAM_SPEC_DIR"]
 fn the_second_bump_adds_and_changes_prose() {
-    let Some(changes) = between(2, 3) else { return };
+    let changes = between(2, 3);
     let expected = [
         "prose-changed state_store.mutate request.op",
         "operation-added admin.demand.feeds",
@@ -75,8 +74,9 @@ fn the_second_bump_adds_and_changes_prose() {
 }
 
 #[test]
+#[ignore = "needs WHITEWATER_UPSTREAM_SPEC_DIR"]
 fn going_back_breaks() {
-    let Some(changes) = between(3, 1) else { return };
+    let changes = between(3, 1);
     let removed = changes
         .findings
         .iter()
@@ -86,10 +86,9 @@ fn going_back_breaks() {
 }
 
 #[test]
+#[ignore = "needs WHITEWATER_UPSTREAM_SPEC_DIR"]
 fn order_and_layout_are_no_change() {
-    let Some([.., newest]) = upstream_files() else {
-        return;
-    };
+    let [.., newest] = upstream_files();
     // This sorts every object's keys.
     let mut file: serde_json::Value =
         serde_json::from_slice(&std::fs::read(&newest).unwrap()).unwrap();

@@ -1,31 +1,69 @@
 //! The built-in contract's version keeps up with its changes.
 
-use std::io::ErrorKind::NotFound;
-
 use whitewater_spec::diff::{Format, diff};
+use whitewater_spec::json::{Json, Node};
+use whitewater_spec::model::IndexMap;
 use whitewater_spec::{BUILTIN_FILES, Contract, MANIFEST, Source, load_with};
 
-/// Begins each file of the baseline. No line of JSON can begin so.
-const MARK: &str = "\n=== ";
+/// A contract's files with one fact a line, as `file/key/key = value`, whatever their layout.
+/// The key `-` stands for the next item of an array.
+fn pack<'a>(files: impl IntoIterator<Item = (&'a str, &'a str)>) -> String {
+    fn facts(path: &str, node: &Node) -> String {
+        match &node.value {
+            Json::Object(entries) if !entries.is_empty() => {
+                let inner = entries.iter();
+                inner
+                    .map(|entry| facts(&format!("{path}/{}", entry.key), &entry.node))
+                    .collect()
+            }
+            Json::Array(items) if !items.is_empty() => items
+                .iter()
+                .map(|item| fact(&format!("{path}/-"), item))
+                .collect(),
+            _ => fact(path, node),
+        }
+    }
+    fn fact(path: &str, node: &Node) -> String {
+        let mut value = node.to_value();
+        value.sort_all_objects();
+        format!("{path} = {value}\n")
+    }
+    let file = |(name, text): (&str, &str)| facts(name, &Node::parse(&name.into(), text).unwrap());
+    files.into_iter().map(file).collect()
+}
 
-/// A contract's files as one text, one line each, since their changes are read in `git diff`.
-fn pack<'a>(files: impl Iterator<Item = (&'a str, &'a str)>) -> String {
-    let line = |text: &str| text.lines().map(str::trim).collect::<String>();
-    files
-        .map(|(name, text)| format!("{MARK}{name} {}", line(text)))
-        .collect()
+/// The JSON text of the value that these paths and values describe, with its keys in their order.
+fn assemble(facts: &[(&str, &str)]) -> String {
+    let mut entries: IndexMap<&str, Vec<_>> = IndexMap::new();
+    for &(path, value) in facts {
+        match path {
+            "" => return value.into(),
+            "/-" => {
+                return format!(
+                    "[{}]",
+                    Vec::from_iter(facts.iter().map(|fact| fact.1)).join(",")
+                );
+            }
+            _ => {
+                let (key, rest) = path[1..].split_at(path[1..].find('/').unwrap_or(path.len() - 1));
+                entries.entry(key).or_default().push((rest, value));
+            }
+        }
+    }
+    let entries = entries
+        .iter()
+        .map(|(key, inner)| format!("{key:?}:{}", assemble(inner)));
+    format!("{{{}}}", Vec::from_iter(entries).join(","))
 }
 
 fn unpack(packed: &str) -> Contract {
-    let open = |wanted: &str| {
-        let mut files = packed
-            .split(MARK)
-            .skip(1)
-            .filter_map(|file| file.split_once(' '));
-        let (name, text) = files.find(|(name, _)| *name == wanted).ok_or(NotFound)?;
+    let open = |name: &str| {
+        let lines = packed
+            .lines()
+            .filter_map(|line| line.strip_prefix(name)?.split_once(" = "));
         Ok(Source {
             path: name.into(),
-            text: text.into(),
+            text: assemble(&Vec::from_iter(lines)),
         })
     };
     load_with(&open(MANIFEST).unwrap(), open).unwrap()
@@ -58,7 +96,7 @@ fn the_version_has_the_bump_that_the_diff_calls_for() {
         check_version(&unpack(&baseline), &current).unwrap_or_else(|report| panic!("{report}"));
     }
     let packed = pack(BUILTIN_FILES.iter().copied());
-    insta::assert_snapshot!("baseline", format!("version {}{packed}", current.version));
+    insta::assert_snapshot!("baseline", packed);
 }
 
 #[test]
@@ -76,4 +114,22 @@ fn a_change_without_its_bump_is_caught() {
     );
     current.version.major += 1;
     assert_eq!(check_version(&baseline, &current), Ok(()));
+}
+
+#[test]
+fn a_new_field_adds_a_line_for_each_of_its_facts() {
+    let anchor = r#""feed_name": {"#;
+    let field = format!(r#""region": {{"type": "string", "optional": true}}, {anchor}"#);
+    let texts = BUILTIN_FILES
+        .iter()
+        .map(|(name, text)| (*name, text.replace(anchor, &field)));
+    let texts = Vec::from_iter(texts);
+    let after = pack(texts.iter().map(|(name, text)| (*name, text.as_str())));
+    let (added, kept): (Vec<_>, Vec<_>) = after.lines().partition(|line| line.contains("/region/"));
+    let expected = [
+        r#"records.json/types/RecordSource/fields/region/type = "string""#,
+        "records.json/types/RecordSource/fields/region/optional = true",
+    ];
+    assert_eq!(added, expected);
+    assert!(pack(BUILTIN_FILES.iter().copied()).lines().eq(kept));
 }

@@ -1,9 +1,10 @@
 //! The code that is generated from upstream's files.
 
 #[test]
+#[ignore = "needs WHITEWATER_UPSTREAM_SPEC_DIR"]
 fn each_of_upstreams_files_gives_working_types() {
     #[cfg(not(upstream))]
-    eprintln!("skipped: WHITEWATER_UPSTREAM_SPEC_DIR is not set");
+    panic!("this was built without WHITEWATER_UPSTREAM_SPEC_DIR");
     #[cfg(upstream)]
     {
         use serde_json::json;
@@ -24,9 +25,10 @@ fn each_of_upstreams_files_gives_working_types() {
 }
 
 #[tokio::test]
+#[ignore = "needs WHITEWATER_UPSTREAM_SPEC_DIR"]
 async fn operations_that_a_sync_added_are_called_with_no_code_of_their_own() {
     #[cfg(not(upstream))]
-    eprintln!("skipped: WHITEWATER_UPSTREAM_SPEC_DIR is not set");
+    panic!("this was built without WHITEWATER_UPSTREAM_SPEC_DIR");
     #[cfg(upstream)]
     {
         use whitewater_client::runtime::{Name, Uuid};

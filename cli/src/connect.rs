@@ -8,7 +8,7 @@ use futures_util::future::select_ok;
 use whitewater_client::{Client, RetryPolicy, wire};
 
 /// Later calls outlast an outage. The first does not, since a wrong address is likelier.
-const FIRST_CONTACT: Duration = Duration::from_secs(4);
+const HEALTH_CHECK_DEADLINE: Duration = Duration::from_secs(4);
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Cluster")]
@@ -74,7 +74,7 @@ impl Connection {
                 client
                     .request(&health)
                     .endpoint(node)
-                    .deadline(FIRST_CONTACT)
+                    .deadline(HEALTH_CHECK_DEADLINE)
                     .send(),
             )
         };

@@ -1,4 +1,4 @@
-//! Reads files on a thread of its own, since a read can block for ever, and hands over the pieces.
+//! Reads files on a thread of its own, since a read can block for ever, and hands over the chunks.
 
 use std::fs::File;
 use std::io::{self, Read};
@@ -11,10 +11,10 @@ use tokio::sync::mpsc;
 const READ_BYTES: usize = 256 << 10;
 
 /// What one read of a file gave.
-pub struct Piece {
+pub struct Chunk {
     pub file: Arc<str>,
     pub bytes: Vec<u8>,
-    /// The last piece is a line break of ours, which ends a line that has none.
+    /// The last chunk is a line break of ours, which ends a line that has none.
     pub is_last: bool,
 }
 
@@ -41,13 +41,13 @@ impl Input {
     }
 
     /// Starts reading. An error is the last item.
-    pub fn start(self) -> Result<mpsc::Receiver<Result<Piece>>> {
-        let (pieces, receiver) = mpsc::channel(2);
+    pub fn start(self) -> Result<mpsc::Receiver<Result<Chunk>>> {
+        let (chunks, receiver) = mpsc::channel(2);
         let read_all = move || {
-            let send = |piece| pieces.blocking_send(Ok(piece)).ok().context("stopped");
+            let send = |chunk| chunks.blocking_send(Ok(chunk)).ok().context("stopped");
             if let Err(error) = self.0.iter().try_for_each(|path| read_file(path, send)) {
                 // If this fails, nobody wants the rest.
-                let _ = pieces.blocking_send(Err(error));
+                let _ = chunks.blocking_send(Err(error));
             }
         };
         std::thread::Builder::new().spawn(read_all)?;
@@ -59,7 +59,7 @@ fn is_stdin(path: &Path) -> bool {
     path.as_os_str() == "-"
 }
 
-fn read_file(path: &Path, send: impl Fn(Piece) -> Result<()>) -> Result<()> {
+fn read_file(path: &Path, send: impl Fn(Chunk) -> Result<()>) -> Result<()> {
     let file: Arc<str> = if is_stdin(path) {
         "<stdin>".into()
     } else {
@@ -84,7 +84,7 @@ fn read_file(path: &Path, send: impl Fn(Piece) -> Result<()>) -> Result<()> {
         let is_last = bytes.is_empty();
         bytes.extend(is_last.then_some(b'\n'));
         let file = file.clone();
-        send(Piece {
+        send(Chunk {
             file,
             bytes,
             is_last,

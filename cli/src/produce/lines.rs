@@ -1,4 +1,4 @@
-//! Puts lines together from the pieces of a file, and finds each one's key.
+//! Puts lines together from the chunks of a file, and finds each one's key.
 
 use anyhow::{Result, ensure};
 use whitewater_client::wire::limits::MAX_BATCH_BODY_BYTES;
@@ -31,17 +31,17 @@ impl<'a> Line<'a> {
         }
     }
 
-    /// Moves to the next line that is not blank, unless `piece` runs out before that line's end.
-    pub fn advance(&mut self, piece: &mut &[u8]) -> Result<bool> {
-        while !piece.is_empty() {
+    /// Moves to the next line that is not blank, unless `chunk` runs out before that line's end.
+    pub fn advance(&mut self, chunk: &mut &[u8]) -> Result<bool> {
+        while !chunk.is_empty() {
             if self.is_whole {
                 self.payload.clear();
                 self.number += 1;
             }
-            let end = memchr::memchr(b'\n', piece);
+            let end = memchr::memchr(b'\n', chunk);
             self.payload
-                .extend_from_slice(&piece[..end.unwrap_or(piece.len())]);
-            *piece = end.map_or(&[], |end| &piece[end + 1..]);
+                .extend_from_slice(&chunk[..end.unwrap_or(chunk.len())]);
+            *chunk = end.map_or(&[], |end| &chunk[end + 1..]);
             self.is_whole = end.is_some();
 
             // Not only on a file's first line, since `cat` joins files that each have one.

@@ -15,7 +15,7 @@ use whitewater_client::Writer;
 use whitewater_client::wire::ErrorCode;
 use whitewater_client::writer::PendingReceipt;
 
-use self::input::{Input, Piece};
+use self::input::{Chunk, Input};
 use self::lines::Line;
 use crate::Outcome;
 use crate::connect::Connection;
@@ -25,8 +25,8 @@ use crate::signals::{Interrupted, Signals};
 /// How long lines that are already queued may take after a signal.
 const GRACE: Duration = Duration::from_secs(10);
 
-/// How many pieces may be queued after one that still waits for a receipt.
-const PIECES_AHEAD: usize = 256;
+/// How many chunks may be queued after one that still waits for a receipt.
+const MAX_PENDING_CHUNKS: usize = 256;
 
 /// Append each line of JSON Lines to a Feed, unchanged
 ///
@@ -59,12 +59,12 @@ pub struct Args {
     connection: Connection,
 }
 
-/// The receipts of one piece's lines, each with its line number.
+/// The receipts of one chunk's lines, each with its line number.
 type Receipts = (Arc<str>, Vec<(u64, PendingReceipt)>);
 
 /// What has become of the lines so far.
 #[derive(Default)]
-struct Tally {
+struct Counts {
     queued: Cell<u64>,
     committed: Cell<u64>,
     /// Failed, and perhaps stored all the same.
@@ -76,12 +76,12 @@ pub async fn run(args: Args) -> Result<Outcome> {
     let input = Input::new(args.files.clone())?;
     let mut signals = Signals::catch()?;
     let writer = signals.unless_signalled(open_writer(&args)).await??;
-    let pieces = input.start()?;
+    let chunks = input.start()?;
 
-    let tally = Tally::default();
-    let (sender, receipts) = mpsc::channel(PIECES_AHEAD);
+    let counts = Counts::default();
+    let (sender, receipts) = mpsc::channel(MAX_PENDING_CHUNKS);
     let sending = async {
-        let queued = queue(&writer, pieces, &args.key, sender, &tally, &mut signals).await;
+        let queued = queue(&writer, chunks, &args.key, sender, &counts, &mut signals).await;
         let interrupted = queued
             .as_ref()
             .is_err_and(|error| error.is::<Interrupted>());
@@ -91,19 +91,19 @@ pub async fn run(args: Args) -> Result<Outcome> {
     let status = || {
         format!(
             "{} committed, {} on the way",
-            counted(tally.committed.get(), "line"),
-            tally.unconfirmed()
+            counted(counts.committed.get(), "line"),
+            counts.unconfirmed()
         )
     };
     let (queued, confirmed) = tokio::select! {
-        both = async { tokio::join!(sending, confirm(receipts, &tally)) } => both,
+        both = async { tokio::join!(sending, confirm(receipts, &counts)) } => both,
         never = show_progress(!args.quiet, status) => match never {},
     };
 
     // A line that was queued comes before the one at which queueing stopped.
     let outcome = confirmed.and(queued);
     if outcome.is_err() || !args.quiet {
-        say(tally.report(&args.feed));
+        say(counts.report(&args.feed));
     }
     outcome.map(|()| Outcome::Clean)
 }
@@ -124,44 +124,44 @@ async fn open_writer(args: &Args) -> Result<Writer<Vec<u8>, Vec<u8>>> {
 /// Queues lines until the input ends or is bad, a line fails, or a signal comes.
 async fn queue(
     writer: &Writer<Vec<u8>, Vec<u8>>,
-    mut pieces: mpsc::Receiver<Result<Piece>>,
+    mut chunks: mpsc::Receiver<Result<Chunk>>,
     field: &str,
     sender: mpsc::Sender<Receipts>,
-    tally: &Tally,
+    counts: &Counts,
     signals: &mut Signals,
 ) -> Result<()> {
     let mut line = Line::start(field);
     loop {
         // Outside the future below, so that no receipt is lost when that is cancelled.
         let mut current = None;
-        let next_piece = async {
+        let next_chunk = async {
             let room = sender.reserve().await?;
-            let Some(piece) = pieces.recv().await.transpose()? else {
+            let Some(chunk) = chunks.recv().await.transpose()? else {
                 return Ok(false);
             };
-            let (_, (file, receipts)) = current.insert((room, (piece.file, Vec::new())));
+            let (_, (file, receipts)) = current.insert((room, (chunk.file, Vec::new())));
             let place = |line: &Line| format!("{file}:{}", line.number);
-            let mut rest = &piece.bytes[..];
+            let mut rest = &chunk.bytes[..];
             while line.advance(&mut rest).with_context(|| place(&line))? {
                 let receipt = writer.enqueue((&line.key, &line.payload)).await;
                 receipts.push((line.number, receipt.with_context(|| place(&line))?));
-                tally.queued.update(|count| count + 1);
+                counts.queued.update(|count| count + 1);
             }
-            if piece.is_last {
+            if chunk.is_last {
                 line = Line::start(field);
             }
             anyhow::Ok(true)
         };
-        let goes_on = tokio::select! {
+        let has_more = tokio::select! {
             biased;
-            () = tally.failure.notified() => Ok(false),
+            () = counts.failure.notified() => Ok(false),
             signal = signals.next() => Err(signal.into()),
-            goes_on = next_piece => goes_on,
+            has_more = next_chunk => has_more,
         };
         if let Some((room, receipts)) = current {
             room.send(receipts);
         }
-        if !goes_on? {
+        if !has_more? {
             return Ok(());
         }
     }
@@ -170,14 +170,14 @@ async fn queue(
 /// Sees that every queued line gets its outcome: soon after one signal, and at once after another.
 /// Failures are for the receipts to report.
 async fn drain(writer: &Writer<Vec<u8>, Vec<u8>>, signals: &mut Signals, interrupted: bool) {
-    for patience in [Duration::MAX, GRACE, Duration::ZERO]
+    for timeout in [Duration::MAX, GRACE, Duration::ZERO]
         .into_iter()
         .skip(interrupted.into())
     {
-        if patience.is_zero() {
-            let _ = writer.close(patience).await;
+        if timeout.is_zero() {
+            let _ = writer.close(timeout).await;
         } else if signals
-            .unless_signalled(writer.close(patience))
+            .unless_signalled(writer.close(timeout))
             .await
             .is_ok()
         {
@@ -187,27 +187,27 @@ async fn drain(writer: &Writer<Vec<u8>, Vec<u8>>, signals: &mut Signals, interru
 }
 
 /// Awaits every receipt, and gives the first failure.
-async fn confirm(mut pieces: mpsc::Receiver<Receipts>, tally: &Tally) -> Result<()> {
+async fn confirm(mut chunks: mpsc::Receiver<Receipts>, counts: &Counts) -> Result<()> {
     let mut outcome = Ok(());
-    while let Some((file, receipts)) = pieces.recv().await {
+    while let Some((file, receipts)) = chunks.recv().await {
         for (number, receipt) in receipts {
             let Err(error) = receipt.await else {
-                tally.committed.update(|count| count + 1);
+                counts.committed.update(|count| count + 1);
                 continue;
             };
-            tally
+            counts
                 .in_doubt
                 .update(|count| count + u64::from(error.is_ambiguous()));
             if outcome.is_ok() {
                 outcome = Err(error).context(format!("{file}:{number}"));
-                tally.failure.notify_one();
+                counts.failure.notify_one();
             }
         }
     }
     outcome
 }
 
-impl Tally {
+impl Counts {
     fn unconfirmed(&self) -> u64 {
         self.queued.get() - self.committed.get()
     }

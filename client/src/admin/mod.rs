@@ -16,6 +16,17 @@ pub use crate::client::resource::{Listed, Resource};
 use crate::{Client, Result, wire};
 
 /// The cluster's catalog, from [`Client::admin`].
+///
+/// ```
+/// use whitewater_client::wire::FeedResource;
+///
+/// # #[tokio::main] async fn main() -> Result<(), whitewater_client::BoxError> {
+/// # let cluster = whitewater_testkit::Cluster::start().await?;
+/// let admin = cluster.client().admin();
+/// admin.feed("shop.orders").declare().await?;
+/// assert_eq!(admin.list::<FeedResource>().await?[0].name, "shop.orders");
+/// # Ok(()) }
+/// ```
 #[derive(Debug, Clone)]
 pub struct Admin {
     client: Client,

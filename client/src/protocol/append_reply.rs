@@ -78,10 +78,10 @@ impl Results {
 
 pub(crate) fn decode(reply: &Reply) -> Result<Stored> {
     let by_serde = || reply.json::<WriterAppendBatchResponse>().map(Stored::from);
-    by_likeness(&reply.body).map_or_else(|| Ok(by_serde()?), Ok)
+    by_template(&reply.body).map_or_else(|| Ok(by_serde()?), Ok)
 }
 
-fn by_likeness(body: &[u8]) -> Option<Stored> {
+fn by_template(body: &[u8]) -> Option<Stored> {
     let start = body.iter().position(|byte| *byte == b'[')? + 1;
     let (first, mut rest) = parse_result(&body[start..])?;
     let head = &body[..body.len() - rest.len()];
@@ -235,7 +235,7 @@ mod tests {
         for _ in 0..100 {
             let text = reply(&mut random);
             let expected: WriterAppendBatchResponse = serde_json::from_str(&text).unwrap();
-            let Stored { results, feedback } = by_likeness(text.as_bytes()).unwrap();
+            let Stored { results, feedback } = by_template(text.as_bytes()).unwrap();
             assert_eq!((results.len(), feedback), (5, expected.feedback));
             for (index, result) in expected.results.into_iter().enumerate() {
                 assert_eq!(results.message_id(index), Some(result.message_id));
@@ -258,7 +258,7 @@ mod tests {
                 "", "\"", "\\", "\n", " ", ",", "]", "[{", "a", "A", "g", "-", "0", "é", "\\n",
             ];
             text.replace_range(at..end.min(text.len()), random.choice(put).unwrap());
-            if let Some(ours) = by_likeness(text.as_bytes()) {
+            if let Some(ours) = by_template(text.as_bytes()) {
                 let by_serde = serde_json::from_str::<WriterAppendBatchResponse>(&text);
                 assert_eq!(Some(ours), by_serde.ok().map(Stored::from), "{text}");
                 read += 1;
@@ -272,7 +272,7 @@ mod tests {
         let text = reply(&mut fastrand::Rng::with_seed(4));
         for (at, _) in text.match_indices("},{") {
             let spaced = format!("{} {}", &text[..=at], &text[at + 1..]);
-            let read = by_likeness(spaced.as_bytes()).map(|stored| stored.results.len());
+            let read = by_template(spaced.as_bytes()).map(|stored| stored.results.len());
             assert!(matches!(read, None | Some(5)), "{read:?} of {spaced}");
         }
     }
@@ -282,6 +282,6 @@ mod tests {
         let mut random = fastrand::Rng::with_seed(3);
         let other = reply(&mut random);
         let text = format!(r#"{{"earlier":{other},{}"#, &reply(&mut random)[1..]);
-        assert_eq!(by_likeness(text.as_bytes()), None);
+        assert_eq!(by_template(text.as_bytes()), None);
     }
 }

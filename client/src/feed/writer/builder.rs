@@ -17,8 +17,8 @@ use crate::wire::limits::{MAX_BATCH_BODY_BYTES, MAX_BATCH_RECORDS};
 use crate::wire::{self, ResourceKind, WriterResource};
 use crate::{Error, Feed, Name, Result, RetryPolicy};
 
-const MOST_IN_FLIGHT: usize = 64;
-const LARGEST_BUFFER: u32 = 1 << 28;
+const MAX_IN_FLIGHT: usize = 64;
+const MAX_BUFFER_BYTES: u32 = 1 << 28;
 
 /// The settings of a [`Writer`], from [`Feed::writer`]. Await it to open the Writer.
 ///
@@ -111,7 +111,7 @@ impl<K, V> WriterBuilder<K, V> {
     pub fn buffer_bytes(mut self, bytes: usize) -> Self {
         self.settings.buffer_bytes = u32::try_from(bytes)
             .unwrap_or(u32::MAX)
-            .clamp(1, LARGEST_BUFFER);
+            .clamp(1, MAX_BUFFER_BYTES);
         self
     }
 
@@ -129,7 +129,7 @@ impl<K, V> WriterBuilder<K, V> {
 
     /// Sets how many requests may be in flight, 4 by default and 64 at most. One key uses one.
     pub fn in_flight(mut self, requests: usize) -> Self {
-        self.settings.in_flight = requests.clamp(1, MOST_IN_FLIGHT);
+        self.settings.in_flight = requests.clamp(1, MAX_IN_FLIGHT);
         self
     }
 

@@ -7,7 +7,7 @@ use tokio::time::Instant;
 use super::Receipt;
 use super::batch::{Entry, Recipient};
 use super::core::{Core, LaneCell};
-use super::lane::{self, Dispatch, Outcome, Phase, Setback, Step};
+use super::lane::{self, Dispatch, Failure, Outcome, Phase, Step};
 use super::receipt::{Slot, Ticket};
 use crate::protocol::append_reply::{self, Stored};
 use crate::protocol::json_batch;
@@ -72,13 +72,13 @@ impl Driver {
             Ok(reply) => return self.cell().state.lock().lane.stored(reply, Instant::now()),
             Err(error) => error,
         };
-        let mut setback = Setback::of(&error);
+        let mut failure = Failure::of(&error);
         let is_unreadable =
             error.is(ErrorCode::AppendBodyUnreadable) || error.is(ErrorCode::UnsupportedMediaType);
         if frames.is_some() && is_unreadable {
             tracing::info!("the server does not read binary batches; appending as JSON");
             client.append_as_json();
-            setback = Setback::Resend;
+            failure = Failure::Resend;
         } else if error.is_stale_session() {
             self.core.fence(dispatch.epoch, &error);
         }
@@ -86,7 +86,7 @@ impl Driver {
             .state
             .lock()
             .lane
-            .failed(setback, &error, Instant::now());
+            .failed(failure, &error, Instant::now());
     }
 
     async fn exchange(&self, dispatch: &Dispatch, frames: Option<&'static str>) -> Result<Stored> {
@@ -127,30 +127,30 @@ impl Driver {
                     }
                     _ => {
                         for (entry, receipt) in entries.iter().zip(Receipt::for_each(results)) {
-                            self.tell(ticket, &entry.recipient, Ok(receipt));
+                            self.complete(ticket, &entry.recipient, Ok(receipt));
                         }
                     }
                 }
             }
             Outcome::AlreadyWritten(entry) => {
                 self.release(std::slice::from_ref(&entry));
-                self.tell(ticket, &entry.recipient, Ok(Receipt::ALREADY_WRITTEN));
+                self.complete(ticket, &entry.recipient, Ok(Receipt::ALREADY_WRITTEN));
             }
             Outcome::Failed(entry, error) => {
                 self.release(std::slice::from_ref(&entry));
-                self.tell(ticket, &entry.recipient, Err(error));
+                self.complete(ticket, &entry.recipient, Err(error));
             }
-            Outcome::Ambiguous(caller, error) => self.tell(ticket, &caller, Err(error)),
+            Outcome::Ambiguous(caller, error) => self.complete(ticket, &caller, Err(error)),
         }
     }
 
-    fn tell(&self, ticket: &Ticket, recipient: &Recipient, outcome: Result<Receipt>) {
+    fn complete(&self, ticket: &Ticket, recipient: &Recipient, outcome: Result<Receipt>) {
         match recipient {
             Recipient::Late(settlement) => settlement.conclude(outcome),
             Recipient::Slot(slot) => {
                 let outcome = match outcome {
                     Ok(receipt) => Slot::Stored(receipt),
-                    Err(error) => Slot::Failed(self.core.ledger.enter(error)),
+                    Err(error) => Slot::Failed(self.core.ledger.record(error)),
                 };
                 ticket.settle(*slot, outcome);
             }
@@ -170,7 +170,7 @@ impl Drop for Driver {
         let mut state = self.cell().state.lock();
         state.lane.advance_to(Phase::Aborted);
         state.lane.failed(
-            Setback::Outage,
+            Failure::Outage,
             &lane::closed().with_ambiguity(true),
             Instant::now(),
         );

@@ -7,9 +7,9 @@ use uuid::Uuid;
 use crate::client::random;
 use crate::{RawRecord, Result};
 
-const IDS_PER_DRAW: usize = 256;
+const IDS_PER_REFILL: usize = 256;
 
-/// Random ids. The system gives a key for each draw, which ChaCha stretches far more cheaply.
+/// Random ids. The system gives a key for each refill, which ChaCha stretches far more cheaply.
 ///
 /// A pool belongs to one lane, whose task does not survive a fork, so no copy of it ever sends.
 #[derive(Default)]
@@ -17,7 +17,7 @@ pub(super) struct IdPool(Vec<[u8; 16]>);
 
 impl IdPool {
     #[inline]
-    pub fn draw(&mut self) -> Result<Uuid> {
+    pub fn next_id(&mut self) -> Result<Uuid> {
         loop {
             match self.0.pop() {
                 Some(random) => return Ok(uuid::Builder::from_random_bytes(random).into_uuid()),
@@ -29,7 +29,7 @@ impl IdPool {
     #[cold]
     fn refill(&mut self) -> Result<()> {
         let key = random::secret()?;
-        self.0.resize(IDS_PER_DRAW, [0; 16]);
+        self.0.resize(IDS_PER_REFILL, [0; 16]);
         ChaCha12Rng::from_seed(key).fill_bytes(self.0.as_flattened_mut());
         Ok(())
     }
@@ -72,12 +72,12 @@ mod tests {
     }
 
     #[test]
-    fn random_ids_are_version_4_and_do_not_repeat_across_draws() {
+    fn random_ids_are_version_4_and_do_not_repeat_across_refills() {
         let mut pool = IdPool::default();
-        let ids: HashSet<_> = (0..3 * IDS_PER_DRAW)
-            .map(|_| pool.draw().unwrap())
+        let ids: HashSet<_> = (0..3 * IDS_PER_REFILL)
+            .map(|_| pool.next_id().unwrap())
             .collect();
-        assert_eq!(ids.len(), 3 * IDS_PER_DRAW);
+        assert_eq!(ids.len(), 3 * IDS_PER_REFILL);
         assert!(ids.iter().all(|id| id.get_version_num() == 4));
     }
 }

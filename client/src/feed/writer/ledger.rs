@@ -32,7 +32,7 @@ impl Ledger {
         })
     }
 
-    pub fn enter(self: &Arc<Self>, error: Error) -> UnseenFailure {
+    pub fn record(self: &Arc<Self>, error: Error) -> UnseenFailure {
         let mut entries = self.entries.lock();
         let id = entries.next_id;
         entries.next_id += 1;

@@ -1,4 +1,35 @@
-//! Appends records in shared batches, each stored once and in order per key.
+//! Writing records, each stored once and in order per key.
+//!
+//! A *Writer* is a named producer on the server, bound to one Feed. [`Feed::writer`](crate::Feed::writer)
+//! opens one. Its appends share batches, and each gives a [`Receipt`] once the record is committed.
+//! To keep many records in flight from one task, [`enqueue`](Writer::enqueue) them and await the
+//! receipts later:
+//!
+//! ```
+//! # #[tokio::main] async fn main() -> Result<(), whitewater_client::BoxError> {
+//! # let cluster = whitewater_testkit::Cluster::start().await?;
+//! # let client = cluster.client();
+//! let clicks = client.feed::<String, u64>("web.clicks")?;
+//! clicks.declare().await?;
+//! let (writer, page) = (clicks.writer("edge").await?, "/home".to_owned());
+//!
+//! let mut pending = Vec::new();
+//! for count in 1..=100 {
+//!     pending.push(writer.enqueue((&page, &count)).await?);
+//! }
+//! for receipt in pending {
+//!     assert!(!receipt.await?.is_duplicate());
+//! }
+//! # Ok(()) }
+//! ```
+//!
+//! [`Append`] gives a record metadata, an event time or an id. A record that fails comes back as
+//! [`Undelivered`].
+
+// Each batch has one `Ticket`, and each of its records a `Slot` on that ticket. A `PendingReceipt`
+// is a ticket and a slot's index, and becomes a `Receipt` when the driver settles the slot, or the
+// whole ticket at once. A failure is also recorded in the Writer's `Ledger` until its receipt is
+// awaited, so that `flush` can report those that nobody saw.
 
 mod append;
 mod batch;
@@ -27,7 +58,7 @@ use crate::codec::Codecs;
 use crate::protocol::frames::append::{Frame, FrameWriter};
 use crate::{Name, Result, Timestamp};
 
-const LARGEST_KEPT_SCRATCH: usize = 256 << 10;
+const MAX_SCRATCH_BYTES: usize = 256 << 10;
 
 thread_local! {
     /// Where a record is encoded, outside any lock, before it joins a batch.
@@ -43,6 +74,18 @@ thread_local! {
 ///
 /// Dropping the last clone never blocks. What is queued is still sent while the runtime lives,
 /// and what cannot be is [reported](WriterBuilder::on_undelivered). [`close`](Self::close) waits.
+///
+/// ```
+/// # #[tokio::main] async fn main() -> Result<(), whitewater_client::BoxError> {
+/// # let cluster = whitewater_testkit::Cluster::start().await?;
+/// # let totals = cluster.client().feed::<u64, i64>("shop.totals")?;
+/// # totals.declare().await?;
+/// let writer = totals.writer("checkout").await?;
+/// let receipt = writer.append((&7, &1250)).await?;
+/// assert!(receipt.cursor().is_some());
+/// writer.close(std::time::Duration::from_secs(10)).await?;
+/// # Ok(()) }
+/// ```
 pub struct Writer<K, V> {
     handle: Arc<Handle>,
     codecs: Codecs<K, V>,
@@ -119,7 +162,7 @@ impl<K: 'static, V: 'static> Writer<K, V> {
             Some(receipt) => receipt,
             None => Box::pin(core.enqueue(&mut frame, identity)).await,
         };
-        if frame.capacity() <= LARGEST_KEPT_SCRATCH {
+        if frame.capacity() <= MAX_SCRATCH_BYTES {
             SCRATCH.set(frame);
         }
         receipt

@@ -10,14 +10,14 @@ use crate::wire::limits::{MAX_FRAME_BYTES, MAX_PAGE_RECORDS};
 use crate::{Cursor, Timestamp};
 
 /// Above the most that a server puts in one page.
-const MOST_INFLATED_BYTES: usize = 256 << 20;
+const MAX_INFLATED_BYTES: usize = 256 << 20;
 /// No LZ4 block expands further.
-const HIGHEST_LZ4_RATIO: usize = 255;
+const MAX_LZ4_RATIO: usize = 255;
 /// The two lengths of the envelope, and an FSR3 frame with an empty block.
-const SMALLEST_RECORD_BYTES: usize = 24;
+const MIN_RECORD_BYTES: usize = 24;
 
 /// A longer frame may come out of order.
-const LONGEST_ORDERED_FRAME: u64 = 512 << 10;
+const MAX_ORDERED_FRAME_BYTES: u64 = 512 << 10;
 
 /// The records of one reply.
 #[derive(Default)]
@@ -53,7 +53,7 @@ impl PageData {
         let cursor = Some(input.le_prefixed()?.text()?).filter(|text| !text.is_empty());
         let cursor = cursor.map(Cursor::new);
 
-        let mut entries = Vec::with_capacity(count.min(received.len() / SMALLEST_RECORD_BYTES));
+        let mut entries = Vec::with_capacity(count.min(received.len() / MIN_RECORD_BYTES));
         let mut inflated = Vec::new();
         for _ in 0..count {
             let (cursor, frame) = read_cursor_and_frame(&mut input)?;
@@ -86,7 +86,7 @@ fn read_cursor_and_frame<'a>(input: &mut Input<'a>) -> Result<(Input<'a>, Input<
         _ => 0,
     };
     // Read this way, the length of a cursor that happens to begin like a frame is far too great.
-    if !(LONGEST_ORDERED_FRAME + 1..=MAX_FRAME_BYTES as u64 + 8).contains(&frame_length) {
+    if !(MAX_ORDERED_FRAME_BYTES + 1..=MAX_FRAME_BYTES as u64 + 8).contains(&frame_length) {
         return Ok((input.le_prefixed()?, input.le_prefixed()?));
     }
     let (frame, cursor) = (input.take(frame_length as usize)?, input.le_prefixed()?);
@@ -128,8 +128,8 @@ fn read_frame(
 
 fn inflate<'a>(mut body: Input<'_>, inflated: &'a mut Vec<u8>) -> Result<Input<'a>, FrameError> {
     let (length, start) = (body.be_u32()?, inflated.len());
-    let plausible = body.rest().len().saturating_mul(HIGHEST_LZ4_RATIO);
-    if length > plausible.min(MAX_FRAME_BYTES) || start + length > MOST_INFLATED_BYTES {
+    let plausible = body.rest().len().saturating_mul(MAX_LZ4_RATIO);
+    if length > plausible.min(MAX_FRAME_BYTES) || start + length > MAX_INFLATED_BYTES {
         return Err(FrameError::Malformed(
             "a compressed frame claims too great a size",
         ));

@@ -3,7 +3,7 @@
 //! Each key belongs to one lane, and a lane has one request in flight. The server orders nothing
 //! between requests, so that is what keeps a key's records in order.
 
-mod setbacks;
+mod failures;
 #[cfg(test)]
 mod tests;
 
@@ -14,7 +14,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use tokio::time::Instant;
 
-pub(super) use self::setbacks::Setback;
+pub(super) use self::failures::Failure;
 use super::PendingReceipt;
 use super::append::Identity;
 use super::batch::{Batch, Entry, Recipient};
@@ -29,7 +29,7 @@ use crate::{Error, ErrorKind, Result, RetryPolicy, Timestamp};
 /// Above this pressure the server's advice is a measurement; below it, a constant.
 const HIGH_PRESSURE: f64 = 0.75;
 /// A server cannot silence a Writer for longer than this with one reply.
-const LONGEST_ADVISED_PAUSE: Duration = Duration::from_secs(5);
+const MAX_THROTTLE: Duration = Duration::from_secs(5);
 
 #[derive(Debug, Clone, Copy)]
 pub(super) struct BatchLimits {
@@ -45,8 +45,9 @@ pub(super) struct Lane {
     unsettled: VecDeque<Batch>,
     /// How many were still unsettled when the lane ended.
     never_settled: usize,
-    /// The keys of those, and the later records of these keys.
+    /// The keys that have an unsettled record.
     blocked_keys: HashSet<Vec<u8>>,
+    /// Records held back until their key's earlier record is settled.
     held_back: VecDeque<Batch>,
 
     epoch: u64,
@@ -61,14 +62,14 @@ pub(super) struct Lane {
     delivery_timeout: Duration,
     /// For how many nanoseconds a batch takes records. It has one deadline, so they must be of
     /// about one age.
-    joining_time: u64,
-    /// How many records the last batch had, and so the next may.
-    usual_records: usize,
+    max_batch_age: u64,
+    /// The capacity to give the next batch.
+    last_batch_len: usize,
     last_progress: Instant,
     last_error: Option<Error>,
     not_before: Instant,
     next_probe: Instant,
-    probe_pauses: Backoff,
+    probe_backoff: Backoff,
 
     outcomes: Vec<(Arc<Ticket>, Outcome)>,
 }
@@ -138,13 +139,13 @@ impl Lane {
             limits,
             advised: None,
             delivery_timeout: retry.deadline(),
-            joining_time: u64::try_from(retry.deadline().as_nanos() / 16).unwrap_or(u64::MAX),
-            usual_records: 0,
+            max_batch_age: u64::try_from(retry.deadline().as_nanos() / 16).unwrap_or(u64::MAX),
+            last_batch_len: 0,
             last_progress: now,
             last_error: None,
             not_before: now,
             next_probe: now,
-            probe_pauses: retry.backoff(),
+            probe_backoff: retry.backoff(),
             outcomes: Vec::new(),
         }
     }
@@ -174,13 +175,13 @@ impl Lane {
     ) -> Result<PendingReceipt> {
         self.check_open()?;
         let request_id = match identity {
-            Identity::Random => self.ids.draw()?,
+            Identity::Random => self.ids.next_id()?,
             Identity::Given(id) | Identity::Derived(id) => id,
         };
         append::set_request_id(frame, request_id);
 
         let is_recent =
-            |since: Timestamp| since.as_nanos().abs_diff(wall_time.as_nanos()) < self.joining_time;
+            |since: Timestamp| since.as_nanos().abs_diff(wall_time.as_nanos()) < self.max_batch_age;
         let can_join = self.queue.back().is_some_and(|batch| {
             batch.open_since.is_some_and(is_recent)
                 && batch.entries.len() < self.limits.records
@@ -193,7 +194,7 @@ impl Lane {
                 batch.open_since = Some(wall_time);
                 batch
                     .entries
-                    .reserve(std::mem::take(&mut self.usual_records));
+                    .reserve(std::mem::take(&mut self.last_batch_len));
                 self.queue.push_back_mut(batch)
             }
         };
@@ -315,17 +316,17 @@ impl Lane {
         else {
             return;
         };
-        self.usual_records = batch.entries.len();
+        self.last_batch_len = batch.entries.len();
         self.outcomes
             .push((batch.ticket, Outcome::Stored(batch.entries, reply.results)));
         self.last_error = None;
         if is_probe {
-            self.probe_pauses.reset();
+            self.probe_backoff.reset();
             self.unblock();
         }
 
         let advice = reply.feedback;
-        let pause = Duration::from_millis(advice.retry_after_ms).min(LONGEST_ADVISED_PAUSE);
+        let pause = Duration::from_millis(advice.retry_after_ms).min(MAX_THROTTLE);
         // Obeying the server must not use up the records' time.
         self.not_before = now + pause;
         self.last_progress = self.not_before;

@@ -6,7 +6,7 @@ use crate::{Cursor, Name, wire};
 const TIMEOUT: Duration = Duration::from_secs(16);
 
 /// A lane on a clock of its own. A record is named by its payload, whose first letter is its key.
-struct Bench {
+struct Harness {
     lane: Lane,
     began: Instant,
     now: Instant,
@@ -14,7 +14,7 @@ struct Bench {
     handed_back: Vec<Undelivered>,
 }
 
-impl Bench {
+impl Harness {
     fn new(batch_records: usize) -> Self {
         let (now, retry) = (
             Instant::now(),
@@ -90,9 +90,9 @@ impl Bench {
         self.lane.stored(reply.into(), self.now);
     }
 
-    fn fail(&mut self, setback: Setback, is_ambiguous: bool) {
+    fn fail(&mut self, failure: Failure, is_ambiguous: bool) {
         let error = Error::new(ErrorKind::Transport, "lost").with_ambiguity(is_ambiguous);
-        self.lane.failed(setback, &error, self.now);
+        self.lane.failed(failure, &error, self.now);
     }
 
     /// The failures reported since the last call.
@@ -120,183 +120,183 @@ impl Bench {
 
     /// Leaves `a1` unsettled, with a probe that has just failed.
     fn with_a1_unsettled() -> Self {
-        let mut bench = Self::new(10);
-        bench.push("a1");
-        bench.send();
-        bench.fail(Setback::Outage, true);
-        bench.now += TIMEOUT;
-        assert_eq!(bench.send(), "a1");
-        assert_eq!(bench.failures(), ["a1 Transport?"]);
-        bench.fail(Setback::Outage, true);
-        bench
+        let mut harness = Self::new(10);
+        harness.push("a1");
+        harness.send();
+        harness.fail(Failure::Outage, true);
+        harness.now += TIMEOUT;
+        assert_eq!(harness.send(), "a1");
+        assert_eq!(harness.failures(), ["a1 Transport?"]);
+        harness.fail(Failure::Outage, true);
+        harness
     }
 }
 
 #[test]
 fn a_lone_record_leaves_at_once_and_the_next_share_batches() {
-    let mut bench = Bench::new(2);
-    bench.push("a1");
-    assert_eq!(bench.send(), "a1");
-    bench.push("a2 b1 a3");
-    bench.store();
+    let mut harness = Harness::new(2);
+    harness.push("a1");
+    assert_eq!(harness.send(), "a1");
+    harness.push("a2 b1 a3");
+    harness.store();
     assert_eq!(
-        (bench.lane.reported_below(), bench.send().as_str()),
+        (harness.lane.reported_below(), harness.send().as_str()),
         (1, "a2 b1")
     );
-    bench.store();
-    assert_eq!(bench.send(), "a3");
+    harness.store();
+    assert_eq!(harness.send(), "a3");
 }
 
 #[test]
 fn a_conflict_fails_its_record_and_its_keys_successors_only() {
-    let mut bench = Bench::new(4);
-    bench.push("a1 b1 b2 a2 b3 c1");
+    let mut harness = Harness::new(4);
+    harness.push("a1 b1 b2 a2 b3 c1");
     for sent in ["a1 b1 b2 a2", "a1 b1"] {
-        assert_eq!(bench.send(), sent);
-        bench.fail(Setback::Conflict, false);
+        assert_eq!(harness.send(), sent);
+        harness.fail(Failure::Conflict, false);
     }
-    assert_eq!(bench.send(), "a1");
-    bench.store();
-    assert_eq!(bench.send(), "b1");
-    bench.fail(Setback::Conflict, false);
+    assert_eq!(harness.send(), "a1");
+    harness.store();
+    assert_eq!(harness.send(), "b1");
+    harness.fail(Failure::Conflict, false);
     assert_eq!(
-        bench.failures(),
+        harness.failures(),
         [
             "b1 Transport",
             "b2 PredecessorFailed",
             "b3 PredecessorFailed"
         ]
     );
-    assert_eq!(bench.send(), "a2");
-    bench.store();
-    assert_eq!(bench.send(), "c1");
+    assert_eq!(harness.send(), "a2");
+    harness.store();
+    assert_eq!(harness.send(), "c1");
 }
 
 #[test]
 fn a_conflict_on_a_derived_id_blocks_nothing() {
-    let mut bench = Bench::new(1);
-    bench.push_as("a1", Identity::Derived(uuid::Uuid::max()));
-    bench.push("a2");
-    bench.send();
-    bench.fail(Setback::Conflict, false);
+    let mut harness = Harness::new(1);
+    harness.push_as("a1", Identity::Derived(uuid::Uuid::max()));
+    harness.push("a2");
+    harness.send();
+    harness.fail(Failure::Conflict, false);
     assert!(matches!(
-        bench.lane.take_outcomes()[..],
+        harness.lane.take_outcomes()[..],
         [(_, Outcome::AlreadyWritten(_))]
     ));
-    assert_eq!(bench.send(), "a2");
+    assert_eq!(harness.send(), "a2");
 }
 
 #[test]
 fn an_unsettled_record_holds_back_its_key_and_no_other() {
-    let mut bench = Bench::with_a1_unsettled();
-    bench.push("a2 b1");
-    assert_eq!(bench.send(), "b1");
-    bench.store();
-    assert_eq!(bench.send(), "");
+    let mut harness = Harness::with_a1_unsettled();
+    harness.push("a2 b1");
+    assert_eq!(harness.send(), "b1");
+    harness.store();
+    assert_eq!(harness.send(), "");
 
-    bench.now += Duration::from_secs(1);
-    assert_eq!(bench.send(), "a1");
-    bench.store();
+    harness.now += Duration::from_secs(1);
+    assert_eq!(harness.send(), "a1");
+    harness.store();
     assert_eq!(
-        (bench.send().as_str(), bench.lane.unsettled_records()),
+        (harness.send().as_str(), harness.lane.unsettled_records()),
         ("a2", 0)
     );
 }
 
 #[test]
 fn abandoning_an_unsettled_record_frees_its_key() {
-    let mut bench = Bench::with_a1_unsettled();
-    bench.push("a2");
-    assert_eq!(bench.send(), "");
-    bench.handed_back[0].abandon();
-    assert_eq!(bench.send(), "a2");
+    let mut harness = Harness::with_a1_unsettled();
+    harness.push("a2");
+    assert_eq!(harness.send(), "");
+    harness.handed_back[0].abandon();
+    assert_eq!(harness.send(), "a2");
 }
 
 #[test]
 fn a_record_held_back_too_long_fails_as_unsent() {
-    let mut bench = Bench::with_a1_unsettled();
-    bench.push("a2");
-    bench.send();
-    bench.now += TIMEOUT;
-    assert_eq!(bench.send(), "a1");
-    assert_eq!(bench.failures(), ["a2 TimedOut"]);
+    let mut harness = Harness::with_a1_unsettled();
+    harness.push("a2");
+    harness.send();
+    harness.now += TIMEOUT;
+    assert_eq!(harness.send(), "a1");
+    assert_eq!(harness.failures(), ["a2 TimedOut"]);
 }
 
 #[test]
 fn an_unsent_record_at_its_deadline_takes_only_its_keys_successors_along() {
-    let mut bench = Bench::new(10);
-    bench.push("a1");
-    bench.send();
-    bench.now += TIMEOUT / 2;
-    bench.push("a2 b1");
-    bench.fail(Setback::Outage, false);
-    bench.now += TIMEOUT / 2;
-    assert_eq!(bench.send(), "b1");
-    assert_eq!(bench.failures(), ["a1 Transport", "a2 PredecessorFailed"]);
+    let mut harness = Harness::new(10);
+    harness.push("a1");
+    harness.send();
+    harness.now += TIMEOUT / 2;
+    harness.push("a2 b1");
+    harness.fail(Failure::Outage, false);
+    harness.now += TIMEOUT / 2;
+    assert_eq!(harness.send(), "b1");
+    assert_eq!(harness.failures(), ["a1 Transport", "a2 PredecessorFailed"]);
 }
 
 #[test]
 fn a_record_never_takes_on_the_deadline_of_a_much_older_one() {
-    let mut bench = Bench::new(10);
-    bench.push("a1");
-    bench.now += TIMEOUT / 2;
-    bench.push("b1");
-    bench.now += TIMEOUT / 2;
-    assert_eq!(bench.send(), "b1");
-    assert_eq!(bench.failures(), ["a1 TimedOut"]);
+    let mut harness = Harness::new(10);
+    harness.push("a1");
+    harness.now += TIMEOUT / 2;
+    harness.push("b1");
+    harness.now += TIMEOUT / 2;
+    assert_eq!(harness.send(), "b1");
+    assert_eq!(harness.failures(), ["a1 TimedOut"]);
 }
 
 #[test]
 fn a_queue_that_moves_does_not_time_out() {
-    let mut bench = Bench::new(1);
-    bench.push("a1 a2 a3 a4");
+    let mut harness = Harness::new(1);
+    harness.push("a1 a2 a3 a4");
     for record in ["a1", "a2", "a3", "a4"] {
-        assert_eq!(bench.send(), record);
-        bench.now += TIMEOUT * 3 / 4;
-        bench.store();
+        assert_eq!(harness.send(), record);
+        harness.now += TIMEOUT * 3 / 4;
+        harness.store();
     }
-    assert!(bench.failures().is_empty());
+    assert!(harness.failures().is_empty());
 }
 
 #[test]
 fn a_fence_fails_the_unsent_and_keeps_the_ambiguous_for_the_next_session() {
-    let mut bench = Bench::new(1);
-    bench.push("a1 a2");
-    bench.send();
-    bench
+    let mut harness = Harness::new(1);
+    harness.push("a1 a2");
+    harness.send();
+    harness
         .lane
         .fence(1, &Error::new(ErrorKind::Server, "fenced"));
-    bench.fail(Setback::Resend, true);
-    assert_eq!(bench.send(), "");
-    assert_eq!(bench.failures(), ["a1 Server?", "a2 Server"]);
-    assert!(bench.lane.check_open().is_err());
+    harness.fail(Failure::Resend, true);
+    assert_eq!(harness.send(), "");
+    assert_eq!(harness.failures(), ["a1 Server?", "a2 Server"]);
+    assert!(harness.lane.check_open().is_err());
 
-    bench.lane.resume(2, bench.now);
-    bench.lane.fence(
+    harness.lane.resume(2, harness.now);
+    harness.lane.fence(
         1,
         &Error::new(ErrorKind::Server, "a late answer to the old session"),
     );
-    bench.push("a3");
-    let Step::Send(probe) = bench.lane.step(bench.now, true) else {
+    harness.push("a3");
+    let Step::Send(probe) = harness.lane.step(harness.now, true) else {
         panic!("nothing was resent")
     };
-    let mut restamped = bench.handed_back[0].frame.to_vec();
+    let mut restamped = harness.handed_back[0].frame.to_vec();
     append::stamp(&mut restamped, 2);
     assert_eq!(probe.body[4..], restamped);
 }
 
 #[test]
 fn advice_on_a_hot_key_shrinks_and_spaces_batches_until_it_ends() {
-    let mut bench = Bench::new(10);
-    bench.push("a1");
-    bench.send();
-    bench.push("a2 a3 a4 a5 a6");
-    bench.store_with(
+    let mut harness = Harness::new(10);
+    harness.push("a1");
+    harness.send();
+    harness.push("a2 a3 a4 a5 a6");
+    harness.store_with(
         wire::WriterServerFeedback::new(2, 1 << 16, 0.0, 25, 1 << 26).with_hot_key(true),
     );
-    assert_eq!(bench.send(), "");
-    bench.now += Duration::from_millis(25);
-    assert_eq!(bench.send(), "a2 a3");
-    bench.store();
-    assert_eq!(bench.send(), "a4 a5 a6");
+    assert_eq!(harness.send(), "");
+    harness.now += Duration::from_millis(25);
+    assert_eq!(harness.send(), "a2 a3");
+    harness.store();
+    assert_eq!(harness.send(), "a4 a5 a6");
 }

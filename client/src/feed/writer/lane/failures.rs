@@ -15,7 +15,7 @@ use crate::{Error, ErrorKind};
 
 /// What a failed request says about its batch.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(in crate::writer) enum Setback {
+pub(in crate::writer) enum Failure {
     /// Retries ran out, or were cut off; more may help.
     Outage,
     /// The batch is fine, and can go again at once: in another form, or under another epoch.
@@ -28,7 +28,7 @@ pub(in crate::writer) enum Setback {
     Refused,
 }
 
-impl Setback {
+impl Failure {
     pub fn of(error: &Error) -> Self {
         if error.is_stale_session() {
             Self::Resend
@@ -46,7 +46,7 @@ impl Setback {
 
 impl Lane {
     /// The batch in flight failed with `error`.
-    pub fn failed(&mut self, setback: Setback, error: &Error, now: Instant) {
+    pub fn failed(&mut self, failure: Failure, error: &Error, now: Instant) {
         let Some(InFlight {
             mut batch,
             is_probe,
@@ -55,24 +55,24 @@ impl Lane {
         else {
             return;
         };
-        if error.is_ambiguous() || setback == Setback::Conflict {
+        if error.is_ambiguous() || failure == Failure::Conflict {
             batch
                 .entries
                 .iter_mut()
                 .for_each(|entry| entry.maybe_stored = true);
         }
-        match setback {
-            Setback::Resend => self.requeue(batch, is_probe),
+        match failure {
+            Failure::Resend => self.requeue(batch, is_probe),
             // The server does not say which record it means, so halving has to find it.
-            Setback::Conflict | Setback::TooLarge if batch.entries.len() > 1 => {
+            Failure::Conflict | Failure::TooLarge if batch.entries.len() > 1 => {
                 let half = batch.entries.len() / 2;
                 let (first, second) = batch.split_at(half);
                 self.requeue(second, is_probe);
                 self.requeue(first, is_probe);
                 self.last_progress = now;
             }
-            Setback::Conflict | Setback::TooLarge => {
-                if setback == Setback::Conflict
+            Failure::Conflict | Failure::TooLarge => {
+                if failure == Failure::Conflict
                     && batch.entries.iter().all(|entry| entry.is_derived)
                 {
                     for entry in std::mem::take(&mut batch.entries) {
@@ -84,16 +84,16 @@ impl Lane {
                 self.last_progress = now;
                 self.unblock();
             }
-            Setback::Outage | Setback::Refused if is_probe => {
-                self.next_probe = saturating_deadline(now, self.probe_pauses.next_delay());
+            Failure::Outage | Failure::Refused if is_probe => {
+                self.next_probe = saturating_deadline(now, self.probe_backoff.next_delay());
                 self.requeue(batch, true);
             }
-            Setback::Outage => {
+            Failure::Outage => {
                 self.last_error = Some(error.clone());
                 self.not_before = deadline;
                 self.requeue(batch, false);
             }
-            Setback::Refused => {
+            Failure::Refused => {
                 let unsent = self.give_up(batch, error);
                 self.fail_successors(&unsent, error);
             }
@@ -144,7 +144,7 @@ impl Lane {
         self.blocked_keys.extend(ambiguous.keys().map(Vec::from));
         for index in 0..ambiguous.entries.len() {
             let settlement = Arc::<Settlement>::default();
-            let mut record = hand_back(&ambiguous, &ambiguous.entries[index]);
+            let mut record = to_undelivered(&ambiguous, &ambiguous.entries[index]);
             record.settlement = Some(Arc::clone(&settlement));
             let caller = std::mem::replace(
                 &mut ambiguous.entries[index].recipient,
@@ -203,7 +203,9 @@ impl Lane {
 
     fn fail(&mut self, mut batch: Batch, error: &Error) {
         for entry in std::mem::take(&mut batch.entries) {
-            let error = error.clone().with_undelivered(hand_back(&batch, &entry));
+            let error = error
+                .clone()
+                .with_undelivered(to_undelivered(&batch, &entry));
             self.report(&batch, Outcome::Failed(entry, error));
         }
     }
@@ -261,7 +263,7 @@ fn take_where(list: &mut VecDeque<Batch>, is_taken: impl Fn(&Batch) -> bool) -> 
     taken
 }
 
-fn hand_back(batch: &Batch, entry: &Entry) -> Undelivered {
+fn to_undelivered(batch: &Batch, entry: &Entry) -> Undelivered {
     let frame = Bytes::copy_from_slice(batch.frame(entry).0);
     Undelivered {
         frame,

@@ -12,8 +12,8 @@ const SAMPLES: usize = 1_000;
 const STORE_SIZES: [usize; 2] = [1_000, 20_000];
 /// The default log length: after this many commits, each one also retires another.
 const LAP: usize = 256;
-const MOST_PUTS_PER_SWAP: f64 = 2.5;
-const MOST_GROWTH: f64 = 1.25;
+const MAX_PUTS_PER_SWAP: f64 = 2.5;
+const MAX_GROWTH: f64 = 1.25;
 
 /// Times in microseconds. The things compared take turns, so that a noisy moment hits them alike.
 #[derive(Default)]
@@ -94,11 +94,11 @@ async fn main() -> Result<ExitCode, BoxError> {
         println!("{name:<50} {median:>8.0} us {:>6.2} puts", median / put);
     }
     let targets = [
-        ("compare-and-set / put", swap / put, MOST_PUTS_PER_SWAP),
+        ("compare-and-set / put", swap / put, MAX_PUTS_PER_SWAP),
         (
             "transaction, large store / small",
             in_large / in_small,
-            MOST_GROWTH,
+            MAX_GROWTH,
         ),
     ];
     for (name, ratio, most) in targets {

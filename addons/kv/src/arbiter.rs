@@ -43,7 +43,7 @@ pub(crate) fn backoff(rows: &Rows, deadline: Option<Duration>) -> Backoff {
         .start()
 }
 
-pub(crate) fn outraced(rows: &Rows) -> Error {
+pub(crate) fn contention_timeout(rows: &Rows) -> Error {
     let message = format!(
         "the deadline passed while other writers of {} went first; nothing was changed",
         rows.name()
@@ -74,7 +74,7 @@ impl Claim {
 
     /// Writes this version unless another writer has. A win gives the write's sequence, and a
     /// loss the row at this version or a later one.
-    pub async fn contest(&self, rows: &Rows) -> Result<Cas<u64, Stored>> {
+    pub async fn try_write(&self, rows: &Rows) -> Result<Cas<u64, Stored>> {
         let mut in_doubt = false;
         self.decide(rows, &mut in_doubt).await.map_err(|error| {
             if in_doubt && !error.is_ambiguous() {
@@ -108,7 +108,7 @@ impl Claim {
                 Some(row) if row.body == self.body => return Ok(Cas::Won(row.sequence)),
                 Some(row) => return Ok(Cas::Lost(row)),
                 None if backoff.wait().await => {}
-                None => return Err(self.never_shown(rows)),
+                None => return Err(self.missing_row_timeout(rows)),
             }
         }
     }
@@ -125,7 +125,7 @@ impl Claim {
         Ok(None)
     }
 
-    fn never_shown(&self, rows: &Rows) -> Error {
+    fn missing_row_timeout(&self, rows: &Rows) -> Error {
         let message = format!(
             "version {} of the row `{}` in {} was refused until the deadline, yet never appeared: \
              the store is busy, or something other than whitewater-kv deleted the row",

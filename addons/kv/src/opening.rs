@@ -43,7 +43,7 @@ pub(crate) async fn open(
         return Err(Error::new(ErrorKind::Conflict, message));
     }
     claim.body = marker.body;
-    check_guarantee(rows, &claim, marker.sequence).await?;
+    check_deduplication(rows, &claim, marker.sequence).await?;
     Ok(claim.body.slice(layer.len()..))
 }
 
@@ -54,7 +54,7 @@ async fn mark(rows: &Rows, claim: &Claim) -> Result<Stored> {
         .next_row(None, rows.barrier().await?)
         .await?;
     if first_row.is_none() {
-        let _whoever_won = claim.contest(rows).await?;
+        let _whoever_won = claim.try_write(rows).await?;
     }
     Stored::read(&latest, Kind::Marker, &claim.key)
         .await?
@@ -73,7 +73,7 @@ async fn mark(rows: &Rows, claim: &Claim) -> Result<Stored> {
 }
 
 /// The marker's id is the store's oldest, so this also finds a server that forgets ids with age.
-async fn check_guarantee(rows: &Rows, marker: &Claim, sequence: u64) -> Result<()> {
+async fn check_deduplication(rows: &Rows, marker: &Claim, sequence: u64) -> Result<()> {
     let unfit = |fault: &str| {
         let message = format!("whitewater-kv is not safe on this server, which {fault}");
         Err(Error::new(ErrorKind::Unsupported, message))

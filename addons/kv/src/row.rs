@@ -127,16 +127,12 @@ pub(crate) fn shown(key: &[u8]) -> String {
 
 pub(crate) fn check_user_key(key: &[u8]) -> Result<()> {
     if key.is_empty() || key.starts_with(RESERVED_KEY_PREFIX) || is_own_key(key) {
-        return Err(invalid(format!(
+        return Err(Error::invalid(format!(
             "a key may not be empty, or begin with `{}` or with 17 bytes of 0xFF",
             RESERVED_KEY_PREFIX.escape_ascii()
         )));
     }
     Ok(())
-}
-
-pub(crate) fn invalid(message: impl Into<String>) -> Error {
-    Error::new(ErrorKind::Invalid, message)
 }
 
 pub(crate) fn foreign(key: &[u8]) -> Error {

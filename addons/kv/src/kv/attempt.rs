@@ -264,7 +264,7 @@ impl Attempt {
                 return Ok(true);
             };
             if !backoff.wait().await {
-                return Err(arbiter::outraced(&self.log.rows));
+                return Err(arbiter::contention_timeout(&self.log.rows));
             }
             (ring, _) = self.log.refresh(winner).await?;
         }

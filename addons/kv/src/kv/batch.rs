@@ -2,10 +2,9 @@
 
 use std::{fmt, vec};
 
-use whitewater_client::Result;
+use whitewater_client::{Error, Result};
 
 use super::op::{Op, Outcome};
-use crate::row;
 
 /// Each layer of `map`, `and_then` or `join` is a stack frame when the batch resumes.
 const MAX_DEPTH: usize = 256;
@@ -59,7 +58,7 @@ impl<T: Send + 'static> Batch<T> {
         if depth > MAX_DEPTH {
             let message =
                 format!("a batch may be nested {MAX_DEPTH} deep; collect its parts instead");
-            return Err(row::invalid(message)).into();
+            return Err(Error::invalid(message)).into();
         }
         Self(Step::Waiting {
             ops,

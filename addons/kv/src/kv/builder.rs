@@ -2,7 +2,7 @@
 
 use std::{ops::RangeInclusive, sync::Arc};
 
-use whitewater_client::{Result, Store, store::Consistency};
+use whitewater_client::{Error, Result, Store, store::Consistency};
 
 use super::{
     Batches, Kv,
@@ -44,7 +44,7 @@ impl<K, V> KvBuilder<K, V> {
     pub async fn open(self) -> Result<Kv<K, V>> {
         if !LOG_LENGTHS.contains(&self.log_length) {
             let length = self.log_length;
-            return Err(row::invalid(format!(
+            return Err(Error::invalid(format!(
                 "a log length is in {LOG_LENGTHS:?}, not {length}"
             )));
         }
@@ -52,7 +52,7 @@ impl<K, V> KvBuilder<K, V> {
         let named_keys = [BY_NUMBER.def(), BY_KEY.def()];
         if let Some(unique) = self.store.named_keys().iter().find(|key| key.unique) {
             let name = unique.name;
-            return Err(row::invalid(format!(
+            return Err(Error::invalid(format!(
                 "a key-value store cannot enforce the unique key `{name}`"
             )));
         }

@@ -6,7 +6,7 @@
 use std::{collections::BTreeMap, ops::Range};
 
 use bytes::{Buf, BufMut, Bytes};
-use whitewater_client::Result;
+use whitewater_client::{Error, Result};
 
 use crate::{
     foreign::Keys,
@@ -90,7 +90,7 @@ pub(super) fn user_keys(range: &Range<Key>) -> Keys {
 
 pub(super) fn check_size(bytes: usize) -> Result<()> {
     if bytes > MAX_COMMIT_BYTES {
-        return Err(row::invalid(format!(
+        return Err(Error::invalid(format!(
             "a commit holds at most {MAX_COMMIT_BYTES} bytes of keys and values, and these writes need {bytes}"
         )));
     }

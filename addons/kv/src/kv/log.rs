@@ -36,9 +36,9 @@ pub(super) const BY_KEY: NamedKey<Bytes, Bytes> = NamedKey::new("kv_key", false)
 const SLOT_ROW: &str = "log/";
 
 /// The ring can turn under a read of several pages. A gap that lasts this many reads is damage.
-const READS_OF_A_GAP: usize = 4;
+const MAX_GAP_RETRIES: usize = 4;
 /// A read of several pages gives up once it has fetched the ring this many times over.
-const MOST_LAPS: u64 = 8;
+const MAX_LAPS: u64 = 8;
 
 /// The ring as it stood at one commit, oldest first.
 #[derive(Clone, Debug, Default)]
@@ -140,7 +140,7 @@ impl Log {
 
     /// Fetches the commits that are new, from a replica that has reached `sequence`.
     pub async fn refresh(&self, mut sequence: u64) -> Result<(Arc<Ring>, Freshness)> {
-        for _ in 0..READS_OF_A_GAP {
+        for _ in 0..MAX_GAP_RETRIES {
             let mut ring = Ring::clone(&self.latest());
             let mut fetched = 0;
             let freshness = loop {
@@ -176,7 +176,7 @@ impl Log {
                 if ring.head() == from.unsigned_abs() {
                     return Err(row::rows_removed(&self.rows));
                 }
-                if fetched > MOST_LAPS * self.length {
+                if fetched > MAX_LAPS * self.length {
                     let message = format!(
                         "others commit to {} faster than this client can read; nothing was changed",
                         self.rows.name()
@@ -205,7 +205,7 @@ impl Log {
             body: body.clone(),
             named: vec![(BY_NUMBER.name(), Value::I64(number.cast_signed()))],
         };
-        Ok(match claim.contest(&self.rows).await? {
+        Ok(match claim.try_write(&self.rows).await? {
             Cas::Lost(winner) => Cas::Lost(winner.sequence),
             Cas::Won(sequence) => {
                 let mut ring = ring.clone();

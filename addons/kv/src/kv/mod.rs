@@ -8,8 +8,8 @@ mod log;
 mod op;
 mod scan;
 mod session;
+mod spawned;
 mod typed;
-mod unattended;
 
 use std::{fmt, time::Duration};
 

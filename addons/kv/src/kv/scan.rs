@@ -13,7 +13,7 @@ use super::{
     attempt::{Attempt, Slice},
     commit::Key,
     session::Session,
-    unattended::unattended,
+    spawned::spawned,
 };
 
 struct Scan {
@@ -49,7 +49,7 @@ impl Scan {
             Some(scope) => {
                 let (rest, limit) = (self.rest.clone(), self.session.scan_batch);
                 let read = async move { scope.attempt().await?.whole_slice(&rest, limit).await };
-                unattended(read).await?
+                spawned(read).await?
             }
             None => self.slice_own_snapshot().await?,
         };

@@ -12,19 +12,16 @@ use super::{
     commit::MAX_COMMIT_BYTES,
     log::Log,
     op::{self, Op, Outcome},
-    unattended::unattended,
+    spawned::spawned,
 };
-use crate::{
-    arbiter::{self, Cas},
-    row,
-};
+use crate::arbiter::{self, Cas};
 
 /// A transaction's attempt, shared by the handles inside it until it ends.
 #[derive(Clone, Debug)]
 pub(super) struct Scope(Arc<Mutex<Option<Attempt>>>);
 
 impl Scope {
-    /// Call it, and use the guard, only inside [`unattended`].
+    /// Call it, and use the guard, only inside [`spawned`].
     pub async fn attempt(&self) -> Result<MappedMutexGuard<'_, Attempt>> {
         MutexGuard::try_map(self.0.lock().await, Option::as_mut).map_err(|_| ended())
     }
@@ -64,13 +61,14 @@ impl Session {
             .wait()
             .await
             .then_some(())
-            .ok_or_else(|| arbiter::outraced(&self.log.rows))
+            .ok_or_else(|| arbiter::contention_timeout(&self.log.rows))
     }
 
-    /// Call it, and keep the guard, only inside [`unattended`].
+    /// Call it, and keep the guard, only inside [`spawned`].
     async fn turn(&self, backoff: &Backoff) -> Result<MutexGuard<'_, ()>> {
         let turn = tokio::time::timeout(backoff.remaining(), self.log.turn.lock());
-        turn.await.map_err(|_| arbiter::outraced(&self.log.rows))
+        turn.await
+            .map_err(|_| arbiter::contention_timeout(&self.log.rows))
     }
 
     pub async fn transaction<T, E, Run>(&self, mut body: impl FnMut(Self) -> Run) -> Result<T, E>
@@ -79,7 +77,7 @@ impl Session {
         E: From<Error>,
     {
         if self.scope.is_some() {
-            return Err(row::invalid("a transaction cannot begin inside another").into());
+            return Err(Error::invalid("a transaction cannot begin inside another").into());
         }
         let mut backoff = self.backoff();
         let mut is_rerun = false;
@@ -92,13 +90,13 @@ impl Session {
             })
             .await;
             let attempt =
-                unattended(async move { scope.0.lock().await.take().ok_or_else(ended) }).await?;
+                spawned(async move { scope.0.lock().await.take().ok_or_else(ended) }).await?;
             if !attempt.expired {
                 let value = result?;
                 if attempt.writes.is_empty() {
                     return Ok(value);
                 }
-                match unattended(self.clone().commit(attempt, is_rerun, backoff)).await? {
+                match spawned(self.clone().commit(attempt, is_rerun, backoff)).await? {
                     Cas::Won(()) => return Ok(value),
                     Cas::Lost(rest) => backoff = rest,
                 }
@@ -134,7 +132,7 @@ impl Session {
                 Step::Ready(result) => return Ok((result?, rounds)),
                 Step::Waiting { ops, resume, .. } => (ops, resume),
             };
-            let outcomes = unattended(self.clone().round(ops)).await?;
+            let outcomes = spawned(self.clone().round(ops)).await?;
             rounds += 1;
             batch = resume(&mut outcomes.into_iter());
         }

@@ -7,7 +7,7 @@ use std::{
 
 use bytes::Bytes;
 use whitewater_client::store::{Arg, ArgRange};
-use whitewater_client::{Result, Store};
+use whitewater_client::{Error, Result, Store};
 
 use super::{
     batch::Batch,
@@ -85,7 +85,7 @@ impl<K: 'static, V: Send + 'static> Batches<K, V> {
             let add = move |found: Option<&Bytes>| {
                 let before = found.map_or(Ok(0), |bytes| decode_counter(&counter, bytes))?;
                 before.checked_add(delta).ok_or_else(|| {
-                    row::invalid(format!(
+                    Error::invalid(format!(
                         "adding {delta} to the counter `{}`, which is {before}, would overflow",
                         counter.user_key().escape_ascii()
                     ))
@@ -189,7 +189,7 @@ impl<K: 'static, V: Send + 'static> Batches<K, V> {
 fn bounded_key(space: Space, key: &[u8]) -> Result<Key> {
     if key.len() > MAX_KEY_BYTES {
         let length = key.len();
-        return Err(row::invalid(format!(
+        return Err(Error::invalid(format!(
             "a key may have {MAX_KEY_BYTES} bytes, not {length}"
         )));
     }

@@ -7,7 +7,7 @@ use std::fmt;
 use bytes::Bytes;
 use futures_util::future::try_join;
 use whitewater_client::store::{Arg, Consistency};
-use whitewater_client::{NamedKey, Result, Store, Value};
+use whitewater_client::{Error, NamedKey, Result, Store, Value};
 
 pub use self::query::{Bookmark, Entry, Page, Query};
 use crate::{
@@ -70,7 +70,7 @@ impl<K: 'static, V: 'static> Registers<K, V> {
     pub async fn open(store: Store<K, V>) -> Result<Self> {
         let named_keys = store.named_keys();
         if let Some(unique) = named_keys.iter().find(|key| key.unique) {
-            return Err(row::invalid(format!(
+            return Err(Error::invalid(format!(
                 "registers cannot have the unique key `{}`: a put that lost it would use up a version",
                 unique.name
             )));
@@ -172,7 +172,7 @@ impl<K: 'static, V: 'static> Registers<K, V> {
                 return Ok(Cas::Lost(current));
             }
             if !backoff.wait().await {
-                return Err(arbiter::outraced(&self.rows));
+                return Err(arbiter::contention_timeout(&self.rows));
             }
         }
     }
@@ -195,7 +195,7 @@ impl<K: 'static, V: 'static> Registers<K, V> {
                 return Ok(Versioned { value, version });
             }
             if !backoff.wait().await {
-                return Err(arbiter::outraced(&self.rows));
+                return Err(arbiter::contention_timeout(&self.rows));
             }
             current = self.read(&key).await?;
         }
@@ -243,7 +243,7 @@ impl<K: 'static, V: 'static> Registers<K, V> {
     ) -> Result<Cas<Version, Versioned<V>>> {
         if expected != self.version(key, expected.number) {
             let key = key.escape_ascii();
-            return Err(row::invalid(format!(
+            return Err(Error::invalid(format!(
                 "that version is not of the register `{key}`"
             )));
         }
@@ -266,7 +266,7 @@ impl<K: 'static, V: 'static> Registers<K, V> {
             body: body.into(),
             named,
         };
-        Ok(match claim.contest(&self.rows).await? {
+        Ok(match claim.try_write(&self.rows).await? {
             Cas::Won(_) => Cas::Won(Version { number, ..expected }),
             Cas::Lost(row) => Cas::Lost(self.decode(key, &row)?),
         })

@@ -38,7 +38,7 @@ async fn get_or_put_of_a_hundred_keys_takes_two_rounds_and_then_one() {
 async fn the_reads_of_a_round_are_in_flight_together() {
     let (cluster, kv) = start::<u32>().await;
     let held = cluster
-        .inject(whitewater_testkit::Fault::delay_request(FOR_EVER).on(LOOKUP))
+        .inject(whitewater_testkit::Fault::delay_request(FOREVER).on(LOOKUP))
         .unwrap();
     let release = async {
         held.wait_for_hits(20).await;

@@ -16,10 +16,10 @@ use crate::support::*;
 async fn increments_by_eight_clients_add_up() {
     let each: i64 =
         std::env::var("WHITEWATER_KV_INCREMENTS").map_or(30, |count| count.parse().unwrap());
-    let cluster = stormy(awkward()).await;
+    let cluster = faulty_cluster(awkward()).await;
     let totals_returned = Arc::new(parking_lot::Mutex::new(Vec::new()));
     let totals = totals_returned.clone();
-    eight_mortal_clients(&cluster, 5..25, move |id, client, stepped| {
+    run_eight_crashing_clients(&cluster, 5..25, move |id, client, stepped| {
         let totals = totals.clone();
         async move {
             let kv = open::<u32>(&client).await;
@@ -52,7 +52,7 @@ async fn increments_by_eight_clients_add_up() {
 #[tokio::test]
 async fn transfers_conserve_the_total_in_every_snapshot() {
     const ACCOUNTS: u32 = 12;
-    let cluster = stormy(awkward()).await;
+    let cluster = faulty_cluster(awkward()).await;
     let kv = open::<u32>(&cluster.client()).await;
     let deposits: Batch<Vec<()>> = (0..ACCOUNTS)
         .map(|n| kv.batch().put(n.to_string(), &10))
@@ -60,7 +60,7 @@ async fn transfers_conserve_the_total_in_every_snapshot() {
     kv.run(deposits).await.unwrap();
 
     let steps = Arc::new(AtomicU32::new(0));
-    eight_mortal_clients(&cluster, 2..10, move |_, client, stepped| {
+    run_eight_crashing_clients(&cluster, 2..10, move |_, client, stepped| {
         let steps = steps.clone();
         async move {
             let kv = open::<u32>(&client).await.with_scan_batch(5);
@@ -114,10 +114,10 @@ async fn transfers_conserve_the_total_in_every_snapshot() {
 
 #[tokio::test]
 async fn no_write_skew_gets_through() {
-    let cluster = stormy(awkward()).await;
+    let cluster = faulty_cluster(awkward()).await;
     let rooms = Arc::new([const { AtomicU32::new(0) }; 8]);
     // Each client books each room under a key of its own, if a scan finds the room free.
-    eight_mortal_clients(&cluster, 1..5, move |id, client, stepped| {
+    run_eight_crashing_clients(&cluster, 1..5, move |id, client, stepped| {
         let rooms = rooms.clone();
         async move {
             let kv = open::<u32>(&client).await;

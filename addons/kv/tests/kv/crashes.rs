@@ -37,9 +37,9 @@ async fn dying_at_any_write_leaves_all_or_nothing_and_a_late_write_sets_nothing_
             kv.increment("filler", 1).await.unwrap();
         }
         let fault = if was_run {
-            Fault::delay_reply(FOR_EVER)
+            Fault::delay_reply(FOREVER)
         } else {
-            Fault::delay_request(FOR_EVER)
+            Fault::delay_request(FOREVER)
         };
         let held = cluster.inject(fault.on(MUTATE).nth(nth)).unwrap();
         let work = async |client| put_all(&open(&client).await, "new/", 2).await;
@@ -81,7 +81,7 @@ async fn a_commit_whose_slot_was_reused_before_its_reply_came_is_not_repeated() 
         .inject(Fault::lose_reply().on(MUTATE).once())
         .unwrap();
     let resend = cluster
-        .inject(Fault::delay_request(FOR_EVER).on(MUTATE).nth(2))
+        .inject(Fault::delay_request(FOREVER).on(MUTATE).nth(2))
         .unwrap();
     let overtake = async {
         resend.wait_for_hits(1).await;

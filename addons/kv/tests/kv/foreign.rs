@@ -204,7 +204,7 @@ async fn a_query_fails_exactly_if_it_finds_a_register_whose_key_has_a_row() {
 #[tokio::test]
 async fn a_row_that_arrives_after_the_last_check_survives_beside_the_write() {
     let (cluster, registers, plain) = start_registers().await;
-    let delay = Fault::delay_request(FOR_EVER);
+    let delay = Fault::delay_request(FOREVER);
     let held = cluster.inject(delay.on(MUTATE).once()).unwrap();
     let slip_in = async {
         held.wait_for_hits(1).await;
@@ -222,12 +222,12 @@ async fn a_row_that_arrives_after_the_last_check_survives_beside_the_write() {
 #[tokio::test]
 async fn a_lagging_replica_neither_hides_the_row_from_a_scan_nor_keeps_it_alive() {
     let (cluster, kv, plain) = start_beside_a_plain_writer().await;
-    cluster.clock().advance(2 * FOR_EVER);
+    cluster.clock().advance(2 * FOREVER);
     for node in 1..=3 {
-        cluster.set_lag(node, FOR_EVER).unwrap();
+        cluster.set_lag(node, FOREVER).unwrap();
         plain.put("k", &7).await.unwrap();
         refused(kv.scan(..).try_next().await, "k");
-        cluster.clock().advance(2 * FOR_EVER);
+        cluster.clock().advance(2 * FOREVER);
         plain.delete("k").await.unwrap();
         put_all(&kv, &["j", "k"]).await.unwrap();
         cluster.set_lag(node, std::time::Duration::ZERO).unwrap();
@@ -322,7 +322,7 @@ async fn a_range_that_starts_among_reserved_keys_meets_no_row_below_it() {
 async fn a_lagging_node_is_asked_for_the_first_row_at_most_once() {
     for node in 1..=3 {
         let (cluster, kv, _plain) = start_beside_a_plain_writer().await;
-        cluster.set_lag(node, FOR_EVER).unwrap();
+        cluster.set_lag(node, FOREVER).unwrap();
         let recording = cluster.record();
         for _ in 0..5 {
             all(kv.scan(..)).await;
@@ -334,7 +334,7 @@ async fn a_lagging_node_is_asked_for_the_first_row_at_most_once() {
 #[tokio::test]
 async fn an_update_looks_for_a_row_once_however_often_it_runs() {
     let (cluster, registers, _plain) = start_registers().await;
-    let held = Fault::delay_request(FOR_EVER).on(MUTATE).once();
+    let held = Fault::delay_request(FOREVER).on(MUTATE).once();
     let held = cluster.inject(held).unwrap();
     let rival = Registers::open(store(&cluster.client()).with_named_key(BY_VALUE, |_| None));
     let overtake = async {

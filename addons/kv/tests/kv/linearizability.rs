@@ -96,8 +96,8 @@ async fn the_checker_rejects_the_history_of_a_real_stale_read() {
         .build()
         .unwrap();
     let stale = open::<i64>(&first_node).await.possibly_stale();
-    cluster.clock().advance(2 * FOR_EVER);
-    cluster.set_lag(1, FOR_EVER).unwrap();
+    cluster.clock().advance(2 * FOREVER);
+    cluster.set_lag(1, FOREVER).unwrap();
 
     let history = Recorder::default();
     for (reader, request, expected) in [
@@ -175,10 +175,10 @@ async fn check_histories<Layer: 'static>(
     open: impl AsyncFn(&Client) -> Layer + Copy + Send + 'static,
     run: impl AsyncFn(&Layer, usize, Request) -> Option<Cell> + Copy + Send + 'static,
 ) {
-    let cluster = stormy(awkward()).await;
+    let cluster = faulty_cluster(awkward()).await;
     let shared = Arc::new((<[Recorder; KEYS]>::default(), AtomicI64::new(0)));
     let for_clients = shared.clone();
-    eight_mortal_clients(&cluster, 10..30, move |_, client, stepped| {
+    run_eight_crashing_clients(&cluster, 10..30, move |_, client, stepped| {
         let shared = for_clients.clone();
         async move {
             let (layer, (histories, steps)) = (open(&client).await, &*shared);

@@ -173,7 +173,7 @@ async fn a_reader_that_can_never_catch_up_with_the_log_gives_up() {
     let (writer, reader) = (on_node(1).await, on_node(2).await);
     cluster.inject(at_most_three_rows().node(2)).unwrap();
     let hold_a_page = || {
-        let hold = Fault::delay_request(FOR_EVER).on(GET_BY).node(2);
+        let hold = Fault::delay_request(FOREVER).on(GET_BY).node(2);
         cluster
             .inject(hold.when(|body| rows_asked(body) <= 3).once())
             .unwrap()

@@ -84,11 +84,7 @@ async fn golden_row_bytes() {
 
 #[tokio::test]
 async fn random_operations_by_two_clients_agree_with_a_map() {
-    let cluster = awkward()
-        .lagging_replica(1, FOR_EVER)
-        .start()
-        .await
-        .unwrap();
+    let cluster = awkward().lagging_replica(1, FOREVER).start().await.unwrap();
     let mut handles = Vec::new();
     for _ in 0..2 {
         handles.push(

@@ -1,4 +1,4 @@
-use std::time::Duration;
+use std::{assert_matches, time::Duration};
 
 use futures_util::future::join_all;
 use serde::{Deserialize, Serialize};
@@ -22,9 +22,7 @@ async fn start() -> (Cluster, Registers<String, u32>) {
 async fn a_register_is_created_swapped_in_one_write_deleted_and_created_again() {
     let (cluster, registers) = start().await;
     let first = registers.create("k", &1).await.unwrap().won().unwrap();
-    assert!(
-        matches!(registers.create("k", &9).await.unwrap(), Cas::Lost(found) if found.value == Some(1))
-    );
+    assert_matches!(registers.create("k", &9).await.unwrap(), Cas::Lost(found) if found.value == Some(1));
 
     let recording = cluster.record();
     let second = registers
@@ -38,7 +36,7 @@ async fn a_register_is_created_swapped_in_one_write_deleted_and_created_again() 
     assert_eq!((requests, recording.exchanges().len()), ([1, 1], 2));
     // Even the very same write must not win twice.
     let again = registers.compare_and_set("k", first, &2).await.unwrap();
-    assert!(matches!(again, Cas::Lost(found) if found.version == second));
+    assert_matches!(again, Cas::Lost(found) if found.version == second);
     fails(
         registers.compare_and_set("other", second, &3).await,
         "not of the register `other`",
@@ -86,7 +84,7 @@ async fn a_win_whose_reply_was_lost_is_still_a_win_after_others_have_moved_on() 
         .inject(Fault::lose_reply().on(MUTATE).once())
         .unwrap();
     let held = cluster
-        .inject(Fault::delay_request(FOR_EVER).on(MUTATE).nth(2))
+        .inject(Fault::delay_request(FOREVER).on(MUTATE).nth(2))
         .unwrap();
     let busy = Fault::status(409, r#"{"error":"conflict","code":"state_store.conflict"}"#);
     let busy = cluster.inject(busy.on(MUTATE).once()).unwrap();
@@ -143,7 +141,7 @@ async fn an_older_servers_busy_is_not_taken_for_a_loss() {
 
 #[tokio::test]
 async fn updates_by_eight_clients_under_faults_are_neither_lost_nor_repeated() {
-    let cluster = stormy(awkward().older_server().store_rivals_conflict()).await;
+    let cluster = faulty_cluster(awkward().older_server().store_rivals_conflict()).await;
     cluster
         .inject(Fault::commit_half().on(MUTATE).probability(0.01, 9))
         .unwrap();
@@ -211,11 +209,7 @@ async fn keys<T>(query: Query<String, Job, T>) -> String {
 
 #[tokio::test]
 async fn queries_take_tuples_part_by_part_and_page_through_ties() {
-    let cluster = awkward()
-        .lagging_replica(1, FOR_EVER)
-        .start()
-        .await
-        .unwrap();
+    let cluster = awkward().lagging_replica(1, FOREVER).start().await.unwrap();
     let open = async || {
         let store = store::<Job>(&cluster.client());
         let store = store.with_named_key(BY_DUE, |job| Some((job.queue.clone(), job.due?)));

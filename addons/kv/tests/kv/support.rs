@@ -12,7 +12,7 @@ pub const MUTATE: &str = "state_store.mutate";
 pub const LOOKUP: &str = "state_store.lookup";
 pub const GET_BY: &str = "state_store.get_by";
 pub const ITERATE: &str = "state_store.iterate";
-pub const FOR_EVER: Duration = Duration::from_secs(3600);
+pub const FOREVER: Duration = Duration::from_secs(3600);
 /// Short, so that a few commits are enough to turn the ring.
 pub const LOG_LENGTH: u16 = 4;
 
@@ -24,7 +24,7 @@ pub fn awkward() -> ClusterBuilder {
 }
 
 /// A cluster with a lagging replica, that loses, cuts, delays and refuses requests at random.
-pub async fn stormy(builder: ClusterBuilder) -> Cluster {
+pub async fn faulty_cluster(builder: ClusterBuilder) -> Cluster {
     let cluster = builder
         .lagging_replica(2, Duration::from_millis(300))
         .start()
@@ -139,7 +139,7 @@ pub async fn process<Work: Future<Output = ()>>(
 
 /// Keeps eight processes running `work` until each has ended by itself, killing them at random.
 /// `work` calls its last argument after each step, and a kill comes a moment after some of those.
-pub async fn eight_mortal_clients<Work: Future<Output = ()>>(
+pub async fn run_eight_crashing_clients<Work: Future<Output = ()>>(
     cluster: &Cluster,
     steps_per_life: std::ops::Range<u32>,
     work: impl Fn(usize, Client, Box<dyn Fn() + Send>) -> Work + Clone + Send + 'static,

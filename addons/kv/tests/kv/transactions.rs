@@ -249,7 +249,7 @@ async fn joined_calls_keep_their_order_and_a_dropped_one_leaves_nothing() {
         let totals = futures_util::future::try_join_all(increments).await?;
         assert!(totals.into_iter().eq(1..=20));
 
-        let stall = whitewater_testkit::Fault::delay_request(FOR_EVER).on(GET_BY);
+        let stall = whitewater_testkit::Fault::delay_request(FOREVER).on(GET_BY);
         let held = cluster.inject(stall.once()).unwrap();
         let round = tx
             .batch()

@@ -95,8 +95,12 @@ impl Error {
 
     /// The contract's name for an error reply, or else the server's code as `Unknown`.
     pub fn code(&self) -> Option<ErrorCode> {
-        let known = self.0.name().and_then(ErrorCode::from_name);
-        known.or_else(|| Some(ErrorCode::Unknown(self.server_code()?.to_owned())))
+        self.0.code()
+    }
+
+    /// As [`code`](Self::code), for the `ErrorCode` of a module generated from another contract.
+    pub fn code_as<C: runtime::Code>(&self) -> Option<C> {
+        self.0.code()
     }
 
     /// The `code` field of an error reply, exactly as it came. Most replies have none.
@@ -104,9 +108,9 @@ impl Error {
         self.0.server_code()
     }
 
-    /// Whether [`code`](Self::code) is `code`.
-    pub fn is(&self, code: ErrorCode) -> bool {
-        self.code() == Some(code)
+    /// Whether the error is `code`, which may be of any generated module's `ErrorCode`.
+    pub fn is(&self, code: impl runtime::Code) -> bool {
+        self.0.is(code)
     }
 
     /// The session was fenced, revoked or closed. Reopen it to go on.

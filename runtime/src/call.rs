@@ -119,6 +119,7 @@ impl<'a> Attempts<'a> {
         } = &*self.service.0;
         if self.request.info.authenticated
             && let Some(handshake) = handshake
+            && handshake.service() == self.request.info.contract.service
             && let Some(request) = handshake.request(&transport.buffers)
         {
             let exchange = async {

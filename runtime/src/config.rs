@@ -18,7 +18,7 @@ use crate::{Error, Result, RetryPolicy};
 pub struct Config {
     /// The base URLs, such as `http://node1:7071`. Blank entries are skipped.
     pub endpoints: Vec<String>,
-    /// The bearer key. Whitespace around it is dropped.
+    /// The API key, which is sent as the contract says. Whitespace around it is dropped.
     pub api_key: Option<String>,
     /// How long connecting may take. The default is 3 s.
     pub connect_timeout: Duration,
@@ -92,11 +92,11 @@ impl Config {
         Ok(Transport {
             http,
             bases,
-            authorization: self
+            api_key: self
                 .api_key
                 .as_deref()
                 .map(str::trim)
-                .map(bearer)
+                .map(checked_key)
                 .transpose()?,
             request_timeout: self.request_timeout,
             buffers: BufferPool::default(),
@@ -151,14 +151,13 @@ impl Config {
     }
 }
 
-fn bearer(key: &str) -> Result<HeaderValue> {
+fn checked_key(key: &str) -> Result<String> {
     if key.is_empty() {
         return Err(Error::invalid("the API key is empty"));
     }
-    let mut value = HeaderValue::try_from(format!("Bearer {key}"))
+    HeaderValue::try_from(key)
         .map_err(|_| Error::invalid("the API key holds a line break or a control character"))?;
-    value.set_sensitive(true);
-    Ok(value)
+    Ok(key.to_owned())
 }
 
 impl fmt::Debug for Config {

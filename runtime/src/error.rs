@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use http::Extensions;
 
-use crate::{Classified, ErrorClass, InvalidName, InvalidRequest};
+use crate::{Classified, Code, ErrorClass, InvalidName, InvalidRequest};
 
 /// A `Result` that fails with [`Error`].
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -168,6 +168,24 @@ impl Error {
         self.0.reply.as_ref()?.classified.name
     }
 
+    /// The error as a generated module's `ErrorCode`: its name in that module's contract, or else
+    /// the server's code as `Unknown`.
+    pub fn code<C: Code>(&self) -> Option<C> {
+        let ErrorReply {
+            code, classified, ..
+        } = self.0.reply.as_ref()?;
+        let name = classified
+            .name
+            .filter(|_| classified.contract == Some(C::CONTRACT));
+        name.and_then(C::named)
+            .or_else(|| code.clone().map(C::unknown))
+    }
+
+    /// Whether [`code`](Self::code) is `code`.
+    pub fn is(&self, code: impl Code) -> bool {
+        self.code() == Some(code)
+    }
+
     /// The `code` field of an error reply, exactly as it came. Most replies have none.
     pub fn server_code(&self) -> Option<&str> {
         self.0.reply.as_ref()?.code.as_deref()
@@ -198,7 +216,12 @@ impl fmt::Display for Error {
         if let Some(context) = &self.0.context {
             write!(f, "{context}: ")?;
         }
-        f.write_str(&self.0.message)?;
+        let shown_from = self
+            .0
+            .reply
+            .as_ref()
+            .map_or(0, |reply| reply.classified.shown_from);
+        f.write_str(self.0.message.get(shown_from..).unwrap_or(&self.0.message))?;
         if let Some(reply) = &self.0.reply {
             match reply.classified.name.or(reply.code.as_deref()) {
                 Some(code) => write!(f, " (HTTP {}, {code})", reply.status)?,

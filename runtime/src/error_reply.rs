@@ -13,9 +13,9 @@ pub(crate) fn error_reply(info: &OperationInfo, status: reqwest::StatusCode, bod
         Value::Number(number) => Some(number.to_string()),
         _ => None,
     };
-    let code = part(info.error_body.code);
+    let code = part(info.contract.error_code);
     // A web framework's or a proxy's own rejections are plain text, or empty.
-    let mut text = part(info.error_body.text)
+    let mut text = part(info.contract.error_text)
         .unwrap_or_else(|| String::from_utf8_lossy(body).trim().to_owned());
     let classified = (info.classify)(info.id, status.as_u16(), code.as_deref(), &text);
     text.truncate(text.floor_char_boundary(MAX_QUOTED_BYTES));

@@ -17,6 +17,7 @@
 mod binary;
 mod buffers;
 mod call;
+mod classify;
 mod config;
 mod cursor;
 mod endpoints;
@@ -37,11 +38,14 @@ mod transport;
 
 pub use binary::{Base64, ByteArray};
 pub use call::CallOptions;
+pub use classify::{Classified, Code, ErrorClass};
 pub use config::Config;
 pub use cursor::Cursor;
 pub use error::{BoxError, Error, ErrorKind, Result, WithCauses, panic_message};
 pub use name::{InvalidName, Name};
-pub use operation::{Classified, ErrorClass, Operation, OperationInfo, OperationVisitor, Returns};
+pub use operation::{
+    ContractInfo, KeyPlacement, Operation, OperationInfo, OperationVisitor, Returns,
+};
 pub use retry::{Backoff, RetryPolicy, saturating_deadline};
 pub use service::Service;
 pub use time::{NanosNumber, Timestamp};
@@ -61,12 +65,14 @@ pub mod raw {
 #[doc(hidden)]
 pub mod object;
 #[doc(hidden)]
+pub mod parameters;
+#[doc(hidden)]
 pub mod union;
 #[doc(hidden)]
 pub mod validate;
 #[doc(hidden)]
 pub use {
-    operation::{ErrorBody, ErrorRule, Query, classify},
+    classify::{ErrorRule, classify},
     serde::{Deserialize, Deserializer, Serialize, Serializer, de::MapAccess, ser::SerializeMap},
     serde_json::Value as Json,
     std::collections::BTreeMap,

@@ -1,19 +1,24 @@
 //! Requests and replies, as bytes.
 
+use std::borrow::Cow;
+
 use bytes::Bytes;
-use reqwest::header::{CONTENT_TYPE, HeaderMap};
+use reqwest::header::{ACCEPT, CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue};
+use reqwest::{Method, StatusCode, Url};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
 use crate::buffers::BufferPool;
-use crate::{BoxError, Error, ErrorKind, Operation, OperationInfo, Result};
+use crate::{BoxError, Error, ErrorKind, KeyPlacement, Operation, OperationInfo, Result};
 
 pub(crate) const JSON: &str = "application/json";
 
 /// A request in its final bytes, the same for every attempt.
 pub struct Request {
     pub(crate) info: &'static OperationInfo,
-    pub(crate) query: Option<String>,
+    path: Cow<'static, str>,
+    query: Option<String>,
+    headers: Vec<(HeaderName, HeaderValue)>,
     /// The media type and the content.
     pub(crate) body: Option<(&'static str, Bytes)>,
     pub(crate) accept: Option<&'static str>,
@@ -25,6 +30,7 @@ impl Request {
     pub fn json<O: Operation>(request: &O, buffers: &BufferPool) -> Result<Self> {
         let encode = || {
             request.validate()?;
+            let headers = request.headers()?.into_iter();
             let mut body = None;
             if O::INFO.has_body {
                 let mut buffer = buffers.take();
@@ -36,7 +42,11 @@ impl Request {
             }
             Ok(Self {
                 info: O::INFO,
+                path: request.path()?,
                 query: request.query()?,
+                headers: headers
+                    .map(|(name, value)| header(name, &value))
+                    .collect::<Result<_>>()?,
                 body,
                 accept: None,
                 safe_to_resend: request.safe_to_resend(),
@@ -51,7 +61,9 @@ impl Request {
         check_length(O::INFO, &body)?;
         Ok(Self {
             info: O::INFO,
+            path: O::INFO.path.into(),
             query: None,
+            headers: Vec::new(),
             body: Some((media_type.unwrap_or(JSON), body)),
             accept: None,
             safe_to_resend: true,
@@ -62,6 +74,62 @@ impl Request {
     #[must_use]
     pub fn accept(self, accept: Option<&'static str>) -> Self {
         Self { accept, ..self }
+    }
+
+    /// The request for one attempt at the endpoint `base`.
+    pub(crate) fn to_http(&self, base: &Url, api_key: Option<&str>) -> Result<reqwest::Request> {
+        let mut url = base.clone();
+        url.set_path(&[base.path().trim_end_matches('/'), &self.path].concat());
+        url.set_query(self.query.as_deref().filter(|query| !query.is_empty()));
+        let method = Method::from_bytes(self.info.method.as_bytes()).map_err(|cause| {
+            Error::invalid("the operation has no HTTP method").with_source(cause)
+        })?;
+
+        let mut request = reqwest::Request::new(method, url);
+        match (
+            api_key.filter(|_| self.info.authenticated),
+            self.info.contract.api_key,
+        ) {
+            (Some(key), KeyPlacement::Header { name, prefix }) => {
+                let (name, mut value) = header(name, &[prefix, key].concat())?;
+                value.set_sensitive(true);
+                request.headers_mut().insert(name, value);
+            }
+            (Some(key), KeyPlacement::Query(name)) => {
+                request.url_mut().query_pairs_mut().append_pair(name, key);
+            }
+            (None, _) => {}
+        }
+        let accept = HeaderValue::from_static(self.accept.unwrap_or(JSON));
+        request.headers_mut().insert(ACCEPT, accept);
+        if let Some((media_type, content)) = &self.body {
+            request
+                .headers_mut()
+                .insert(CONTENT_TYPE, HeaderValue::from_static(media_type));
+            *request.body_mut() = Some(content.clone().into());
+        }
+        for (name, value) in &self.headers {
+            request.headers_mut().insert(name, value.clone());
+        }
+        Ok(request)
+    }
+}
+
+// The value is left out of the error, since it may be a secret.
+fn header(name: &str, value: &str) -> Result<(HeaderName, HeaderValue)> {
+    let pair = name.parse().ok().zip(value.parse().ok());
+    pair.ok_or_else(|| {
+        Error::invalid(format!(
+            "the header `{name}` holds a line break or a control character"
+        ))
+    })
+}
+
+/// The body of a 2xx reply. One that says nothing reads as JSON's null, and not as cut short.
+pub(crate) fn success_body(info: &OperationInfo, status: StatusCode, body: Bytes) -> Bytes {
+    match info.empty_reply || (body.is_empty() && status != StatusCode::OK) {
+        true => Bytes::from_static(b"null"),
+        false => body,
     }
 }
 

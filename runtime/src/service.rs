@@ -28,6 +28,9 @@ pub(crate) struct Shared {
 
 /// An exchange that must succeed once before the key is first sent, such as a version check.
 pub trait Handshake: Send + Sync {
+    /// The [service](crate::ContractInfo::service) whose operations need it.
+    fn service(&self) -> &str;
+
     /// The request to send, or `None` once a reply has been accepted.
     fn request(&self, buffers: &BufferPool) -> Option<Result<Request>>;
 

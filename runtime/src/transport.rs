@@ -2,12 +2,11 @@
 
 use std::time::Duration;
 
-use reqwest::header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE, HeaderValue};
-use reqwest::{Method, Url};
+use reqwest::Url;
 
 use crate::buffers::BufferPool;
 use crate::error_reply::error_reply;
-use crate::message::{JSON, Reply, Request};
+use crate::message::{Reply, Request, success_body};
 use crate::{Error, ErrorClass, ErrorKind, Result};
 
 /// Above the largest page that a server sends, as base64.
@@ -40,7 +39,7 @@ impl Failure {
 pub(crate) struct Transport {
     pub http: reqwest::Client,
     pub bases: Vec<Url>,
-    pub authorization: Option<HeaderValue>,
+    pub api_key: Option<String>,
     pub request_timeout: Duration,
     pub buffers: BufferPool,
 }
@@ -75,10 +74,12 @@ impl Transport {
             )
             .with_source(cause.without_url()),
         };
-        let http_request = self.http_request(node, request).map_err(|error| Failure {
-            error,
-            reach: Reach::NotSent,
-        })?;
+        let http_request = request
+            .to_http(&self.bases[node], self.api_key.as_deref())
+            .map_err(|error| Failure {
+                error,
+                reach: Reach::NotSent,
+            })?;
         let url = http_request.url().clone();
         let mut response = self.http.execute(http_request).await.map_err(broken)?;
         if response.status().is_redirection() || *response.url() != url {
@@ -116,7 +117,7 @@ impl Transport {
             let headers = std::mem::take(response.headers_mut());
             Ok(Reply {
                 headers,
-                body,
+                body: success_body(request.info, response.status(), body),
                 buffers: self.buffers.clone(),
             })
         } else {
@@ -127,33 +128,5 @@ impl Transport {
             };
             Err(Failure { error, reach })
         }
-    }
-
-    fn http_request(&self, node: usize, request: &Request) -> Result<reqwest::Request> {
-        let mut url = self.bases[node].clone();
-        url.set_path(&[url.path().trim_end_matches('/'), request.info.path].concat());
-        url.set_query(request.query.as_deref().filter(|query| !query.is_empty()));
-        let method = Method::from_bytes(request.info.method.as_bytes()).map_err(|cause| {
-            Error::invalid("the operation has no HTTP method").with_source(cause)
-        })?;
-
-        let mut http_request = reqwest::Request::new(method, url);
-        let headers = http_request.headers_mut();
-        if let Some(key) = self
-            .authorization
-            .as_ref()
-            .filter(|_| request.info.authenticated)
-        {
-            headers.insert(AUTHORIZATION, key.clone());
-        }
-        headers.insert(
-            ACCEPT,
-            HeaderValue::from_static(request.accept.unwrap_or(JSON)),
-        );
-        if let Some((media_type, content)) = &request.body {
-            headers.insert(CONTENT_TYPE, HeaderValue::from_static(media_type));
-            *http_request.body_mut() = Some(content.clone().into());
-        }
-        Ok(http_request)
     }
 }

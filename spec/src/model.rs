@@ -315,6 +315,8 @@ pub struct Operation {
     pub errors: Vec<Located>,
     /// The largest body that the server accepts.
     pub max_body_bytes: Option<Bound>,
+    /// The largest reply that a client should accept.
+    pub max_reply_bytes: Option<Bound>,
     /// The media type of the request's binary form.
     pub request_frames: Option<String>,
     /// The media type of the response's binary form.
@@ -395,6 +397,8 @@ pub struct ErrorDef {
     pub doc: String,
     /// What a client may do about it.
     pub class: ErrorClass,
+    /// Whether the node judged from its own copy, so that another may answer otherwise.
+    pub per_node: bool,
     /// The ways to recognise it.
     pub rules: Vec<Rule>,
     /// How upstream's file differs, and why we follow the server.
@@ -412,6 +416,8 @@ pub struct Rule {
     pub code: Option<String>,
     /// A fragment of the reply's text.
     pub text: Option<String>,
+    /// Fragments of the text that are each followed by a number, larger than the one before.
+    pub ascending: Vec<String>,
     /// Operation ids, where a final `*` stands for any ending. Empty means all.
     pub operations: Vec<Located>,
     /// Where it is written.

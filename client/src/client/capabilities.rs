@@ -39,6 +39,10 @@ impl Capabilities {
 
 /// Checks the protocol version, before the key is first sent.
 impl Handshake for Capabilities {
+    fn service(&self) -> &str {
+        wire::CONTRACT.service
+    }
+
     fn request(&self, buffers: &BufferPool) -> Option<whitewater_runtime::Result<Request>> {
         (self.health.get().is_none()).then(|| Request::json(&wire::Health::new(), buffers))
     }

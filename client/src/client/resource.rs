@@ -55,7 +55,7 @@ kinds! {
     StateStoreResource: StateStores, StateStore;
     RoleResource: Roles, Role;
     GrantResource: Grants;
-    ApiKeyResource: ApiKeys;
+    ApiKeySummary: ApiKeys;
     SchemaAssignment: Schemas;
     HistoryPolicyAssignment: HistoryPolicies;
     LegalHold: LegalHolds;

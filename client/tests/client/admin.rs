@@ -430,7 +430,7 @@ async fn a_keys_secret_is_neither_sent_nor_shown() {
         admin.api_key("b", "clerk").issue().await.unwrap().secret(),
         key.secret()
     );
-    assert_eq!(admin.list::<wire::ApiKeyResource>().await.unwrap().len(), 2);
+    assert_eq!(admin.list::<wire::ApiKeySummary>().await.unwrap().len(), 2);
 }
 
 #[tokio::test]

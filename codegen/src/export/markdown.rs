@@ -278,6 +278,10 @@ fn rule(rule: &Rule) -> String {
             .iter()
             .map(|fragment| format!("text with {}", code(fragment))),
     );
+    let labels = Vec::from_iter(rule.ascending.iter().map(|label| code(label)));
+    parts.extend(
+        (!labels.is_empty()).then(|| format!("numbers that rise after {}", labels.join(" and "))),
+    );
     let operations = Vec::from_iter(rule.operations.iter().map(|pattern| code(&pattern.text)));
     parts.extend((!operations.is_empty()).then(|| format!("on {}", operations.join(", "))));
     parts.join(", ")

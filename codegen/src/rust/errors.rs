@@ -2,7 +2,7 @@
 
 use proc_macro2::TokenStream;
 use quote::quote;
-use whitewater_spec::model::{Contract, ErrorBody, ErrorDef};
+use whitewater_spec::model::{Contract, ErrorDef};
 use whitewater_spec::naming;
 
 use super::docs::Docs;
@@ -19,6 +19,7 @@ pub(super) fn emit(contract: &Contract, module: &mut Module) {
         "The errors of the contract, whether the server names them by a code or only by their text.",
     );
     let (definition, variants) = enums::definition(&name, &docs, &documented);
+    let owner = &contract.name;
     let names: Vec<_> = contract.errors.keys().collect();
     let classes = errors.clone().map(class);
     let display = enums::display_impl(&name, &quote!(self.name()));
@@ -38,29 +39,36 @@ pub(super) fn emit(contract: &Contract, module: &mut Module) {
                 match self { #(Self::#variants => Some(#classes),)* Self::Unknown(_) => None, }
             }
         }
+        impl rt::Code for ErrorCode {
+            const CONTRACT: &str = #owner;
+            fn named(name: &str) -> Option<Self> { Self::from_name(name) }
+            fn unknown(code: String) -> Self { Self::Unknown(code) }
+        }
         #display
     });
 
     let rules = errors.flat_map(|error| error.rules.iter().map(move |rule| (error, rule)));
     let rules = rules.map(|(error, rule)| {
         let (name, class) = (&error.name, class(error));
+        let (per_node, ascending) = (error.per_node, &rule.ascending);
         let statuses = rule.statuses.iter().map(|status| number(*status));
         let (code, text) = (option(rule.code.as_ref()), option(rule.text.as_ref()));
         let operations = rule.operations.iter().map(|pattern| &pattern.text);
         quote! {
             rt::ErrorRule {
                 name: #name,
+                contract: #owner,
                 class: #class,
+                per_node: #per_node,
                 statuses: &[#(#statuses),*],
                 code: #code,
                 text: #text,
+                ascending: &[#(#ascending),*],
                 operations: &[#(#operations),*],
             }
         }
     });
-    let ErrorBody { text, code } = &contract.error_body;
     module.add(quote! {
-        const ERROR_BODY: rt::ErrorBody = rt::ErrorBody { text: #text, code: #code };
         #[doc = " Names and classifies an error reply to the operation with this id."]
         pub fn classify(operation: &str, status: u16, code: Option<&str>, text: &str) -> rt::Classified {
             rt::classify(ERROR_RULES, operation, status, code, text)

@@ -78,6 +78,11 @@ impl Module {
 fn constants(contract: &Contract) -> TokenStream {
     let version = contract.version.to_string();
     let major = number(contract.protocol_major);
+    let (service, error_text, error_code) = (
+        &contract.name,
+        &contract.error_body.text,
+        &contract.error_body.code,
+    );
     let names = naming::constant_names(contract.limits.keys().map(String::as_str));
     let limits = contract.limits.values().zip(names).map(|(limit, name)| {
         let docs = Docs::new(&limit.doc, "limit", &limit.name);
@@ -89,6 +94,13 @@ fn constants(contract: &Contract) -> TokenStream {
         pub const CONTRACT_VERSION: &str = #version;
         #[doc = " The major version of the protocol that the contract describes."]
         pub const PROTOCOL_MAJOR: u64 = #major;
+        #[doc = " What all the operations share."]
+        pub const CONTRACT: &rt::ContractInfo = &rt::ContractInfo {
+            service: #service,
+            api_key: rt::KeyPlacement::Header { name: "Authorization", prefix: "Bearer " },
+            error_text: #error_text,
+            error_code: #error_code,
+        };
         #[doc = " The limits that the server enforces."]
         pub mod limits { #(#limits)* }
     }

@@ -57,7 +57,7 @@ pub(super) fn emit(types: &Types<'_>, operation: &Operation, module: &mut Module
         let idents = parameters.iter().map(|member| &member.ident);
         quote! {
             fn query(&self) -> Result<Option<String>, rt::InvalidRequest> {
-                let mut query = rt::Query::default();
+                let mut query = rt::parameters::Query::default();
                 #(query.put(#names, &self.#idents)?;)*
                 Ok(query.finish())
             }
@@ -134,12 +134,8 @@ fn info(operation: &Operation) -> TokenStream {
     let authenticated = operation.auth != Auth::None;
     let has_body = operation.request.is_some();
     let read_only = operation.resend.safe == Safety::ReadOnly;
-    let max_body_bytes = option(
-        operation
-            .max_body_bytes
-            .as_ref()
-            .map(|bound| number(bound.value)),
-    );
+    let [max_body_bytes, max_reply_bytes] = [&operation.max_body_bytes, &operation.max_reply_bytes]
+        .map(|bound| option(bound.as_ref().map(|bound| number(bound.value))));
     let request_frames = option(operation.request_frames.as_ref());
     let response_frames = option(operation.response_frames.as_ref());
     quote! {
@@ -151,9 +147,11 @@ fn info(operation: &Operation) -> TokenStream {
             has_body: #has_body,
             read_only: #read_only,
             max_body_bytes: #max_body_bytes,
+            max_reply_bytes: #max_reply_bytes,
+            empty_reply: false,
             request_frames: #request_frames,
             response_frames: #response_frames,
-            error_body: ERROR_BODY,
+            contract: CONTRACT,
             classify,
         }
     }

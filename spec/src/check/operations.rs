@@ -67,13 +67,18 @@ fn check_route(operation: &Operation, mistakes: &mut Mistakes) {
             "move its fields to \"query\", or use POST",
         );
     }
-    if let Some(bound) = &operation.max_body_bytes
-        && u32::try_from(bound.value).is_err()
-    {
-        report(
-            format!("\"max_body_bytes\" cannot be {}", bound.value),
-            "give a size below 4 GiB",
-        );
+    for (key, bound) in [
+        ("max_body_bytes", &operation.max_body_bytes),
+        ("max_reply_bytes", &operation.max_reply_bytes),
+    ] {
+        if let Some(bound) = bound
+            && u32::try_from(bound.value).is_err()
+        {
+            report(
+                format!("{key:?} cannot be {}", bound.value),
+                "give a size below 4 GiB",
+            );
+        }
     }
     for media_type in [&operation.request_frames, &operation.response_frames]
         .into_iter()
@@ -138,7 +143,7 @@ fn check_rule_order(contract: &Contract, mistakes: &mut Mistakes) {
                 "put the narrower rule before the wider one, or remove it",
             );
         }
-        if rule.operations.is_empty() {
+        if rule.operations.is_empty() && rule.ascending.is_empty() {
             for status in &rule.statuses {
                 earlier.entry((*status, (code, text))).or_insert(rule);
             }

@@ -78,6 +78,7 @@ impl Reader<'_> {
             }),
             errors,
             max_body_bytes: self.bound(keys.get("max_body_bytes")),
+            max_reply_bytes: self.bound(keys.get("max_reply_bytes")),
             request_frames,
             response_frames,
             older_servers: self.mistakes.text(keys.get("older_servers")),
@@ -132,6 +133,7 @@ impl Reader<'_> {
             name: entry.key.clone(),
             doc: self.mistakes.doc(&keys),
             rules: rules.filter_map(|node| self.rule(node)).collect(),
+            per_node: self.mistakes.flag(keys.get("per_node")),
             class: self
                 .mistakes
                 .word(class, "class", ErrorClass::WORDS)
@@ -171,7 +173,16 @@ impl Reader<'_> {
                     .unknown(&pattern.place, ("operation", &pattern.text), known, fix);
             }
         }
+        let ascending = self.mistakes.texts(keys.get("ascending"));
+        if let [only] = &ascending[..] {
+            self.mistakes.add(
+                &only.place,
+                "one number cannot ascend",
+                "list two fragments or more",
+            );
+        }
         let rule = Rule {
+            ascending: ascending.into_iter().map(|label| label.text).collect(),
             statuses,
             code: self.mistakes.text(keys.get("code")),
             text: self.mistakes.text(keys.get("text")),

@@ -65,6 +65,7 @@ impl<'a> Importer<'a> {
             },
             errors: self.errors(id, given(node, "errors")),
             max_body_bytes: None,
+            max_reply_bytes: None,
             request_frames: None,
             response_frames: None,
             older_servers: None,
@@ -183,6 +184,7 @@ impl<'a> Importer<'a> {
                     name: name.to_owned(),
                     doc: String::new(),
                     class: class(status),
+                    per_node: false,
                     rules: Vec::new(),
                     disagreement: None,
                     place: node.place.clone(),
@@ -192,6 +194,7 @@ impl<'a> Importer<'a> {
                     statuses: vec![status],
                     code: code.map(str::to_owned),
                     text: None,
+                    ascending: Vec::new(),
                     operations: Vec::new(),
                     place: node.place.clone(),
                 });

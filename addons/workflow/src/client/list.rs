@@ -69,7 +69,6 @@ impl List {
                 queries.push(
                     shard
                         .latest
-                        .with_unchecked_reads()
                         .query(LISTED)
                         .range(prefix.start()..prefix.end())
                         .limit(PAGE)

@@ -134,13 +134,9 @@ impl Poller {
             None => Finder::new(engine, self.filter()?),
         };
         let finder = self.finder.insert(finder);
-        let shards = engine.shards.iter().zip(&mut finder.timers);
-        let timers = shards.map(|(shard, blocked)| engine.fire_timers(shard, blocked));
-        let timers = join_all(timers).await;
-        let mut failures: Vec<_> = timers
-            .into_iter()
-            .flat_map(|(_, failures)| failures)
-            .collect();
+        let timers = engine.shards.iter().map(|shard| engine.fire_timers(shard));
+        let timers = join_all(timers).await.into_iter();
+        let mut failures: Vec<_> = timers.filter_map(Result::err).collect();
         failures.iter().for_each(log_failure);
         let failure = failures.pop();
         let claimed = finder.claim(engine, max).await?;

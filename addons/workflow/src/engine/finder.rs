@@ -11,11 +11,13 @@ use whitewater_kv::Registers;
 use whitewater_kv::register::{Entry, Query};
 
 use super::row::{DUE, Prefix, READY, due_value};
-use super::{Applied, Blocked, Committed, Engine, Shard, Snapshot};
+use super::{Applied, Committed, Engine, Shard, Snapshot};
 use crate::graph::Step;
 use crate::id::InstanceId;
 use crate::machine::{Event, State};
 use crate::time::Millis;
+
+const PAGE: usize = 32;
 
 type Instances = Registers<Uuid, State>;
 type Serves = dyn Fn(&str, &Step) -> bool + Send + Sync;
@@ -67,7 +69,6 @@ pub(crate) struct Offer {
 pub(crate) struct Scan {
     /// Where the next page begins.
     position: String,
-    pub blocked: Blocked,
 }
 
 impl Scan {
@@ -80,10 +81,13 @@ impl Scan {
     ) -> Result<Vec<Offer>> {
         let mut from_start = self.position.is_empty();
         loop {
-            let now = engine.now();
-            let ready = shard.searched(now).query(READY);
-            let ready = ready.range(self.position.clone()..);
-            let (entries, more) = self.blocked.search(ready, now).await?;
+            let ready = shard.polled(engine.now()).query(READY);
+            let page = ready
+                .range(self.position.clone()..)
+                .limit(PAGE)
+                .fetch()
+                .await?;
+            let (entries, more) = (page.entries, page.next.is_some());
             let position = match entries.last().filter(|_| more).map(|last| &last.value) {
                 Some(last) if filter.covers(&last.workflow) => Prefix::lane(last).end(),
                 Some(last) => Prefix::workflow(&last.workflow).end(),
@@ -97,9 +101,6 @@ impl Scan {
                 }
             }
             self.position = position;
-            if !more {
-                self.blocked.sweep();
-            }
             if !found.is_empty() || (self.position.is_empty() && from_start) {
                 // Every worker sees the same pages, and would race for them in the same order.
                 fastrand::shuffle(&mut found);
@@ -115,8 +116,6 @@ impl Scan {
 pub(crate) struct Finder {
     filter: TaskFilter,
     scans: Vec<Scan>,
-    /// For the searches of each store's timers.
-    pub timers: Vec<Blocked>,
     candidates: Vec<Offer>,
 }
 
@@ -125,14 +124,13 @@ impl Finder {
         Self {
             filter,
             scans: vec![Scan::default(); engine.shards.len()],
-            timers: vec![Blocked::default(); engine.shards.len()],
             candidates: Vec::new(),
         }
     }
 
     /// Claims at most `max` tasks.
     pub async fn claim(&mut self, engine: &Engine, max: usize) -> Result<Vec<Committed>> {
-        let (mut refilled, mut refusal) = (false, None);
+        let mut refilled = false;
         loop {
             if self.candidates.is_empty() && !refilled {
                 self.refill(engine).await?;
@@ -144,26 +142,16 @@ impl Finder {
                 later.seen = None;
             }
             if count == 0 {
-                return refusal.map_or(Ok(Vec::new()), Err);
+                return Ok(Vec::new());
             }
-            let (claim, now) = (self.filter.claim(max / count), engine.now());
-            let claims = join_all(chosen.into_iter().map(|Offer { id, seen, .. }| async move {
-                (id, engine.apply_from(id, seen, claim, None).await)
-            }));
-            let claims = claims.await.into_iter().map(|(id, applied)| {
-                let scan = &mut self.scans[id.place(engine.shards.len())];
-                // The next search reads on past it, to what it may have hidden.
-                refilled &= !scan.blocked.note(id, now, &applied);
+            let claim = self.filter.claim(max / count);
+            let claims = chosen.into_iter().map(|Offer { id, seen, .. }| async move {
+                let applied = engine.apply_from(id, seen, claim, None).await;
                 applied.map(Applied::committed)
             });
-            match successes(claims) {
-                Ok(claimed) if claimed.is_empty() => {}
-                // A foreign row concerns one instance, and says nothing of the other candidates.
-                Err(error) if error.is_conflict() => {
-                    log_failure(&error);
-                    refusal = Some(error);
-                }
-                outcome => return outcome,
+            let claimed = successes(join_all(claims).await)?;
+            if !claimed.is_empty() {
+                return Ok(claimed);
             }
         }
     }
@@ -200,38 +188,26 @@ pub(crate) fn log_failure(error: &Error) {
 }
 
 impl Engine {
-    /// Fires a page of a store's due timers. It says whether any fired, and what failed.
-    pub async fn fire_timers(&self, shard: &Shard, blocked: &mut Blocked) -> (bool, Vec<Error>) {
-        let (now, mut failures) = (self.now(), Vec::new());
-        loop {
-            let (due, more) = match blocked.search(due_by(&shard.searched(now), now), now).await {
-                Ok(found) => found,
-                Err(error) => {
-                    failures.push(error);
-                    return (false, failures);
-                }
-            };
-            blocked.sweep();
-            let ticks = due.into_iter().map(snapshot).map(|(id, seen)| async move {
-                (id, self.apply_from(id, seen, Event::Tick, None).await)
+    /// Fires a page of a store's due timers, and says whether any fired.
+    pub async fn fire_timers(&self, shard: &Shard) -> Result<bool> {
+        let now = self.now();
+        let due = due_by(shard.polled(now), now).limit(PAGE).fetch().await?;
+        let ticks = due
+            .entries
+            .into_iter()
+            .map(snapshot)
+            .map(|(id, seen)| async move {
+                let applied = self.apply_from(id, seen, Event::Tick, None).await;
+                applied.map(Applied::committed)
             });
-            let (mut fired, mut newly_blocked) = (false, false);
-            for (id, tick) in join_all(ticks).await {
-                newly_blocked |= blocked.note(id, now, &tick);
-                fired |= matches!(tick, Ok(Applied::Changed(_)));
-                failures.extend(tick.err());
-            }
-            if fired || !(more && newly_blocked) {
-                return (fired, failures);
-            }
-        }
+        Ok(!successes(join_all(ticks).await)?.is_empty())
     }
 
     /// How late the most overdue timer is, and whether any task is on offer. It writes to each store.
     pub async fn backlog(&self) -> Result<(Millis, bool)> {
         let now = self.now();
         let probes = self.shards.iter().map(|shard| async move {
-            let latest = shard.latest.with_unchecked_reads();
+            let latest = &shard.latest;
             let offers = latest.query(READY).range(String::new()..).limit(1);
             let offers = offers.fetch().await?;
             let overdue = due_by(&latest.possibly_stale(), now)
@@ -255,13 +231,6 @@ impl Engine {
         Ok(steps
             .filter(|step| (filter.serves)(&state.workflow, step))
             .count())
-    }
-}
-
-impl Shard {
-    /// A foreign row must stop only its own instance, so a search does not look for any.
-    fn searched(&self, now: Millis) -> Instances {
-        self.polled(now).with_unchecked_reads()
     }
 }
 

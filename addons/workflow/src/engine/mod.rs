@@ -1,6 +1,5 @@
 //! Keeps the interpreter's states in registers: one per instance, one compare-and-set per transition.
 
-mod blocked;
 mod catalog;
 mod finder;
 mod outbox;
@@ -18,7 +17,6 @@ use whitewater_client::runtime::Backoff;
 use whitewater_client::{Bytes, Client, Error, ErrorKind, Result, Timestamp};
 use whitewater_kv::{Cas, Registers, Version, Versioned};
 
-pub(crate) use self::blocked::Blocked;
 pub(crate) use self::catalog::{Catalog, not_registered};
 pub(crate) use self::finder::{Finder, Offer, Scan, TaskFilter, log_failure};
 pub(crate) use self::row::{LISTED, Prefix};
@@ -48,8 +46,6 @@ pub(crate) struct Engine {
 pub(crate) struct Shard {
     pub latest: Registers<Uuid, State>,
     stale: Registers<Uuid, State>,
-    /// For a stale read that a write follows, since that looks for a foreign row itself.
-    before_write: Registers<Uuid, State>,
     last_barrier: AtomicU64,
     /// Lets the branches of one instance take turns within a process, where they would race.
     locks: Vec<Mutex<()>>,
@@ -119,7 +115,6 @@ impl Engine {
                 let latest = Registers::open(store?).await?;
                 Ok::<_, Error>(Shard {
                     stale: latest.possibly_stale(),
-                    before_write: latest.possibly_stale().with_unchecked_reads(),
                     latest,
                     last_barrier: now.into(),
                     locks: std::iter::repeat_with(Mutex::default)
@@ -166,11 +161,9 @@ impl Engine {
 
     /// Stores a new instance, unless its id was ever used. A loss gives what is there.
     pub async fn insert(&self, id: InstanceId, state: &State) -> Result<Cas<(), Option<State>>> {
-        let registers = &self.shard(id).before_write;
+        let registers = &self.shard(id).stale;
         let found = registers.get(&id.0).await?;
         if found.version.number() > 0 {
-            // No write follows to look for a foreign row.
-            self.shard(id).stale.get(&id.0).await?;
             return Ok(Cas::Lost(found.value));
         }
         Ok(
@@ -233,7 +226,7 @@ impl Engine {
         let parts = |found: Versioned<State>| (found.value, found.version);
         let (mut state, mut version) = match seen {
             Some(seen) => (Some(seen.state), seen.version),
-            None => parts(shard.before_write.get(&id.0).await?),
+            None => parts(shard.stale.get(&id.0).await?),
         };
         loop {
             let decision = match &state {

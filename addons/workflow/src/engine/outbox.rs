@@ -94,7 +94,7 @@ impl Engine {
     }
 
     async fn cancel_child(&self, id: InstanceId) -> Result<Pending> {
-        let registers = &self.shard(id).before_write;
+        let registers = &self.shard(id).stale;
         let found = registers.get(&id.0).await?;
         // A slow worker may yet try to start it. Using up the id makes that start lose.
         if found.version.number() == 0

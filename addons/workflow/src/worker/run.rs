@@ -16,7 +16,7 @@ use whitewater_client::{BoxError, Error};
 
 use super::bindings::Bindings;
 use crate::client::{Report, Workflows};
-use crate::engine::{Blocked, Committed, Offer, Scan, Shard, TaskFilter};
+use crate::engine::{Committed, Offer, Scan, Shard, TaskFilter};
 use crate::machine::{Event, Outcome};
 use crate::task::{Failure, Task};
 
@@ -68,10 +68,7 @@ impl Shared {
                     break;
                 };
                 let claim = self.filter.claim(slots.num_permits());
-                let tried_at = engine.now();
-                let applied = engine.apply(id, claim, None).await;
-                scan.blocked.note(id, tried_at, &applied);
-                let applied = self.ok_or_log(applied);
+                let applied = self.ok_or_log(engine.apply(id, claim, None).await);
                 failing = applied.is_none();
                 let committed = applied.and_then(|applied| applied.committed());
                 for task in committed.iter().flat_map(Task::claimed_in) {
@@ -111,11 +108,8 @@ impl Shared {
     }
 
     async fn fire_timers(&self, shard: &Shard) {
-        let mut blocked = Blocked::default();
         while !self.stopping.is_cancelled() {
-            let (fired, failures) = self.workflows.0.fire_timers(shard, &mut blocked).await;
-            failures.into_iter().for_each(|error| self.note(error));
-            if fired {
+            if self.ok_or_log(self.workflows.0.fire_timers(shard).await) == Some(true) {
                 self.offered.send_replace(());
             } else {
                 self.pause().await;

@@ -1,10 +1,28 @@
 use futures_util::future::join_all;
 use serde_json::{Value, json};
+use whitewater_testkit::{Exchange, Recording};
 use whitewater_workflow::{Handlers, Node};
 
 use crate::support::*;
 
 const STEPS: u64 = 10;
+
+/// The searches, and the requests for a register's own row, whose key begins with bytes of 0xFF.
+fn requests(recording: &Recording) -> Vec<Exchange> {
+    let mut lookups = recording.of("state_store.lookup");
+    lookups.retain(|lookup| {
+        lookup.json().unwrap()["key_base64"]
+            .as_str()
+            .unwrap()
+            .starts_with("////")
+    });
+    [
+        lookups,
+        recording.of("state_store.get_by"),
+        recording.of(WRITE),
+    ]
+    .concat()
+}
 
 async fn world_with_a_chain() -> World {
     let world = World::new().await;
@@ -51,7 +69,7 @@ async fn a_workers_step_costs_one_write_after_the_first() {
 }
 
 #[tokio::test]
-async fn a_start_or_a_result_costs_one_read_one_look_for_a_foreign_row_and_one_write() {
+async fn a_start_or_a_result_costs_one_read_and_one_write() {
     let world = World::new().await;
     let version = world.register("w", [Node::effect("a")]).await.version();
     let recording = world.cluster.record();
@@ -61,12 +79,12 @@ async fn a_start_or_a_result_costs_one_read_one_look_for_a_foreign_row_and_one_w
         .version(version)
         .await
         .unwrap();
-    assert_eq!(recording.exchanges().len(), 3);
+    assert_eq!(requests(&recording).len(), 2);
 
     let token = world.take("a").await.token();
     let recording = world.cluster.record();
     world.flows.complete(token, ()).await.unwrap();
-    assert_eq!(recording.exchanges().len(), 3);
+    assert_eq!(requests(&recording).len(), 2);
 }
 
 /// The requests made, and the rows read, to claim one new task.
@@ -74,7 +92,7 @@ async fn cost_of_finding(world: &World) -> (usize, usize) {
     world.start("wanted", json!({})).await;
     let recording = world.cluster.record();
     world.take("wanted").await;
-    let exchanges = recording.exchanges();
+    let exchanges = requests(&recording);
     let rows = exchanges.iter().map(|exchange| {
         let reply = exchange.answer.as_ref().unwrap().json().unwrap();
         reply["rows"].as_array().map_or(0, Vec::len) + usize::from(reply["found"] == true)
@@ -119,12 +137,12 @@ async fn finished_and_sleeping_instances_add_nothing_to_the_search_for_work() {
             [Node::await_signal("go"), Node::effect("wanted")],
         )
         .await;
-    // Two pages from each of two stores, then one look for a foreign row and one write.
-    assert_eq!(cost_of_finding(&world).await, (6, 1));
+    // Two pages from each of two stores, then one write.
+    assert_eq!(cost_of_finding(&world).await, (5, 1));
     for workflow in ["finished", "sleeping", "waiting"] {
         start_many(&world, workflow, 100).await;
     }
-    assert_eq!(cost_of_finding(&world).await, (6, 1));
+    assert_eq!(cost_of_finding(&world).await, (5, 1));
 }
 
 #[tokio::test]
@@ -134,5 +152,5 @@ async fn a_backlog_on_another_queue_is_passed_over_in_one_page() {
     world.register("backlog", [Node::effect("unserved")]).await;
     start_many(&world, "backlog", 300).await;
     // One more page from each store: 32 rows, and one to show that there are more.
-    assert_eq!(cost_of_finding(&world).await, (6 + 2, 1 + 2 * 33));
+    assert_eq!(cost_of_finding(&world).await, (5 + 2, 1 + 2 * 33));
 }

@@ -4,7 +4,6 @@ mod chaos;
 mod children;
 mod client;
 mod cost;
-mod foreign;
 mod graph;
 mod stalls;
 mod support;

@@ -13,7 +13,7 @@
 //! totals.declare().await?;
 //!
 //! let writer = totals.writer("checkout").await?;
-//! writer.append((&"o1".to_owned(), &1250)).await?;
+//! writer.append(("o1", &1250)).await?;
 //!
 //! let consumer = totals.consumer("billing");
 //! let handle = consumer.handle();
@@ -29,7 +29,7 @@
 //!
 //! | To | Begin at |
 //! |---|---|
-//! | Connect | [`Client`] |
+//! | Connect | [`Client`], [`Domain`] |
 //! | Write records | [`writer`] |
 //! | Handle records in a service | [`consumer`] |
 //! | Read pages or history by yourself | [`reader`], [`subscription`] |
@@ -60,6 +60,8 @@ mod state;
 
 pub mod admin;
 
+mod domain;
+
 #[cfg(feature = "schemars")]
 pub mod schema;
 
@@ -67,6 +69,7 @@ pub use admin::demand;
 pub use bytes::Bytes;
 pub use client::{Call, Client, ClientBuilder};
 pub use codec::{CodecError, Keyed, NamedKey, Value, WwCodec};
+pub use domain::Domain;
 pub use error::{BoxError, Error, ErrorKind, Result};
 pub use feed::consumer::{self, Consumer, MemberOptions};
 pub use feed::writer::{self, Append, Writer};

@@ -49,24 +49,28 @@ pub fn add(item: &Item, parts: &mut Parts) -> TokenStream {
         item,
         quote!(#module::Codec::encode(#codec, self, #out)),
         quote!(#module::Codec::decode(#codec, #bytes)),
-        quote!(#module::Codec::key_text(#codec)),
+        |method| quote!(#module::Codec::#method(#codec)),
     ));
     extra_impls
 }
 
 pub fn add_stub(item: &Item, parts: &mut Parts) {
     let never = || quote!(::core::unreachable!());
-    parts.items.extend(methods(item, never(), never(), never()));
+    parts
+        .items
+        .extend(methods(item, never(), never(), |_| never()));
 }
 
+/// `forward` gives the body of each method that only describes the codec.
 fn methods(
     item: &Item,
     encode: TokenStream,
     decode: TokenStream,
-    key_text: TokenStream,
+    forward: impl Fn(TokenStream) -> TokenStream,
 ) -> TokenStream {
     let span = Span::call_site();
     let (krate, out, bytes) = (item.krate(span), local("out", span), local("bytes", span));
+    let (key_text, key_order) = (forward(quote!(key_text)), forward(quote!(key_order)));
     quote! {
         #[inline]
         fn encode(
@@ -86,6 +90,10 @@ fn methods(
         fn key_text() -> ::core::option::Option<#krate::codec::KeyText> {
             #key_text
         }
+
+        fn key_order() -> ::core::option::Option<#krate::codec::KeyOrder> {
+            #key_order
+        }
     }
 }
 
@@ -98,7 +106,7 @@ fn transparent(item: &Item, Field { member, ty, .. }: &Field, parts: &mut Parts)
         item,
         quote!(#inner::encode(&self.#member, #out)),
         quote!(::core::result::Result::Ok(Self { #member: #inner::decode(#bytes)? })),
-        quote!(#inner::key_text()),
+        |method| quote!(#inner::#method()),
     ));
 }
 

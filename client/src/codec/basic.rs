@@ -4,7 +4,7 @@ use std::fmt;
 
 use bytes::Bytes;
 
-use super::{Codec, CodecError, KeyText, WwCodec};
+use super::{Codec, CodecError, KeyOrder, KeyText, WwCodec};
 
 /// The type's own codec: see [`WwCodec`].
 #[derive(Debug, Clone, Copy, Default)]
@@ -34,6 +34,10 @@ macro_rules! use_own_codec {
             fn key_text(&self) -> Option<KeyText> {
                 <$ty as WwCodec>::key_text()
             }
+
+            fn key_order(&self) -> Option<KeyOrder> {
+                <$ty as WwCodec>::key_order()
+            }
         }
     )*};
 }
@@ -51,6 +55,7 @@ pub struct FnCodec<E, D> {
     encode: E,
     decode: D,
     text: bool,
+    ordered: bool,
 }
 
 impl<E, D> FnCodec<E, D> {
@@ -64,6 +69,7 @@ impl<E, D> FnCodec<E, D> {
             encode,
             decode,
             text: false,
+            ordered: false,
         }
     }
 
@@ -71,6 +77,13 @@ impl<E, D> FnCodec<E, D> {
     #[must_use]
     pub const fn text(mut self) -> Self {
         self.text = true;
+        self
+    }
+
+    /// Declares that what `encode` writes sorts as the values do, so that ranges of keys apply.
+    #[must_use]
+    pub const fn ordered(mut self) -> Self {
+        self.ordered = true;
         self
     }
 }
@@ -90,6 +103,10 @@ where
 
     fn key_text(&self) -> Option<KeyText> {
         self.text.then(KeyText::plain)
+    }
+
+    fn key_order(&self) -> Option<KeyOrder> {
+        self.ordered.then_some(KeyOrder::Bytes)
     }
 }
 

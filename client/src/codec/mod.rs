@@ -21,6 +21,7 @@ mod basic;
 mod error;
 mod filter;
 mod formats;
+mod key_order;
 mod lossless;
 mod lz4;
 mod ordered;
@@ -42,6 +43,7 @@ pub use filter::{KeyFilter, KeyText};
 pub use formats::Json;
 #[cfg(feature = "msgpack")]
 pub use formats::MessagePack;
+pub use key_order::KeyOrder;
 pub use lz4::Lz4;
 pub use ordered::{Ordered, OrderedKey};
 pub use pair::Codecs;

@@ -4,7 +4,7 @@ use bytes::Bytes;
 use storekey::{Decode, Encode};
 use uuid::Uuid;
 
-use super::{Codec, CodecError};
+use super::{Codec, CodecError, KeyOrder};
 use crate::runtime::Timestamp;
 
 /// Leads every key, which also keeps it from being empty.
@@ -58,5 +58,9 @@ impl<T: OrderedKey> Codec<T> for Ordered {
             return Err(CodecError::reading::<T>(FORMAT, cause));
         };
         storekey::decode(fields).map_err(|error| CodecError::reading::<T>(FORMAT, error))
+    }
+
+    fn key_order(&self) -> Option<KeyOrder> {
+        Some(KeyOrder::Bytes)
     }
 }

@@ -2,6 +2,8 @@ use std::any::type_name;
 use std::fmt;
 use std::sync::Arc;
 
+use bytes::Bytes;
+
 use super::{Codec, CodecError, Inferred, WwCodec};
 use crate::codec::{NamedKeyDef, Value};
 use crate::runtime::Timestamp;
@@ -105,6 +107,26 @@ impl<K, V> Codecs<K, V> {
     /// See [`WwCodec::named_values`].
     pub fn named_values(&self, value: &V) -> Vec<Value> {
         (self.declared.named_values)(value)
+    }
+}
+
+impl<K: 'static, V> Codecs<K, V> {
+    /// Adds to a key's `error` which codec would read it, where quotes are the likely cause.
+    #[cold]
+    pub(crate) fn explain_key(&self, key: &[u8], error: CodecError) -> CodecError {
+        if let [b'"', .., b'"'] = key {
+            if self.key.key_text().is_some() {
+                return error.context(
+                    "it has quotes, so a JSON codec wrote it; read it with `with_key_codec(Json)`",
+                );
+            }
+        } else if (self.key.decode(Bytes::from([b"\"", key, b"\""].concat()))).is_ok() {
+            return error.context(
+                "it lacks the quotes of JSON; read it as a `String`, or give the key's type \
+                 `#[ww(transparent)]`",
+            );
+        }
+        error
     }
 }
 

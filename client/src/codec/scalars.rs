@@ -7,12 +7,12 @@ use std::str::FromStr;
 use bytes::Bytes;
 use uuid::Uuid;
 
-use super::{Codec, CodecError, Json, KeyText, WwCodec};
+use super::{Codec, CodecError, Json, KeyOrder, KeyText, WwCodec};
 use crate::runtime::{Name, Timestamp};
 
-/// Implements `WwCodec` from an expression for the bytes and a decoding function.
+/// Implements `WwCodec` from an expression for the bytes, a decoding function and a key order.
 macro_rules! plain {
-    ($($ty:ty),+ => |$value:ident| $bytes:expr, $decode:expr) => {$(
+    ($($ty:ty),+ => |$value:ident| $bytes:expr, $decode:expr, $order:expr) => {$(
         impl WwCodec for $ty {
             #[inline]
             fn encode(&self, out: &mut Vec<u8>) -> Result<(), CodecError> {
@@ -29,19 +29,38 @@ macro_rules! plain {
             fn key_text() -> Option<KeyText> {
                 Some(KeyText::plain())
             }
+
+            fn key_order() -> Option<KeyOrder> {
+                $order
+            }
         }
     )+};
 }
 
-plain!(Bytes => |bytes| bytes, Ok);
-plain!(Vec<u8> => |bytes| bytes, |bytes| Ok(Vec::from(bytes)));
-plain!(String, Name => |text| text.as_str().as_bytes(), parse);
+const SORTED: Option<KeyOrder> = Some(KeyOrder::Bytes);
+const DECIMAL: Option<KeyOrder> = Some(KeyOrder::Decimal);
+
+plain!(Bytes => |bytes| bytes, Ok, SORTED);
+plain!(Vec<u8> => |bytes| bytes, |bytes| Ok(Vec::from(bytes)), SORTED);
+plain!(String, Name => |text| text.as_str().as_bytes(), parse, SORTED);
 plain!(u8, u16, u32, u64, u128, usize, i8, i16, i32, i64, i128, isize
-    => |number| number.format_into(&mut NumBuffer::new()).as_bytes(), parse);
-plain!(bool, f32, f64 => |value| value.to_string().as_bytes(), parse);
-plain!(Uuid => |id| id.hyphenated().encode_lower(&mut Uuid::encode_buffer()).as_bytes(), parse);
+    => |number| number.format_into(&mut NumBuffer::new()).as_bytes(), parse, DECIMAL);
+plain!(bool => |value| value.to_string().as_bytes(), parse, SORTED);
+plain!(f32, f64 => |value| finite(*value)?.to_string().as_bytes(), parse, None);
+plain!(Uuid => |id| id.hyphenated().encode_lower(&mut Uuid::encode_buffer()).as_bytes(),
+    parse, SORTED);
 plain!(Timestamp => |time| time.as_nanos().format_into(&mut NumBuffer::new()).as_bytes(),
-    |bytes| parse(bytes).map(Timestamp::from_nanos));
+    |bytes| parse(bytes).map(Timestamp::from_nanos), DECIMAL);
+
+/// Other languages read these bytes as JSON, which has no form for the rest.
+fn finite<T: Copy + Into<f64>>(float: T) -> Result<T, CodecError> {
+    let wide: f64 = float.into();
+    if wide.is_finite() {
+        return Ok(float);
+    }
+    let cause = format!("the float {wide} is not a JSON number, so other programs cannot read it");
+    Err(CodecError::writing::<T>("text", cause))
+}
 
 fn parse<T>(bytes: Bytes) -> Result<T, CodecError>
 where

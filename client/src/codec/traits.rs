@@ -3,7 +3,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
-use super::{CodecError, KeyText};
+use super::{CodecError, KeyOrder, KeyText};
 use crate::codec::{NamedKeyDef, Value};
 use crate::runtime::Timestamp;
 
@@ -28,6 +28,11 @@ pub trait Codec<T>: Send + Sync + 'static {
     fn key_text(&self) -> Option<KeyText> {
         None
     }
+
+    /// How encoded keys sort. With the default, `None`, a range of keys is refused.
+    fn key_order(&self) -> Option<KeyOrder> {
+        None
+    }
 }
 
 impl<T, C: Codec<T> + ?Sized> Codec<T> for Arc<C> {
@@ -42,6 +47,10 @@ impl<T, C: Codec<T> + ?Sized> Codec<T> for Arc<C> {
     fn key_text(&self) -> Option<KeyText> {
         (**self).key_text()
     }
+
+    fn key_order(&self) -> Option<KeyOrder> {
+        (**self).key_order()
+    }
 }
 
 /// A type that has a codec of its own, and may declare an event time, metadata
@@ -51,7 +60,7 @@ impl<T, C: Codec<T> + ?Sized> Codec<T> for Arc<C> {
 /// |---|---|
 /// | `String`, `Name` | UTF-8 |
 /// | `Bytes`, `Vec<u8>` | unchanged |
-/// | integers, floats, `bool` | as `Display` writes them |
+/// | integers, floats, `bool` | as `Display` writes them; a float must be finite |
 /// | `Uuid` | hyphenated, in lower case |
 /// | `Timestamp` | Unix nanoseconds, in decimal |
 /// | `serde_json::Value` | JSON |
@@ -72,6 +81,11 @@ pub trait WwCodec: Sized + Send + Sync + 'static {
 
     /// See [`Codec::key_text`].
     fn key_text() -> Option<KeyText> {
+        None
+    }
+
+    /// See [`Codec::key_order`].
+    fn key_order() -> Option<KeyOrder> {
         None
     }
 

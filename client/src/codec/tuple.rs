@@ -3,7 +3,7 @@
 
 use bytes::Bytes;
 
-use super::{CodecError, KeyText, WwCodec};
+use super::{CodecError, KeyOrder, KeyText, WwCodec};
 
 fn write_part(part: &impl WwCodec, out: &mut Vec<u8>) -> Result<(), CodecError> {
     let start = out.len();
@@ -71,6 +71,10 @@ macro_rules! composite {
             fn key_text() -> Option<KeyText> {
                 let plain = |text: Option<KeyText>| text.is_some_and(|text| text.is_plain());
                 (plain($First::key_text()) $(&& plain($Part::key_text()))+).then(KeyText::plain)
+            }
+
+            fn key_order() -> Option<KeyOrder> {
+                Some(KeyOrder::Tuple(vec![$First::key_order()?, $($Part::key_order()?),+]))
             }
         }
     };

@@ -2,6 +2,7 @@
 
 pub mod consumer;
 mod history;
+mod name;
 mod page;
 mod page_size;
 pub mod reader;
@@ -16,6 +17,7 @@ use std::fmt;
 use uuid::Uuid;
 
 pub use self::history::Start;
+pub(crate) use self::name::{ScopedName, is_under};
 pub use self::record::Record;
 use crate::client::declare;
 use crate::codec::{Codec, Codecs, WwCodec};
@@ -30,7 +32,7 @@ use crate::{Client, Error, ErrorKind, Name, Result};
 /// # let client = cluster.client();
 /// let totals = client.feed::<String, i64>("shop.totals")?;
 /// totals.declare().await?;
-/// totals.writer("till").await?.append((&"o1".to_owned(), &1250)).await?;
+/// totals.writer("till").await?.append(("o1", &1250)).await?;
 ///
 /// let page = totals.history().page().await?;
 /// assert_eq!(page.records().next().unwrap()?.value, 1250);
@@ -174,31 +176,5 @@ impl FeedRef {
             self.name
         );
         Error::new(ErrorKind::Conflict, message)
-    }
-}
-
-/// The name of a Writer, Reader or Subscription. Names are cluster-wide, so a short one is put
-/// under its Feed's.
-#[derive(Debug, Clone)]
-pub(crate) struct ScopedName {
-    pub given: String,
-    pub is_exact: bool,
-}
-
-impl ScopedName {
-    pub fn short(name: impl AsRef<str>) -> Self {
-        Self {
-            given: name.as_ref().to_owned(),
-            is_exact: false,
-        }
-    }
-
-    pub fn resolve(&self, feed: &FeedRef) -> Result<Name> {
-        let given = Name::new(&self.given)?;
-        if self.is_exact {
-            Ok(given)
-        } else {
-            Ok(Name::new(&format!("{}.{given}", feed.name))?)
-        }
     }
 }

@@ -13,6 +13,22 @@ pub struct Record<K, V> {
     pub value: V,
     /// The bytes, cursor, times and metadata.
     pub raw: RawRecord,
+    pub(crate) attempt: u32,
+    pub(crate) fencing_token: Option<u64>,
+}
+
+impl<K, V> Record<K, V> {
+    /// Which try this is of a consumer's handler on this record, from 1. It starts again when
+    /// another process takes over.
+    pub fn attempt(&self) -> u32 {
+        self.attempt
+    }
+
+    /// From a consumer, a number that is higher than that of every process that was active before.
+    /// Another system can use it to turn away a call of one that has been replaced.
+    pub fn fencing_token(&self) -> Option<u64> {
+        self.fencing_token
+    }
 }
 
 impl RawRecord {
@@ -27,13 +43,15 @@ impl RawRecord {
         let key = codecs
             .key()
             .decode(self.key_bytes())
-            .map_err(|e| undecodable("the key", e))?;
+            .map_err(|e| undecodable("the key", codecs.explain_key(self.key(), e)))?;
         let value = (codecs.value().decode(self.payload_bytes()))
             .map_err(|e| undecodable("the payload", e))?;
         Ok(Record {
             key,
             value,
             raw: self,
+            attempt: 1,
+            fencing_token: None,
         })
     }
 }

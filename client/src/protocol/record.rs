@@ -1,5 +1,6 @@
 //! A record's bytes, where they lie in its page.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::range::Range;
 use std::sync::Arc;
@@ -8,8 +9,9 @@ use bytes::Bytes;
 use uuid::Uuid;
 
 use crate::protocol::Metadata;
+use crate::protocol::frames::metadata::write_entry;
 use crate::protocol::frames::page::{Entry, PageData};
-use crate::{Cursor, Timestamp};
+use crate::{Cursor, Result, Timestamp};
 
 /// A record as it was stored.
 ///
@@ -28,6 +30,42 @@ impl RawRecord {
             page: Arc::clone(page),
             index,
         }
+    }
+
+    /// A record that is in no Feed, alone in a page, with a random cursor.
+    pub(crate) fn detached(
+        key: &[u8],
+        payload: &[u8],
+        metadata: &BTreeMap<String, Vec<u8>>,
+        event_time: Timestamp,
+    ) -> Result<Self> {
+        let mut entries = Vec::new();
+        for (name, value) in metadata {
+            write_entry(&mut entries, name, value)?;
+        }
+        let (message_id, mut received) = (Uuid::new_v4(), Vec::new());
+        let mut push = |part: &[u8]| {
+            received.extend_from_slice(part);
+            Range::from(received.len() - part.len()..received.len())
+        };
+        let entry = Entry {
+            message_id,
+            producer_id: Uuid::nil(),
+            sequence: 0,
+            event_time,
+            ingest_time: Timestamp::now(),
+            is_inflated: false,
+            cursor: push(message_id.simple().to_string().as_bytes()),
+            key: push(key),
+            payload: push(payload),
+            metadata: push(&entries),
+        };
+        let page = PageData {
+            received: received.into(),
+            entries: vec![entry],
+            ..PageData::default()
+        };
+        Ok(Self::new(&Arc::new(page), 0))
     }
 
     /// The record's position in its Feed. Cursors are opaque, and have no order.

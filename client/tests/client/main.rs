@@ -4,6 +4,7 @@ mod admin;
 mod codec;
 mod consumer;
 mod demand;
+mod domain;
 mod failover;
 mod fixture;
 mod history;

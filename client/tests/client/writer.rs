@@ -516,10 +516,7 @@ async fn an_ambiguous_record_settles_whichever_node_stays_isolated() {
         let settings = fixture.feed.writer("ingest").in_flight(1);
         let writer = settings.delivery_timeout(SHORT_DELIVERY).await.unwrap();
         let outage = fixture.inject(Fault::lose_reply().on(APPEND));
-        let error = writer
-            .append((&"a".into(), &"first".into()))
-            .await
-            .unwrap_err();
+        let error = writer.append(("a", &"first".into())).await.unwrap_err();
 
         fixture.cluster.isolate_node(node).await.unwrap();
         outage.clear();

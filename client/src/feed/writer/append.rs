@@ -1,18 +1,21 @@
 //! One record to append, with its options.
 
 use std::borrow::Cow;
+use std::collections::BTreeMap;
 use std::fmt;
 
+use bytes::Bytes;
 use uuid::Uuid;
 
 use super::ids::derived_request_id;
 use crate::codec::{Codecs, Keyed};
 use crate::protocol::frames::append::FrameWriter;
-use crate::{Name, RawRecord, Result, Timestamp};
+use crate::{Name, RawRecord, Record, Result, Timestamp, WwCodec};
 
 /// A record to append, with options.
 ///
-/// A plain `&value` whose type declares its key, or a pair `(&key, &value)`, converts into one.
+/// A plain `&value` whose type declares its key, or a pair `(key, &value)`, converts into one. The
+/// key of a pair is a `K`, a `&K`, or a borrowed string or slice.
 #[must_use]
 pub struct Append<'a, K, V> {
     key: Key<'a, K>,
@@ -145,30 +148,86 @@ impl<'a, K: 'static, V: 'static> Append<'a, K, V> {
         now: Timestamp,
         out: &mut Vec<u8>,
     ) -> Result<()> {
-        let event_time = match self.event_time {
-            Some(time) => time,
-            None => codecs.event_time(self.value)?.unwrap_or(now),
-        };
-        let key = match &self.key {
-            Key::Borrowed(key) => key,
-            Key::Owned(key) => key,
-        };
+        let (event_time, key) = (self.event_time_or(codecs, now)?, self.key());
         let mut frame =
             FrameWriter::begin(out, writer, event_time, self.compress.unwrap_or(compress));
         frame.key(|out| codecs.key().encode(key, out))?;
         frame.payload(|out| codecs.value().encode(self.value, out))?;
+        self.each_metadata(codecs, |name, value| frame.metadata(name, value))?;
+        frame.finish()
+    }
 
+    #[inline]
+    fn key(&self) -> &K {
+        match &self.key {
+            Key::Borrowed(key) => key,
+            Key::Owned(key) => key,
+        }
+    }
+
+    #[inline]
+    fn event_time_or(&self, codecs: &Codecs<K, V>, now: Timestamp) -> Result<Timestamp> {
+        match self.event_time {
+            Some(time) => Ok(time),
+            None => Ok(codecs.event_time(self.value)?.unwrap_or(now)),
+        }
+    }
+
+    /// Passes the entries that the value declares to `put`, and then those that were added.
+    #[inline]
+    fn each_metadata(
+        &self,
+        codecs: &Codecs<K, V>,
+        mut put: impl FnMut(&str, &[u8]) -> Result<()>,
+    ) -> Result<()> {
         let mut written = Ok(());
         codecs.metadata(self.value, &mut |name, value| {
             if written.is_ok() {
-                written = frame.metadata(name, value);
+                written = put(name, value);
             }
         })?;
         written?;
-        self.metadata
-            .iter()
-            .try_for_each(|(name, value)| frame.metadata(name, value))?;
-        frame.finish()
+        (self.metadata.iter()).try_for_each(|(name, value)| put(name, value))
+    }
+}
+
+impl<K: 'static, V: 'static> Record<K, V> {
+    /// The record that a consumer would get after this append, made with no cluster, for testing a
+    /// handler. Each has a cursor and a message id of its own, which no Feed knows.
+    ///
+    /// ```
+    /// use whitewater_client::{Append, Record};
+    ///
+    /// let record = Record::<String, i64>::new(("o1", &1250))?;
+    /// assert_eq!((record.key.as_str(), record.value), ("o1", 1250));
+    ///
+    /// let traced = Record::<String, i64>::new(Append::from(("o1", &5)).metadata("trace", "t9"))?;
+    /// assert_eq!(traced.raw.metadata().get("trace"), Some(&b"t9"[..]));
+    /// # Ok::<(), whitewater_client::Error>(())
+    /// ```
+    pub fn new<'a>(append: impl Into<Append<'a, K, V>>) -> Result<Self>
+    where
+        K: WwCodec,
+        V: WwCodec,
+    {
+        Self::with_codecs(append, &Codecs::inferred())
+    }
+
+    /// As [`new`](Self::new), with codecs of your choice.
+    pub fn with_codecs<'a>(
+        append: impl Into<Append<'a, K, V>>,
+        codecs: &Codecs<K, V>,
+    ) -> Result<Self> {
+        let (append, mut key, mut payload) = (append.into(), Vec::new(), Vec::new());
+        codecs.key().encode(append.key(), &mut key)?;
+        codecs.value().encode(append.value, &mut payload)?;
+        let mut metadata = BTreeMap::new();
+        append.each_metadata(codecs, |name, value| {
+            metadata.insert(name.to_owned(), value.to_vec());
+            Ok(())
+        })?;
+        let event_time = append.event_time_or(codecs, Timestamp::now())?;
+        RawRecord::detached(&key, &payload, &metadata, event_time)?.decode(codecs)
     }
 }
 
@@ -182,6 +241,29 @@ impl<'a, K: 'static, V: 'static> From<(&'a K, &'a V)> for Append<'a, K, V> {
     fn from((key, value): (&'a K, &'a V)) -> Self {
         Self::new(key, value)
     }
+}
+
+impl<'a, K: 'static, V: 'static> From<(K, &'a V)> for Append<'a, K, V> {
+    fn from((key, value): (K, &'a V)) -> Self {
+        Self::with_key(Key::Owned(key), value)
+    }
+}
+
+macro_rules! borrowed_keys {
+    ($($borrowed:ty => $owned:ty, $own:expr;)+) => {$(
+        impl<'a, V: 'static> From<(&$borrowed, &'a V)> for Append<'a, $owned, V> {
+            fn from((key, value): (&$borrowed, &'a V)) -> Self {
+                Self::with_key(Key::Owned($own(key.as_ref())), value)
+            }
+        }
+    )+};
+}
+
+borrowed_keys! {
+    str => String, str::to_owned;
+    str => Bytes, Bytes::copy_from_slice;
+    [u8] => Bytes, Bytes::copy_from_slice;
+    [u8] => Vec<u8>, <[u8]>::to_vec;
 }
 
 impl<K, V> fmt::Debug for Append<'_, K, V> {

@@ -162,7 +162,7 @@ impl<K: 'static, V: 'static> IntoFuture for WriterBuilder<K, V> {
             if settings.retry.deadline().is_zero() {
                 return Err(Error::invalid("the delivery timeout must be above zero"));
             }
-            let name = name.resolve(&target)?;
+            let name = name.locate(&target, ResourceKind::Writer, None).await?;
             let epoch = first_epoch(&target, &name, settings.session).await?;
             Ok(Writer::new(
                 Core::start(target, name, epoch, settings),

@@ -27,7 +27,7 @@ use crate::{Client, Feed, Name, Result};
 /// # let client = cluster.client();
 /// let totals = client.feed::<String, i64>("shop.totals")?;
 /// totals.declare().await?;
-/// totals.writer("till").await?.append((&"eu.o1".to_owned(), &1250)).await?;
+/// totals.writer("till").await?.append(("eu.o1", &1250)).await?;
 ///
 /// let by_key = totals.define_index("shop.bykey", [Field::key()]).declare().await?;
 /// let page = by_key.all().starting_with("eu.").fetch().await?;

@@ -187,7 +187,8 @@ impl<K: 'static, V: 'static> Query<K, V> {
                 .decode(row.payload_base64.0)
                 .map_err(failed)?;
             Ok(Row {
-                key: codecs.key().decode(key.clone()).map_err(failed)?,
+                key: (codecs.key().decode(key.clone()))
+                    .map_err(|cause| failed(codecs.explain_key(&key, cause)))?,
                 value,
                 conflicted: row.conflicted,
             })

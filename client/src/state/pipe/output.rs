@@ -4,12 +4,11 @@ use std::fmt::Display;
 use std::str::FromStr;
 
 use bytes::Bytes;
-use serde::de::Error as _;
-use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use serde::{Deserialize, Serialize};
 
-use crate::Timestamp;
 use crate::codec::{CodecError, WwCodec};
 use crate::store::Totals;
+use crate::{Timestamp, wire};
 
 /// The value that a window grouped by, and the key of its results.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -67,27 +66,22 @@ impl WwCodec for Group {
 
 /// One group's result for one span: the payload in a `Feed<Group, WindowResult>`.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(try_from = "wire::WindowResult", into = "wire::WindowResult")]
 #[non_exhaustive]
 pub struct WindowResult {
     /// The start of the span.
-    #[serde(rename = "pane_start_ns")]
     pub start: Timestamp,
     /// The end of the span, which it does not include.
-    #[serde(rename = "pane_end_ns")]
     pub end: Timestamp,
     /// The number of records.
     pub count: u64,
     /// Their sum, if the window sums or averages.
-    #[serde(default, deserialize_with = "number", serialize_with = "text")]
     pub sum: Option<i128>,
     /// Their mean, if the window averages.
-    #[serde(default, deserialize_with = "number", serialize_with = "text")]
     pub average: Option<f64>,
     /// Rises when a late record emits the span again. Older servers give none.
-    #[serde(default, deserialize_with = "number")]
     pub revision: Option<u64>,
     /// The last write to the window's store that the result includes. Older servers give none.
-    #[serde(default, rename = "store_seq", deserialize_with = "number")]
     pub store_sequence: Option<u64>,
 }
 
@@ -101,23 +95,41 @@ impl WwCodec for WindowResult {
     }
 }
 
+impl TryFrom<wire::WindowResult> for WindowResult {
+    type Error = String;
+
+    fn try_from(result: wire::WindowResult) -> Result<Self, String> {
+        Ok(Self {
+            start: result.pane_start_ns,
+            end: result.pane_end_ns,
+            count: result.count,
+            sum: number(result.sum)?,
+            average: number(result.average)?,
+            revision: number(result.revision)?,
+            store_sequence: number(result.store_seq)?,
+        })
+    }
+}
+
+impl From<WindowResult> for wire::WindowResult {
+    fn from(result: WindowResult) -> Self {
+        Self::new(result.start, result.end, result.count)
+            .with_sum(result.sum.map(|sum| sum.to_string()))
+            .with_average(result.average.map(|average| average.to_string()))
+            .with_revision(result.revision)
+            .with_store_seq(result.store_sequence)
+    }
+}
+
 /// The server writes some numbers as strings, and not the same ones in every release.
-fn number<'de, D: Deserializer<'de>, T: FromStr<Err: Display>>(
-    deserializer: D,
-) -> Result<Option<T>, D::Error> {
-    let digits = match serde_json::Value::deserialize(deserializer)? {
+fn number<T: FromStr<Err: Display>>(value: serde_json::Value) -> Result<Option<T>, String> {
+    let digits = match value {
         serde_json::Value::Null => return Ok(None),
         serde_json::Value::String(text) => text,
         other => other.to_string(),
     };
-    digits.parse().map(Some).map_err(D::Error::custom)
-}
-
-fn text<S: Serializer>(number: &Option<impl Display>, serializer: S) -> Result<S::Ok, S::Error> {
-    number
-        .as_ref()
-        .map(ToString::to_string)
-        .serialize(serializer)
+    let not_a_number = |cause| format!("{digits:?} is not a number: {cause}");
+    digits.parse().map(Some).map_err(not_a_number)
 }
 
 /// An open span in a window's [store](crate::admin::Declaration::store).

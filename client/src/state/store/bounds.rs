@@ -3,16 +3,11 @@
 //! The server journals a put before its row engine sees it. One that the engine then refuses is
 //! lost, though a resend reports success, so every put is checked here first.
 
-use crate::wire::limits;
+use crate::wire::limits::{
+    self, STORE_ENTRY_OVERHEAD_BYTES, STORE_MUTATION_OVERHEAD_BYTES, STORE_NAMED_KEY_PREFIX_BYTES,
+    STORE_ROW_PREFIX_BYTES,
+};
 use crate::{Error, Result, Value};
-
-/// The ids, counters and field names around an operation in the journal.
-const ENVELOPE_BYTES: usize = 768;
-/// The field names around one named key or one row of an accumulate.
-const ENTRY_BYTES: usize = 96;
-/// The engine's key for a row has a version and the store's id; a named key's entry has its own prefix before that.
-const ROW_PREFIX_BYTES: usize = 17;
-const INDEX_ENTRY_PREFIX_BYTES: usize = 18;
 
 /// A named key's name, and the row's tuple under it.
 pub(super) type Named = (String, Vec<Value>);
@@ -20,9 +15,9 @@ pub(super) type Named = (String, Vec<Value>);
 /// Fails if the row engine would refuse a row with this key and these named values.
 pub(super) fn check_row(key: &[u8], named: &[Named]) -> Result<()> {
     let max = limits::MAX_STORE_KEY_BYTES;
-    let row = ROW_PREFIX_BYTES + escaped_len(key);
+    let row = STORE_ROW_PREFIX_BYTES + escaped_len(key);
     if key.is_empty() || row > max {
-        let (max, length) = (max - ROW_PREFIX_BYTES - escaped_len(&[]), key.len());
+        let (max, length) = (max - STORE_ROW_PREFIX_BYTES - escaped_len(&[]), key.len());
         return Err(Error::invalid(format!(
             "a key has 1 to {max} bytes, a zero byte counting twice; this one has {length}"
         )));
@@ -36,7 +31,9 @@ pub(super) fn check_row(key: &[u8], named: &[Named]) -> Result<()> {
                 tuple.len(),
                 limits::MAX_TUPLE_PARTS
             )
-        } else if INDEX_ENTRY_PREFIX_BYTES + tuple.iter().map(index_entry_len).sum::<usize>() + row
+        } else if STORE_NAMED_KEY_PREFIX_BYTES
+            + tuple.iter().map(index_entry_len).sum::<usize>()
+            + row
             > max
         {
             format!("is too long: with the row's key it must fit in {max} bytes")
@@ -70,9 +67,12 @@ pub(super) fn journalled(key: &[u8], payload: &[u8], named: &[Named]) -> usize {
         _ => 30,
     };
     let named = named.iter().map(|(name, tuple)| {
-        ENTRY_BYTES + json_string_len(name) + tuple.iter().map(part).sum::<usize>()
+        STORE_ENTRY_OVERHEAD_BYTES + json_string_len(name) + tuple.iter().map(part).sum::<usize>()
     });
-    ENTRY_BYTES + json_array_len(key) + json_array_len(payload) + named.sum::<usize>()
+    STORE_ENTRY_OVERHEAD_BYTES
+        + json_array_len(key)
+        + json_array_len(payload)
+        + named.sum::<usize>()
 }
 
 fn json_array_len(bytes: &[u8]) -> usize {
@@ -94,7 +94,10 @@ fn json_string_len(text: &str) -> usize {
 /// Fails if rows of this [journalled] size do not fit one write. Far past the limit the server
 /// would answer as if it were busy, for ever.
 pub(super) fn check_write(rows: usize) -> Result<usize> {
-    let (size, max) = (ENVELOPE_BYTES + rows, limits::MAX_STORE_MUTATION_BYTES);
+    let (size, max) = (
+        STORE_MUTATION_OVERHEAD_BYTES + rows,
+        limits::MAX_STORE_MUTATION_BYTES,
+    );
     if size > max {
         return Err(Error::invalid(format!(
             "the write is too large: the server journals each byte as a decimal number, which makes \

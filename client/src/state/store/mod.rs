@@ -262,7 +262,7 @@ impl<K: 'static, V: 'static> Store<K, V> {
         self.codecs
             .key()
             .decode(key.clone())
-            .map_err(|cause| undecodable(self.name(), &key, cause))
+            .map_err(|cause| undecodable(self.name(), &key, self.codecs.explain_key(&key, cause)))
     }
 
     /// Reads a stored payload. An error names the row at `key`.

@@ -100,3 +100,13 @@ fn lz4_and_no_op() {
     let value = whitewater_client::codec::Codec::decode(&lz4, stored).unwrap();
     assert_eq!(value, "a".repeat(20));
 }
+
+#[test]
+fn a_float_that_json_lacks_is_refused_on_writing_and_still_read() {
+    for float in [f64::NAN, f64::INFINITY, f64::NEG_INFINITY] {
+        assert!(super::write_error(&Inferred, &float).contains("not a JSON number"));
+        assert!(super::write_error(&Inferred, &(float as f32)).contains("not a JSON number"));
+    }
+    let stored = <f64 as whitewater_client::WwCodec>::decode("inf".into());
+    assert_eq!(stored.unwrap(), f64::INFINITY);
+}

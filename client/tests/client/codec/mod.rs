@@ -5,6 +5,7 @@ mod derive;
 mod filter;
 mod formats;
 mod golden;
+mod keys;
 mod on_the_wire;
 mod ordered;
 

@@ -37,6 +37,9 @@ pub struct Args {
     /// Imitate an older server: JSON only, fewer routes, errors worded otherwise
     #[arg(long)]
     older_server: bool,
+    /// Also do all that the server is only suspected of, such as freezing its Indexes
+    #[arg(long)]
+    worst_case: bool,
 }
 
 pub async fn run(args: Args) -> Result<Outcome> {
@@ -51,6 +54,9 @@ pub async fn run(args: Args) -> Result<Outcome> {
     }
     if args.older_server {
         builder = builder.older_server();
+    }
+    if args.worst_case {
+        builder = builder.worst_case();
     }
     let cluster = builder.start().await.context("cannot start the cluster")?;
 

@@ -110,7 +110,66 @@ impl ClusterBuilder {
         self
     }
 
-    /// Fails a read from the beginning of a Feed with a 503 once retention has trimmed it.
+    /// Turns on everything that is inferred from the server's source, or unconfirmed. A program
+    /// that is right with and without this depends on none of those readings.
+    pub fn worst_case(self) -> Self {
+        self.gapped_trimmed_reads()
+            .misplaced_long_frames()
+            .small_batches()
+            .fragile_reader_fetches()
+            .lag_unknown_after_split()
+            .stale_acks_strand_subscriptions()
+            .abandoned_store_writes_stick()
+            .store_apply_failures()
+            .store_iterate_budget()
+            .fragile_range_reads()
+            .stalling_records()
+            .freezing_indexes()
+    }
+
+    /// Refuses a batch of more than 512 records with a 400.
+    pub fn small_batches(mut self) -> Self {
+        self.options.small_batches = true;
+        self
+    }
+
+    /// A node whose catalog lags repeats a Reader's page, or refuses a valid `ack_cursor`. And an
+    /// empty fetch that committed its `ack_cursor`, sent again once there are records, gets a 503
+    /// that asks for a reopen.
+    pub fn fragile_reader_fetches(mut self) -> Self {
+        self.options.fragile_reader_fetches = true;
+        self
+    }
+
+    /// A Reader's lag gets a 400 while one range has an acknowledged record and another has none.
+    pub fn lag_unknown_after_split(mut self) -> Self {
+        self.options.lag_unknown_after_split = true;
+        self
+    }
+
+    /// Splits and merges ranges only on request. By default a range splits after 6 seconds at
+    /// 10,000 records a second, and neighbours merge after a minute at 10 or fewer.
+    pub fn manual_splits(mut self) -> Self {
+        self.options.manual_splits = true;
+        self
+    }
+
+    /// Seals a range's segment when the next record would take it past this size. Retention deletes
+    /// only sealed segments. The default is 256 MiB; with 1, each record has a segment of its own.
+    pub fn segment_bytes(mut self, bytes: u64) -> Self {
+        self.options.tuning.segment_bytes = bytes;
+        self
+    }
+
+    /// Sets how often, by the cluster's clock, history policies are enforced. The default is 30
+    /// seconds; zero enforces them before each request.
+    pub fn retention_interval(mut self, interval: Duration) -> Self {
+        self.options.tuning.retention_interval = interval;
+        self
+    }
+
+    /// Fails a read from the beginning of a Feed with a 503 once retention has trimmed it. On a
+    /// split Feed so does a read from any cursor but the last of one of the node's recent pages.
     pub fn gapped_trimmed_reads(mut self) -> Self {
         self.options.gapped_trimmed_reads = true;
         self
@@ -130,10 +189,10 @@ impl ClusterBuilder {
         self
     }
 
-    /// Waits this long before refusing an unknown name or a future epoch. The server waits up to
-    /// two seconds; the default here is not to wait.
+    /// Waits this long before refusing an unknown name or a future epoch. The default is the
+    /// server's two seconds.
     pub fn catalog_wait(mut self, wait: Duration) -> Self {
-        self.options.catalog_wait = wait;
+        self.options.tuning.catalog_wait = wait;
         self
     }
 

@@ -7,7 +7,7 @@ use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
 use parking_lot::{Mutex, MutexGuard};
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::{mpsc, oneshot, watch};
 use whitewater_client::{Client, ClientBuilder};
 
 use crate::builder::ClusterBuilder;
@@ -109,6 +109,17 @@ impl Cluster {
         self.shared.script.clear();
     }
 
+    /// Makes every connection that is open now go silent without closing, as when a NAT or a
+    /// firewall forgets them. New connections work.
+    pub fn silence_connections(&self) {
+        self.shared.connections.send_replace(());
+    }
+
+    /// How many connections are open, to all nodes together.
+    pub fn connection_count(&self) -> usize {
+        self.shared.connections.receiver_count()
+    }
+
     /// How many requests for an operation have reached any node, struck ones included.
     pub fn request_count(&self, operation: &str) -> Result<u64, ClusterError> {
         let id = operation_id(operation);
@@ -167,8 +178,8 @@ impl Cluster {
         self.set_link(node, Link::Partitioned).await
     }
 
-    /// Cuts a node off from its peers only: it reports itself healthy, serves the records that it
-    /// had, and answers writes with 503. If cancelled, call it again.
+    /// Cuts a node off from its peers only: it reports itself healthy, serves the names and
+    /// records that it had, and answers writes with 503. If cancelled, call it again.
     pub async fn isolate_node(&self, node: usize) -> Result<(), ClusterError> {
         self.set_link(node, Link::Isolated).await
     }
@@ -182,6 +193,32 @@ impl Cluster {
     /// Zero lets it catch up.
     pub fn set_lag(&self, node: usize, lag: Duration) -> Result<(), ClusterError> {
         self.state().nodes[node_id(node)?].lag = lag;
+        Ok(())
+    }
+
+    /// Makes catalog changes from now on reach a node `lag` late, on the cluster's clock. It judges
+    /// names and session epochs by what it has. Zero lets it catch up.
+    pub fn set_catalog_lag(&self, node: usize, lag: Duration) -> Result<(), ClusterError> {
+        self.state().nodes[node_id(node)?].catalog_lag = lag;
+        Ok(())
+    }
+
+    /// Makes a node one that stores records but has no vote, as in a cluster that was grown later,
+    /// or a voter again. It refuses every catalog change, answers `SHOW` and `DESCRIBE` from its own
+    /// copy, and does not wait for an unknown name. One voter must remain.
+    pub fn set_voter(&self, node: usize, is_voter: bool) -> Result<(), ClusterError> {
+        let (node, nodes) = (node_id(node)?, &mut self.state().nodes);
+        if !is_voter
+            && NodeId::ALL
+                .into_iter()
+                .all(|other| other == node || !nodes[other].is_voter)
+        {
+            return Err(ClusterError::Setting(
+                "one node must remain a voter".to_owned(),
+            ));
+        }
+        nodes[node].is_voter = is_voter;
+        nodes.elect();
         Ok(())
     }
 
@@ -267,6 +304,7 @@ fn open_ports(
         )),
         script: Script::default(),
         traffic: Traffic::default(),
+        connections: watch::Sender::default(),
     });
     let serve = |(node, port): (NodeId, Port)| {
         let (switch, switches) = mpsc::channel(1);

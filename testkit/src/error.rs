@@ -24,7 +24,7 @@ pub enum ClusterError {
     /// Nodes are numbered 1, 2 and 3.
     #[error("there is no node {0}: the nodes are 1, 2 and 3")]
     UnknownNode(usize),
-    /// The contract has no operation with this id.
+    /// The cluster serves no operation with this id.
     #[error("there is no operation `{0}`: ids look like `writer.append_batch`")]
     UnknownOperation(String),
     /// No live Feed has this name.

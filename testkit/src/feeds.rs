@@ -8,8 +8,6 @@ use uuid::Uuid;
 use crate::cluster::Cluster;
 use crate::error::ClusterError;
 use crate::server::feed::{Log, Record, key_token};
-use crate::server::memory::Memory;
-use crate::server::routes;
 use crate::server::state::State;
 
 /// A record as the cluster holds it.
@@ -36,7 +34,7 @@ impl Cluster {
     /// Every record that a Feed keeps, in commit order, whatever faults and nodes are doing.
     pub fn records(&self, feed: &str) -> Result<Vec<StoredRecord>, ClusterError> {
         let mut state = self.state();
-        let (_, log, _) = open(&mut state, feed)?;
+        let (_, log) = open(&mut state, feed)?;
         Ok(log.between(0, log.end()).map(StoredRecord::of).collect())
     }
 
@@ -53,25 +51,32 @@ impl Cluster {
     }
 
     /// Halves a Feed's widest range, as the server does under load. This fences its Readers.
+    ///
+    /// It fails where the server would, as when a Reader began at a cursor after an earlier split.
     pub fn split_feed(&self, feed: &str) -> Result<(), ClusterError> {
-        let max = self.state().options.limits.max_logical_read_ranges;
-        self.reshape(feed, |log, memory| {
-            if log.ranges().len() >= max {
-                return Err(format!("Feed `{feed}` already has {max} ranges"));
-            }
-            log.split(memory);
-            Ok(())
+        let mut state = self.state();
+        let (feed_id, log) = open(&mut state, feed)?;
+        let widest = log.ranges().iter().rev().max_by_key(|range| range.width());
+        let middle = widest.map_or(0, |range| range.start + range.width().div_ceil(2));
+        let split = state.split_range(feed_id, middle);
+        split.map_err(|error| {
+            ClusterError::Setting(format!("cannot split `{feed}`: {}", error.message))
         })
     }
 
-    /// Joins a Feed's first two ranges. This fences its Readers.
+    /// Joins a Feed's first two ranges. It fences Readers, and fails, as a split does.
     pub fn merge_feed(&self, feed: &str) -> Result<(), ClusterError> {
-        self.reshape(feed, |log, _| {
-            if log.ranges().len() < 2 {
-                return Err(format!("Feed `{feed}` has only one range"));
-            }
-            log.merge();
-            Ok(())
+        let mut state = self.state();
+        let (feed_id, log) = open(&mut state, feed)?;
+        let [left, right, ..] = log.ranges() else {
+            return Err(ClusterError::Setting(format!(
+                "Feed `{feed}` has only one range"
+            )));
+        };
+        let (left, right) = (left.id, right.id);
+        let merge = state.merge_ranges(feed_id, left, right);
+        merge.map_err(|error| {
+            ClusterError::Setting(format!("cannot merge `{feed}`: {}", error.message))
         })
     }
 
@@ -83,12 +88,14 @@ impl Cluster {
         hot: bool,
     ) -> Result<(), ClusterError> {
         let mut state = self.state();
-        let (_, log, _) = open(&mut state, feed)?;
+        let (_, log) = open(&mut state, feed)?;
         let token = key_token(key.as_ref());
-        if hot {
-            log.hot_keys.insert(token);
-        } else {
-            log.hot_keys.remove(&token);
+        for tokens in [&mut log.hot_keys, &mut log.forced_hot_keys] {
+            if hot {
+                tokens.insert(token);
+            } else {
+                tokens.remove(&token);
+            }
         }
         Ok(())
     }
@@ -100,32 +107,13 @@ impl Cluster {
         self.state().pressure = pressure;
         Ok(())
     }
-
-    fn reshape(
-        &self,
-        feed: &str,
-        change: impl FnOnce(&mut Log, &mut Memory) -> Result<(), String>,
-    ) -> Result<(), ClusterError> {
-        let mut state = self.state();
-        let (feed_id, log, memory) = open(&mut state, feed)?;
-        let before = log.ranges().to_vec();
-        change(log, memory).map_err(ClusterError::Setting)?;
-        state.catalog.revision += 1;
-        for adjust in routes::ON_RESHAPE {
-            adjust(&mut state, feed_id, &before);
-        }
-        Ok(())
-    }
 }
 
-fn open<'a>(
-    state: &'a mut State,
-    name: &str,
-) -> Result<(Uuid, &'a mut Log, &'a mut Memory), ClusterError> {
+fn open<'a>(state: &'a mut State, name: &str) -> Result<(Uuid, &'a mut Log), ClusterError> {
     let unknown = || ClusterError::UnknownFeed(name.to_owned());
     let feed_id = state.catalog.feeds.named(name).ok_or_else(unknown)?.feed_id;
     let log = state.logs.get_mut(feed_id).ok_or_else(unknown)?;
-    Ok((feed_id, log, &mut state.memory))
+    Ok((feed_id, log))
 }
 
 impl StoredRecord {

@@ -23,3 +23,5 @@ pub use fault::{Fault, InjectedFault};
 pub use feeds::StoredRecord;
 pub use observe::{Answer, Exchange, Fate, Recording};
 pub use options::{DEFAULT_MEMORY_LIMIT, DEVELOPMENT_API_KEY, Limits};
+#[doc(hidden)]
+pub use server::limits::SERVER_LIMITS;

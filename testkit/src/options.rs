@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use serde::Serialize;
 
+use crate::server::limits;
 use crate::server::stores::StoreOptions;
 
 /// The key that upstream's development set-up uses, and the embedded cluster's default.
@@ -29,15 +30,25 @@ pub struct Limits {
     pub subscription_member_max_lease_ticks: u64,
 }
 
+impl Limits {
+    /// The newest server's limits: pages of up to 65,536 records and 96 MiB.
+    pub const NEWEST: Self = Self {
+        max_frame_bytes: limits::MAX_FRAME_BYTES,
+        max_committed_read_bytes: limits::MAX_PAGE_BYTES,
+        max_logical_read_frames: limits::MAX_PAGE_RECORDS,
+        max_logical_read_ranges: 128,
+        subscription_member_fetch_max_limit: limits::MAX_MEMBER_FETCH_RECORDS,
+        subscription_member_max_lease_ticks: limits::MAX_LEASE_TICKS as u64,
+    };
+}
+
+/// The limits that upstream's conformance fixtures demand: pages of up to 10,000 records and 16 MiB.
 impl Default for Limits {
     fn default() -> Self {
         Self {
-            max_frame_bytes: 64 << 20,
             max_committed_read_bytes: 16 << 20,
             max_logical_read_frames: 10_000,
-            max_logical_read_ranges: 128,
-            subscription_member_fetch_max_limit: 256,
-            subscription_member_max_lease_ticks: 600,
+            ..Self::NEWEST
         }
     }
 }
@@ -62,13 +73,43 @@ pub(crate) struct Options {
     pub fsr1_frames: bool,
     /// A long frame that follows shorter ones goes ahead of its cursor.
     pub misplaced_long_frames: bool,
-    /// How long a node waits for an unknown name or epoch to arrive before it refuses.
-    pub catalog_wait: Duration,
+    /// A lagging node serves a Reader's fetch from its own copy of the Reader's positions.
+    pub fragile_reader_fetches: bool,
+    /// A Reader's lag cannot be read while a range has no acknowledged record.
+    pub lag_unknown_after_split: bool,
+    /// A batch holds at most 512 records.
+    pub small_batches: bool,
+    /// An Index's checkpoint moves only to a greater cursor.
+    pub freezing_indexes: bool,
+    /// Load neither splits nor merges ranges.
+    pub manual_splits: bool,
+    pub tuning: Tuning,
     pub stores: StoreOptions,
     /// Older server: a Subscription claim ignores `key_window`.
     pub no_key_windows: bool,
-    /// A Subscription page acknowledged across a split leaves positions that only a seek mends.
-    pub stale_acks_strand: bool,
-    pub index_delay: Option<Duration>,
-    pub pipe_interval: Option<Duration>,
+    /// A Subscription's position in a range must be a record of that range.
+    pub strict_range_positions: bool,
+}
+
+/// The server's timings and sizes.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Tuning {
+    /// How long a voter waits for an unknown name or epoch to arrive before it refuses.
+    pub catalog_wait: Duration,
+    pub index_delay: Duration,
+    pub pipe_interval: Duration,
+    pub retention_interval: Duration,
+    pub segment_bytes: u64,
+}
+
+impl Default for Tuning {
+    fn default() -> Self {
+        Self {
+            catalog_wait: Duration::from_secs(2),
+            index_delay: Duration::from_millis(20),
+            pipe_interval: Duration::from_secs(1),
+            retention_interval: Duration::from_secs(30),
+            segment_bytes: 256 << 20,
+        }
+    }
 }

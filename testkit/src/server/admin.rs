@@ -1,15 +1,15 @@
 //! The routes that run WCL and typed commands.
 
 use serde::Deserialize;
-use serde_json::{Value, json};
+use serde_json::json;
 use uuid::Uuid;
 
 use super::catalog::{
-    CONTROL_PLANE_UNAVAILABLE, Change, Executed, Outcome, Refusal, Statement, Work,
+    CONTROL_PLANE_UNAVAILABLE, Change, Command, Executed, Outcome, Refusal, Statement, Work,
 };
 use super::error::{ApiError, Result};
 use super::reply::Reply;
-use super::request::{Request, unprocessable};
+use super::request::Request;
 use super::state::State;
 use super::{indexes, wcl};
 
@@ -22,26 +22,24 @@ pub(crate) fn wcl(state: &mut State, request: &Request) -> Result<Reply> {
     let body: Body = request.json()?;
     state.authenticate(request)?;
     let parse = || {
-        let commands = wcl::parse(&body.script)?.into_iter().map(Statement::new);
-        let statements = commands.collect::<Result<Vec<_>, _>>();
-        statements.map_err(|error| Refusal::Syntax(error.to_string()))
+        let commands = wcl::parse(&body.script)?
+            .into_iter()
+            .map(Command::deserialize);
+        let commands = commands.collect::<Result<Vec<_>, _>>();
+        commands.map_err(|error| Refusal::Syntax(error.to_string()))
     };
-    let statements = parse().map_err(|refusal| ApiError::bad_request(refusal.to_string()))?;
-    execute(state, request, body.request_id, statements)
+    let commands = parse().map_err(|refusal| ApiError::bad_request(refusal.to_string()))?;
+    execute(state, request, body.request_id, commands)
 }
 
 pub(crate) fn commands(state: &mut State, request: &Request) -> Result<Reply> {
     #[derive(Deserialize)]
     struct Body {
-        commands: Vec<Value>,
+        commands: Vec<Command>,
         request_id: Option<Uuid>,
     }
     let body: Body = request.json()?;
-    let statements = body.commands.into_iter().map(Statement::new);
-    let statements = statements
-        .collect::<Result<Vec<_>, _>>()
-        .map_err(unprocessable)?;
-    execute(state, request, body.request_id, statements)
+    execute(state, request, body.request_id, body.commands)
 }
 
 /// Authorizes the whole script, then commits it statement by statement up to the first refusal.
@@ -49,8 +47,9 @@ fn execute(
     state: &mut State,
     request: &Request,
     request_id: Option<Uuid>,
-    statements: Vec<Statement>,
+    commands: Vec<Command>,
 ) -> Result<Reply> {
+    let statements = Vec::from_iter(commands.into_iter().map(Statement::from));
     let caller = state.authenticate(request)?;
     for need in statements.iter().flat_map(|statement| &statement.needs) {
         let (action, resource) = need.resolve(&state.catalog);
@@ -73,15 +72,20 @@ fn execute(
                 outcome.into_result()
             }
             Work::Read(run) => {
-                state.require_control_plane(request)?;
-                let done = run(state).map_err(|refusal| refused_read(state, request, &refusal))?;
+                let done = if state.nodes[request.node].is_voter {
+                    state.require_control_plane(request)?;
+                    run(state, &state.catalog)
+                } else {
+                    run(state, state.catalog_on(request.node))
+                };
+                let done = done.map_err(|refusal| refused_read(state, request, &refusal))?;
                 json!(Executed::new(keywords, done))
             }
             Work::GetIndex(query) => {
                 let Some(data) = indexes::get_index(state, request, &query)? else {
                     return Ok(Reply::pending());
                 };
-                let message = format!("queried Index {}", query.index);
+                let message = format!("queried Index {}", query.index());
                 json!(Executed::new(keywords, (message, data)))
             }
         });
@@ -112,9 +116,9 @@ fn check_shape(statements: &[Statement]) -> Result<(), Refusal> {
     )
 }
 
-/// Only the leader answers a refused read as such. A follower passes it on as an outage.
+/// A follower passes the leader's refusal of a read on as an outage.
 fn refused_read(state: &State, request: &Request, refusal: &Refusal) -> ApiError {
-    if state.nodes.leader() == Some(request.node) {
+    if state.nodes.leader() == Some(request.node) || !state.nodes[request.node].is_voter {
         ApiError::bad_request(refusal.to_string())
     } else {
         ApiError::unavailable(format!("{CONTROL_PLANE_UNAVAILABLE}{refusal}"))

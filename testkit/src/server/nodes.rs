@@ -1,5 +1,6 @@
 //! The three nodes: which are up, who leads, and what each keeps for itself.
 
+use std::collections::VecDeque;
 use std::ops::{Index, IndexMut};
 use std::time::Duration;
 
@@ -58,10 +59,15 @@ pub(crate) struct Node {
     pub link: Link,
     /// How far this node's copies trail their owners, by the cluster's clock.
     pub lag: Duration,
+    /// How long a catalog change takes to reach it.
+    pub catalog_lag: Duration,
+    pub is_voter: bool,
     /// When the node lost its peers, and the catalog revision that it had then.
     pub cut_off: Option<(i64, u64)>,
     pub counters: Counters,
     pub pacers: HashMap<Uuid, Pacer>,
+    /// The Feeds and positions from which it can resume a read of several ranges without a rescan.
+    pub recent_pages: VecDeque<(Uuid, u64)>,
 }
 
 #[derive(Debug)]
@@ -76,6 +82,7 @@ impl Nodes {
         Self {
             nodes: urls.map(|url| Node {
                 url,
+                is_voter: true,
                 ..Node::default()
             }),
             leader: Some(NodeId(1)),
@@ -123,10 +130,11 @@ impl Nodes {
 
     /// Holds an election if the leader has gone or a majority has come back.
     pub fn elect(&mut self) {
+        let can_lead = |node: &NodeId| self[*node].link == Link::Up && self[*node].is_voter;
         if self.connected().count() < 2 {
             self.leader = None;
-        } else if self.leader.is_none_or(|node| self[node].link != Link::Up) {
-            let winner = self.connected().next();
+        } else if self.leader.filter(can_lead).is_none() {
+            let winner = NodeId::ALL.into_iter().find(can_lead);
             self.leader = winner;
             self.term += 1;
         }

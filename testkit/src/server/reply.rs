@@ -19,8 +19,22 @@ pub(crate) struct Reply {
     pub body: Bytes,
     /// Sent in chunks, with no `Content-Length`.
     pub streamed: bool,
+    pub ending: Ending,
     /// Not an answer yet: the shell runs the handler again after this pause.
     pub pending: Option<Duration>,
+}
+
+/// How the body ends on the socket. Only a fault changes it.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) enum Ending {
+    #[default]
+    Complete,
+    /// The connection drops after this many bytes.
+    Cut(usize),
+    /// Nothing follows this many bytes.
+    Stalled(usize),
+    /// Filler follows, up to this length in all, or without end.
+    Filler(Option<u64>),
 }
 
 impl Reply {
@@ -66,6 +80,11 @@ impl Reply {
 
     pub fn with_status(mut self, status: StatusCode) -> Self {
         self.status = status;
+        self
+    }
+
+    pub fn with_ending(mut self, ending: Ending) -> Self {
+        self.ending = ending;
         self
     }
 

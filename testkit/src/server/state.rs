@@ -1,6 +1,6 @@
 //! Everything that the cluster knows, behind one lock.
 
-use super::catalog::Catalog;
+use super::catalog::{Catalog, CatalogHistory, Outcomes};
 use super::counters::Counters;
 use super::demand::Demand;
 use super::error::{ApiError, Result};
@@ -24,7 +24,10 @@ pub(crate) struct State {
     pub clock: Clock,
     pub memory: Memory,
     pub nodes: Nodes,
+    /// As the leader has it. See [`catalog_on`](Self::catalog_on) for the other nodes.
     pub catalog: Catalog,
+    pub catalog_history: CatalogHistory,
+    pub outcomes: Outcomes,
     pub logs: Logs,
     pub stores: Stores,
     pub indexes: Indexes,
@@ -34,6 +37,8 @@ pub(crate) struct State {
     /// When the background work last ran. It runs before each request, so this is also when
     /// any declaration that it has yet to notice was made.
     pub background_ran_ns: i64,
+    /// When history policies were last enforced.
+    pub retention_ran_ns: i64,
     /// The load that feedback reports, from 0 to 1.
     pub pressure: f64,
 }
@@ -47,6 +52,8 @@ impl State {
             memory: Memory::new(memory_limit),
             nodes: Nodes::new(urls),
             catalog: Catalog::default(),
+            catalog_history: CatalogHistory::default(),
+            outcomes: Outcomes::default(),
             logs: Logs::default(),
             stores: Stores::default(),
             indexes: Indexes::default(),
@@ -54,6 +61,7 @@ impl State {
             pipes: Schedule::default(),
             demand: Demand::default(),
             background_ran_ns: 0,
+            retention_ran_ns: 0,
             pressure: 0.0,
         }
     }
@@ -97,6 +105,7 @@ impl State {
         if link == Link::Stopped {
             node.counters = Counters::default();
             node.pacers.clear();
+            node.recent_pages.clear();
             for forget in routes::ON_STOP {
                 forget(self, id);
             }

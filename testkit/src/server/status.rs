@@ -1,7 +1,6 @@
 //! What a node says about itself.
 
 use serde_json::json;
-use whitewater_client::wire::PROTOCOL_MAJOR;
 
 use super::error::Result;
 use super::nodes::NodeId;
@@ -16,7 +15,7 @@ pub(crate) fn health(state: &mut State, request: &Request) -> Result<Reply> {
         "status": "ok",
         "node_id": request.node.member_name(),
         "members": members,
-        "protocol": { "major": PROTOCOL_MAJOR, "minor": 0 },
+        "protocol": { "major": 1, "minor": 0 },
         "limits": state.options.limits,
     })))
 }

@@ -183,4 +183,21 @@ async fn keys_expire_and_are_revoked() {
     app.history("").await.refused(401, INVALID);
     admin.wcl(&issue("secret")).await.ok();
     app.history("").await.ok();
+
+    let listed = admin.data("SHOW API KEYS").await;
+    let revoked = listed
+        .as_array()
+        .unwrap()
+        .iter()
+        .find(|key| key["status"] == "dropped")
+        .unwrap();
+    assert_eq!(
+        crate::raw::keys(revoked),
+        "created_at_ns digest_prefix expires_at_ns key_id name revoked_at_ns role status"
+    );
+    assert_eq!(revoked["role"], "app");
+    assert_eq!(
+        revoked["digest_prefix"],
+        blake3::hash(b"secret").to_hex()[..16]
+    );
 }

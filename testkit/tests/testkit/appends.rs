@@ -411,3 +411,12 @@ async fn a_node_can_wait_for_its_catalog_to_learn_a_name() {
     };
     tokio::join!(http.post(APPEND, &early), declare).0.ok();
 }
+
+#[tokio::test]
+async fn a_batch_can_be_limited_to_512_records() {
+    let (_cluster, http) = shop_with(Cluster::builder().small_batches()).await;
+    http.fill(0..512).await;
+    http.batch(&vec![record("k", ""); 513])
+        .await
+        .refused(400, "between 1 and 512 records");
+}

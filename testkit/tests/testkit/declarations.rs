@@ -113,7 +113,6 @@ async fn a_subscription_takes_a_start_a_delay_and_a_budget() {
     for source in [
         json!({}),
         json!({ "feed": FEED, "domain": "shop" }),
-        json!({ "feed": "far.feed" }),
         json!({ "domain": "far" }),
     ] {
         http.command(with(&typed, source))
@@ -142,7 +141,6 @@ async fn a_store_has_up_to_ten_named_keys() {
         ("KEYS a,b,c,d,e,f,g,h,i,j,k", NOT_ALLOWED),
         ("KEYS a = KEY", NOT_ALLOWED),
         ("FROM FEED shop.orders KEYS a", NOT_ALLOWED),
-        ("FROM FEED far.feed", NOT_ALLOWED),
         ("FROM FEED shop.none", "resource not found: Feed shop.none"),
         ("KEYS a, a", "resource already exists: "),
         ("KEYS Mail", "invalid name: Mail"),
@@ -236,7 +234,6 @@ async fn a_pipe_that_breaks_a_rule_is_not_allowed() {
     let (_cluster, http) = plumbed().await;
     for clauses in [
         "FEED shop.orders",
-        "FEED far.feed",
         "FEED shop.out ENRICH STATESTORE shop.plain BY KEY MISS QUARANTINE shop.out",
         "FEED shop.out ENRICH STATESTORE shop.plain BY KEY MISS QUARANTINE shop.orders",
         "STATESTORE shop.plain WINDOW 1s BY KEY COUNT",
@@ -346,5 +343,26 @@ async fn a_feed_inherits_each_missing_schema_side_from_its_own_domain_only() {
     ] {
         let command = json!({ "command": "set_schema", "scope": { "kind": "feed", "name": FEED }, "schema": schema });
         http.command(command).await.refused(400, NOT_ALLOWED);
+    }
+}
+
+#[tokio::test]
+async fn only_three_things_must_share_a_domain() {
+    let (_cluster, http) = plumbed().await;
+    for allowed in [
+        "CREATE SUBSCRIPTION shop.afar FROM far.feed",
+        "DEFINE STATESTORE far.copy FROM FEED shop.orders",
+        "CREATE PIPE shop.p FROM SUBSCRIPTION shop.in TO FEED far.feed ENRICH STATESTORE far.copy BY KEY",
+    ] {
+        http.wcl(allowed).await.ok();
+    }
+    for refused in [
+        "CREATE INDEX far.i ON shop.orders FIELDS KEY",
+        "CREATE PIPE far.p FROM SUBSCRIPTION shop.in TO FEED far.feed",
+        "CREATE SUBSCRIPTION far.all FROM DOMAIN shop",
+    ] {
+        http.wcl(refused)
+            .await
+            .refused(400, "must belong to its Domain");
     }
 }

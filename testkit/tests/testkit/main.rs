@@ -3,11 +3,17 @@
 mod access;
 mod appends;
 mod catalog;
+mod contract;
 mod declarations;
 mod derived;
 mod faults;
+mod lag;
+mod network;
 mod nodes;
+mod ranges;
 mod raw;
 mod readers;
 mod reads;
+mod retention;
+mod search;
 mod transport;

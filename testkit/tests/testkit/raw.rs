@@ -1,5 +1,7 @@
 //! Plain HTTP and hand-made frames, so that these tests share no code with the client.
 
+use std::time::Duration;
+
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use bytes::{Buf, Bytes};
@@ -28,7 +30,15 @@ pub async fn shop_with(builder: ClusterBuilder) -> (Cluster, Http) {
 }
 
 pub async fn shop() -> (Cluster, Http) {
-    shop_with(Cluster::builder()).await
+    shop_with(Cluster::builder().catalog_wait(Duration::ZERO)).await
+}
+
+/// Retention that deletes each record as soon as it is due, except a range's last.
+pub fn prompt_retention() -> ClusterBuilder {
+    Cluster::builder()
+        .segment_bytes(1)
+        .retention_interval(Duration::ZERO)
+        .manual_splits()
 }
 
 pub fn b64(bytes: impl AsRef<[u8]>) -> String {

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use uuid::Uuid;
 use whitewater_testkit::{Cluster, Limits};
 
-use crate::raw::{APPEND, FEED, Http, payloads, record, shop, shop_with, with};
+use crate::raw::{APPEND, FEED, Http, payloads, prompt_retention, record, shop, shop_with, with};
 
 const MISMATCH: &str = "must match the latest delivered Cursor";
 const FENCED: &str = "Reader session is stale or inactive";
@@ -254,9 +254,11 @@ async fn starts_and_seeks_behave_as_on_the_server() {
 
 #[tokio::test]
 async fn a_reader_left_behind_by_retention_needs_a_seek() {
-    let (_cluster, http, _) = opened().await;
+    let (_cluster, http) = shop_with(prompt_retention()).await;
+    http.fill(0..6).await;
+    open(&http, 2).await;
     fetched(&http, json!({})).await;
-    http.wcl("SET HISTORY POLICY ON FEED shop.orders MAX RETAINED BYTES 200")
+    http.wcl("SET HISTORY POLICY ON FEED shop.orders MAX RETAINED BYTES 100")
         .await
         .ok();
     http.reader("fetch", json!({}))

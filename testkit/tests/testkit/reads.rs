@@ -202,11 +202,7 @@ async fn a_long_poll_ends_when_a_record_arrives() {
 
 #[tokio::test]
 async fn an_event_time_start_sees_only_the_first_ten_thousand_records() {
-    let limits = Limits {
-        max_logical_read_frames: 65_536,
-        ..Limits::default()
-    };
-    let (_cluster, http) = shop_with(Cluster::builder().limits(limits)).await;
+    let (_cluster, http) = shop_with(Cluster::builder().limits(Limits::NEWEST)).await;
     let late = |payload| with(&record("k", payload), json!({ "event_time_ns": "9" }));
     http.post(APPEND, &late("seen")).await.ok();
     for _ in 0..10 {
@@ -256,56 +252,6 @@ async fn an_oversized_page_fails_unless_ranges_are_being_merged() {
     assert_eq!(payloads(&http.history("limit=2").await.ok()), "0 1");
     cluster.split_feed(FEED).unwrap();
     assert_eq!(http.stored().await, "0 1");
-}
-
-#[tokio::test]
-async fn retention_forgets_records_with_their_cursors_and_ids() {
-    let (cluster, http) = shop().await;
-    http.wcl(
-        "SET HISTORY POLICY ON DOMAIN shop EXPIRE AFTER 1h; SET LEGAL HOLD ON FEED shop.orders",
-    )
-    .await
-    .ok();
-    let old = record("k", "old");
-    let cursor = http.post(APPEND, &old).await.ok()["cursor"].clone();
-    cluster.clock().advance(2 * HOUR);
-    http.fill(0..1).await;
-    assert_eq!(http.stored().await, "old 0");
-
-    http.wcl("DROP LEGAL HOLD ON FEED shop.orders").await.ok();
-    assert_eq!(http.stored().await, "0");
-    fetch(&http, json!({ "after": cursor }))
-        .await
-        .refused(400, "Cursor is unknown");
-    assert_eq!(http.post(APPEND, &old).await.ok()["deduplicated"], false);
-}
-
-#[tokio::test]
-async fn a_size_bound_keeps_memory_flat() {
-    let (cluster, http) = shop().await;
-    // Each of these records is stored in 85 bytes.
-    http.wcl("SET HISTORY POLICY ON FEED shop.orders MAX RETAINED BYTES 255")
-        .await
-        .ok();
-    http.fill(100..200).await;
-    let used = cluster.memory_used();
-    http.fill(200..1000).await;
-    assert_eq!(http.stored().await, "997 998 999");
-    assert_eq!(cluster.memory_used(), used);
-}
-
-#[tokio::test]
-async fn a_trimmed_feed_can_refuse_to_be_read_from_its_beginning() {
-    let (_cluster, http) = shop_with(Cluster::builder().gapped_trimmed_reads()).await;
-    let cursors = http.fill(0..9).await;
-    http.history("").await.ok();
-    http.wcl("SET HISTORY POLICY ON FEED shop.orders MAX RETAINED BYTES 200")
-        .await
-        .ok();
-    http.history("")
-        .await
-        .refused(503, "gapped committed range");
-    assert_eq!(fetched(&http, json!({ "after": cursors[7] })).await, "8");
 }
 
 #[tokio::test]

@@ -7,7 +7,8 @@ use serde_json::json;
 use whitewater_testkit::{Cluster, DEVELOPMENT_API_KEY, Limits};
 
 use crate::raw::{
-    APPEND, BATCH, FEED, FRAMES, Http, TEMPORARY, payloads, record, shop, shop_with, with,
+    APPEND, BATCH, FEED, FRAMES, Http, TEMPORARY, payloads, prompt_retention, record, shop,
+    shop_with, with,
 };
 
 #[tokio::test]
@@ -243,7 +244,7 @@ async fn an_older_server_lacks_the_journal_and_words_errors_as_documented() {
 
 #[tokio::test]
 async fn writes_past_the_memory_limit_are_refused_until_room_is_made() {
-    let (cluster, http) = shop_with(Cluster::builder().memory_limit(64 << 10)).await;
+    let (cluster, http) = shop_with(prompt_retention().memory_limit(64 << 10)).await;
     let large = || record("k", [7; 20_000]);
     let first = large();
     http.batch(&[first.clone(), large()]).await.ok();

@@ -2,24 +2,24 @@
 
 use std::collections::BTreeSet;
 
-use serde_json::json;
+use serde_json::{Value, json};
 use uuid::Uuid;
-use whitewater_client::wire::limits::MAX_API_KEYS;
 
 use super::commit::{Done, done};
 use super::names::{is_name, is_under};
 use super::*;
+use crate::server::limits::MAX_API_KEYS;
 
 type Result<T = Done> = std::result::Result<T, Refusal>;
 
 /// What `grant` and `revoke_grant` ask for.
 #[derive(Debug, serde::Deserialize)]
-pub(super) struct Permission {
+pub(crate) struct Permission {
     actions: BTreeSet<Action>,
     namespace: String,
     role: String,
     #[serde(default)]
-    effect: Effect,
+    pub(super) effect: Effect,
 }
 
 /// The grants that bear on one action.
@@ -42,6 +42,29 @@ impl Catalog {
         };
         let key = self.api_keys.iter().find(valid)?;
         self.roles.get(key.role_id).map(|role| role.role_id)
+    }
+
+    fn all_api_keys(&self) -> impl Iterator<Item = &ApiKey> {
+        self.api_keys.iter().chain(&self.revoked_api_keys)
+    }
+
+    /// Unlike the replies to issue and revoke, a row has no `digest` or `role_id`.
+    pub(super) fn list_api_keys(&self) -> Value {
+        let mut keys = Vec::from_iter(self.all_api_keys());
+        keys.sort_by_key(|key| key.key_id);
+        let row = |key: &ApiKey| {
+            json!({
+                "key_id": key.key_id,
+                "name": key.name,
+                "role": self.roles.get(key.role_id).map(|role| &role.name),
+                "digest_prefix": key.digest[..16],
+                "status": key.status,
+                "created_at_ns": key.created_at_ns,
+                "expires_at_ns": key.expires_at_ns,
+                "revoked_at_ns": key.revoked_at_ns,
+            })
+        };
+        keys.into_iter().map(row).collect()
     }
 
     pub fn access(&self, role_id: Uuid, action: Action, resource: &str) -> Access<'_> {
@@ -166,10 +189,9 @@ impl Change<'_> {
             return Err(Refusal::AlreadyExists(format!("API key {name}")));
         }
         ensure(
-            catalog.api_keys_issued < MAX_API_KEYS,
+            catalog.all_api_keys().count() < MAX_API_KEYS,
             format!("at most {MAX_API_KEYS} API keys can be issued, revoked ones included"),
         )?;
-        catalog.api_keys_issued += 1;
         let key = ApiKey {
             key_id: self.id,
             name: name.to_owned(),
@@ -188,7 +210,9 @@ impl Change<'_> {
         let mut key = self.catalog().api_keys.remove(name)?;
         key.revoked_at_ns = Some(self.now_ns);
         key.mark_dropped();
-        Ok(done("revoked", &key))
+        let revoked = done("revoked", &key);
+        self.catalog().revoked_api_keys.push(key);
+        Ok(revoked)
     }
 }
 

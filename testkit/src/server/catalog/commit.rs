@@ -1,10 +1,11 @@
 //! Committing a change once for each request id, and remembering how it went.
 
+use foldhash::HashMap;
 use serde::Serialize;
 use serde_json::{Value, json};
 use uuid::Uuid;
 
-use super::{Catalog, Refusal, Resource};
+use super::{Catalog, Refusal, Resource, ensure};
 use crate::server::error::{ApiError, Result};
 use crate::server::records::Session;
 use crate::server::request::Request;
@@ -17,6 +18,9 @@ const OUTCOME_FOOTPRINT: usize = 384;
 
 /// A request's id, and the statement's position in its script.
 pub(super) type OutcomeKey = (Uuid, usize);
+
+/// The outcome of every change ever asked for, refusals included.
+pub(crate) type Outcomes = HashMap<OutcomeKey, Result<Outcome, Box<Refusal>>>;
 
 /// A statement's message and `data`.
 pub(crate) type Done = (String, Value);
@@ -92,17 +96,21 @@ impl<'a> Change<'a> {
     }
 }
 
-impl Catalog {
-    pub fn has_outcome(&self, key: OutcomeKey) -> bool {
-        self.outcomes.contains_key(&key)
-    }
-}
-
 impl State {
     pub fn require_control_plane(&self, request: &Request) -> Result<()> {
         self.require_quorum(request).map_err(|_| {
             ApiError::unavailable(format!("{CONTROL_PLANE_UNAVAILABLE}no leader is known"))
         })
+    }
+
+    /// Only a voter with a majority passes a change on to the leader.
+    pub fn require_voter(&self, request: &Request) -> Result<()> {
+        let is_voter = ensure(
+            self.nodes[request.node].is_voter,
+            "catalog is a synced replica; send changes to a voter",
+        );
+        is_voter.map_err(|refusal| ApiError::bad_request(refusal.to_string()))?;
+        self.require_control_plane(request)
     }
 
     /// Runs `change` unless this key has run before. Its outcome is kept, a refusal included.
@@ -112,16 +120,17 @@ impl State {
         key: OutcomeKey,
         change: impl FnOnce(&mut Self) -> Result<Outcome, Refusal>,
     ) -> Result<Outcome> {
-        self.require_control_plane(request)?;
-        let outcome = match self.catalog.outcomes.get(&key) {
+        self.require_voter(request)?;
+        let outcome = match self.outcomes.get(&key) {
             Some(stored) => stored.clone(),
             None => {
                 self.memory.admit_catalog_change(OUTCOME_FOOTPRINT)?;
+                self.preserve_catalog();
                 let outcome = change(self).map_err(Box::new);
                 self.catalog.revision += u64::from(outcome.is_ok());
                 self.memory
                     .add(OUTCOME_FOOTPRINT + text_footprint(&outcome));
-                self.catalog.outcomes.insert(key, outcome.clone());
+                self.outcomes.insert(key, outcome.clone());
                 outcome
             }
         };

@@ -3,11 +3,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::json;
-use whitewater_client::wire::limits::{MAX_NAMED_KEYS, MAX_TUPLE_PARTS};
 
 use super::commit::{Done, done};
 use super::names::{check_key_name, same_domain};
 use super::*;
+use crate::server::limits::{MAX_NAMED_KEYS, MAX_TUPLE_PARTS};
 
 type Result<T = Done> = std::result::Result<T, Refusal>;
 
@@ -15,10 +15,10 @@ const MAX_FIELD_NAME_BYTES: usize = 256;
 
 /// What `create_subscription` asks for.
 #[derive(Debug, serde::Deserialize)]
-pub(super) struct NewSubscription {
-    name: String,
-    feed: Option<String>,
-    domain: Option<String>,
+pub(crate) struct NewSubscription {
+    pub(super) name: String,
+    pub(super) feed: Option<String>,
+    pub(super) domain: Option<String>,
     start: Start,
     delivery_delay_ns: Option<i64>,
     exhausted_policy: Option<ExhaustedPolicy>,
@@ -26,9 +26,9 @@ pub(super) struct NewSubscription {
 
 /// What `define_index` asks for.
 #[derive(Debug, serde::Deserialize)]
-pub(super) struct NewIndex {
-    name: String,
-    feed: String,
+pub(crate) struct NewIndex {
+    pub(super) name: String,
+    pub(super) feed: String,
     fields: Vec<Field>,
     #[serde(default)]
     unique: bool,
@@ -63,7 +63,7 @@ impl Change<'_> {
             created_at_ns: self.now_ns,
             revision: catalog.revision + 1,
         };
-        self.state.logs.create(self.id);
+        self.state.logs.create(self.id, &self.state.options);
         Ok(done("created", catalog.feeds.insert(feed)?))
     }
 
@@ -129,6 +129,7 @@ impl Change<'_> {
             status: Status::Active,
             created_at_ns: self.now_ns,
             tracks_ranges: false,
+            acknowledged_by: None,
         };
         Ok(done("created", catalog.readers.insert(reader)?))
     }
@@ -148,11 +149,7 @@ impl Change<'_> {
         catalog.subscriptions.require_free(&new.name)?;
         let space_id = catalog.owning_domain(&new.name)?;
         let source = match (&new.feed, &new.domain) {
-            (Some(feed), None) => SubscriptionSource::Feed(catalog.feed_in(
-                space_id,
-                feed,
-                "Subscription source Feed",
-            )?),
+            (Some(feed), None) => SubscriptionSource::Feed(catalog.feeds.find(feed)?.feed_id),
             (None, Some(domain)) => {
                 let domain_id = catalog.domains.find(domain)?.space_id;
                 same_domain(domain_id, space_id, "Subscription source")?;
@@ -216,7 +213,7 @@ impl Change<'_> {
                     "feed-sourced named keys require an extractor",
                 )?;
                 extractors.flatten().try_for_each(Field::check)?;
-                let feed_id = catalog.feed_in(space_id, feed, "StateStore source Feed")?;
+                let feed_id = catalog.feeds.find(feed)?.feed_id;
                 StoreSource::Feed { feed_id }
             }
         };
@@ -241,11 +238,13 @@ impl Change<'_> {
         let catalog = &mut self.state.catalog;
         catalog.indexes.require_free(&new.name)?;
         let space_id = catalog.owning_domain(&new.name)?;
+        let feed = catalog.feeds.find(&new.feed)?;
+        same_domain(feed.space_id, space_id, "Index source Feed")?;
         let index = Index {
             index_id: self.id,
             name: new.name,
             space_id,
-            feed_id: catalog.feed_in(space_id, &new.feed, "Index source Feed")?,
+            feed_id: feed.feed_id,
             fields: new.fields,
             unique: new.unique,
             collation: new.collation,
@@ -314,6 +313,7 @@ impl Start {
             Self::Cursor(cursor) => Some(Mark {
                 cursor: cursor.clone(),
                 next: None,
+                ranges_begun: 0,
             }),
             _ => None,
         }

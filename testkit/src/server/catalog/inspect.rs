@@ -6,10 +6,10 @@ use super::commit::Done;
 use super::policies::{setting, show_all};
 use super::*;
 use crate::server::nodes::NodeId;
+use crate::server::ranges::range_map;
 use crate::server::state::State;
 
-pub(super) fn show(state: &State, listing: Listing) -> Done {
-    let catalog = &state.catalog;
+pub(super) fn show(state: &State, catalog: &Catalog, listing: Listing) -> Done {
     let data = match listing {
         Listing::Domains => list(&catalog.domains),
         Listing::Feeds => catalog
@@ -32,7 +32,7 @@ pub(super) fn show(state: &State, listing: Listing) -> Done {
         Listing::Schemas => show_all(&catalog.schemas),
         Listing::HistoryPolicies => show_all(&catalog.history_policies),
         Listing::LegalHolds => json!(Vec::from_iter(catalog.legal_holds.values())),
-        Listing::ApiKeys => list(&catalog.api_keys),
+        Listing::ApiKeys => catalog.list_api_keys(),
     };
     (format!("showing {listing:?}"), data)
 }
@@ -65,14 +65,14 @@ pub(super) fn describe(catalog: &Catalog, kind: Kind, name: &str) -> Result<Done
     Ok((format!("described {kind:?} {name}"), data))
 }
 
-pub(super) fn placement(state: &State, name: &str) -> Result<Done, Refusal> {
-    let feed_id = state.catalog.feeds.find(name)?.feed_id;
+pub(super) fn placement(state: &State, catalog: &Catalog, name: &str) -> Result<Done, Refusal> {
+    let feed_id = catalog.feeds.find(name)?.feed_id;
     let ranges = state.logs.get(feed_id).map_or(&[][..], |log| log.ranges());
     let assignments = ranges.iter().map(|range| {
         json!({
             "feed_id": feed_id,
             "range_id": range.id,
-            "generation": 1,
+            "generation": range.generation,
             "owner": state.nodes.owner(feed_id).storage_name(),
             "replicas": NodeId::ALL.map(NodeId::storage_name),
             "ownership_epoch": 1,
@@ -81,6 +81,13 @@ pub(super) fn placement(state: &State, name: &str) -> Result<Done, Refusal> {
     let assignments: Value = assignments.collect();
     let mut data = assignments[0].clone();
     data["range_assignments"] = assignments;
+    data["range_map"] = range_map(ranges);
+    // Splits and merges take no time here, and nothing moves, so no plan is ever under way.
+    data["range_split_plan"] = Value::Null;
+    data["range_merge_plan"] = Value::Null;
+    data["range_move_plans"] = json!([]);
+    data["owner_move_plans"] = json!([]);
+    data["commit_proofs"] = json!({});
     Ok((format!("inspected placement for Feed {name}"), data))
 }
 

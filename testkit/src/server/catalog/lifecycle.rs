@@ -3,13 +3,14 @@
 use uuid::Uuid;
 
 use super::commit::{Done, done};
-use super::names::is_under;
+use super::names::{check_name, is_under};
 use super::*;
 
 type Result<T = Done> = std::result::Result<T, Refusal>;
 
 impl Change<'_> {
     pub(super) fn rename(&mut self, kind: Kind, current: &str, new: &str) -> Result {
+        check_name(new)?;
         let catalog = self.catalog();
         let new_domain = catalog.owning_domain(new);
         match kind {
@@ -101,7 +102,7 @@ impl Change<'_> {
         let id = state.catalog.require_unheld(name)?;
         state.catalog.forget_settings(id);
         if let Some(log) = state.logs.get_mut(id) {
-            log.trim(&mut state.memory, |_, _| true);
+            log.erase(&mut state.memory);
         }
         let feed = state.catalog.feeds.find_mut(name)?;
         feed.erased_at_ns = Some(self.now_ns);

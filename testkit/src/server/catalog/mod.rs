@@ -1,8 +1,10 @@
 //! The control plane's catalog: every declared resource, and the commands that change them.
 
 mod access;
+mod command;
 mod commit;
 mod declare;
+mod history;
 mod inspect;
 mod lifecycle;
 mod names;
@@ -16,10 +18,11 @@ mod table;
 
 use std::collections::BTreeMap;
 
-use foldhash::HashMap;
 use uuid::Uuid;
 
-pub(crate) use commit::{CONTROL_PLANE_UNAVAILABLE, Change, Executed, Outcome};
+pub(crate) use command::Command;
+pub(crate) use commit::{CONTROL_PLANE_UNAVAILABLE, Change, Executed, Outcome, Outcomes};
+pub(crate) use history::CatalogHistory;
 pub(crate) use parts::*;
 pub(crate) use policies::FORMATS;
 pub(crate) use refusal::{Refusal, ensure};
@@ -27,10 +30,9 @@ pub(crate) use resources::*;
 pub(crate) use statement::{Statement, Work};
 pub(crate) use table::Table;
 
-use commit::OutcomeKey;
 use policies::Assignment;
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct Catalog {
     /// Rises with every change.
     pub revision: u64,
@@ -49,8 +51,7 @@ pub(crate) struct Catalog {
     roles: Table<Role>,
     grants: BTreeMap<Uuid, Grant>,
     api_keys: Table<ApiKey>,
-    api_keys_issued: usize,
-    outcomes: HashMap<OutcomeKey, Result<Outcome, Box<Refusal>>>,
+    revoked_api_keys: Vec<ApiKey>,
 }
 
 impl Catalog {

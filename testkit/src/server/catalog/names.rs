@@ -1,12 +1,18 @@
 //! What a name may look like, and which Domain it falls under.
 
 use uuid::Uuid;
-use whitewater_client::wire::limits::{MAX_NAME_BYTES, MAX_NAMED_KEY_NAME_BYTES};
 
 use super::{Catalog, Domain, Refusal, ensure};
+use crate::server::limits::{MAX_NAME_BYTES, MAX_NAMED_KEY_NAME_BYTES};
 
 pub(super) fn is_name(name: &str) -> bool {
     name.len() <= MAX_NAME_BYTES && name.split('.').all(|segment| is_word(segment, ""))
+}
+
+pub(super) fn check_name(name: &str) -> Result<(), Refusal> {
+    is_name(name)
+        .then_some(())
+        .ok_or_else(|| Refusal::InvalidName(name.to_owned()))
 }
 
 pub(super) fn check_key_name(name: &str) -> Result<(), Refusal> {
@@ -38,13 +44,6 @@ impl Catalog {
     pub(super) fn owning_domain(&self, name: &str) -> Result<Uuid, Refusal> {
         let domain = self.domain_above(name).map(|domain| domain.space_id);
         domain.ok_or_else(|| Refusal::NotFound(format!("owning Domain for Feed {name}")))
-    }
-
-    /// The id of a Feed that must belong to the given Domain.
-    pub(super) fn feed_in(&self, space_id: Uuid, name: &str, role: &str) -> Result<Uuid, Refusal> {
-        let feed = self.feeds.find(name)?;
-        same_domain(feed.space_id, space_id, role)?;
-        Ok(feed.feed_id)
     }
 }
 

@@ -1,19 +1,19 @@
 //! Declaring, pausing and resuming Pipes.
 
 use uuid::Uuid;
-use whitewater_client::wire::limits::{MAX_WINDOW_BYTES, MAX_WINDOW_KEYS};
 
 use super::commit::{Done, done};
 use super::names::{check_key_name, same_domain};
 use super::*;
+use crate::server::limits::{MAX_WINDOW_BYTES, MAX_WINDOW_KEYS};
 
 type Result<T = Done> = std::result::Result<T, Refusal>;
 
 /// What `define_pipe` asks for.
 #[derive(Debug, serde::Deserialize)]
-pub(super) struct NewPipe {
-    name: String,
-    subscription: String,
+pub(crate) struct NewPipe {
+    pub(super) name: String,
+    pub(super) subscription: String,
     operation: PipeOperation,
     output_feed: Option<String>,
     output_store: Option<String>,
@@ -24,7 +24,6 @@ pub(super) struct NewPipe {
 /// Resolves the Feeds and the store that a Pipe names.
 struct Targets<'a> {
     catalog: &'a Catalog,
-    space_id: Uuid,
     input: SubscriptionSource,
 }
 
@@ -37,7 +36,6 @@ impl Change<'_> {
         same_domain(subscription.space_id, space_id, "Pipe Subscription")?;
         let targets = Targets {
             catalog,
-            space_id,
             input: subscription.source,
         };
         let (output_feed_id, output_store_id) = targets.resolve(&mut new)?;
@@ -129,9 +127,7 @@ impl Targets<'_> {
 
     fn feed(&self, name: &Option<String>, role: &str) -> Result<Uuid> {
         let role = format!("Pipe {role} Feed");
-        let id = self
-            .catalog
-            .feed_in(self.space_id, required(name, &role)?, &role)?;
+        let id = self.catalog.feeds.find(required(name, &role)?)?.feed_id;
         ensure(
             self.input != SubscriptionSource::Feed(id),
             format!("{role} must differ from its input Feed"),
@@ -140,10 +136,7 @@ impl Targets<'_> {
     }
 
     fn store(&self, name: &Option<String>) -> Result<&Store> {
-        let role = "Pipe StateStore";
-        let store = self.catalog.stores.find(required(name, role)?)?;
-        same_domain(store.space_id, self.space_id, role)?;
-        Ok(store)
+        self.catalog.stores.find(required(name, "Pipe StateStore")?)
     }
 }
 

@@ -5,10 +5,10 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 use serde_json::{Value, json};
 use uuid::Uuid;
-use whitewater_client::wire::limits::MAX_CUSTOM_FORMAT_BYTES;
 
 use super::commit::Done;
 use super::*;
+use crate::server::limits::MAX_CUSTOM_FORMAT_BYTES;
 
 type Result<T = Done> = std::result::Result<T, Refusal>;
 

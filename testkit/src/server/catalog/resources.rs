@@ -65,6 +65,9 @@ pub(crate) struct Reader {
     /// Whether it follows several ranges, and so hands out `rf1_` tokens.
     #[serde(skip)]
     pub tracks_ranges: bool,
+    /// The id of the last fetch that committed an `ack_cursor`.
+    #[serde(skip)]
+    pub acknowledged_by: Option<Uuid>,
 }
 
 /// A Reader's place in its Feed.
@@ -76,6 +79,10 @@ pub(crate) struct Mark {
     /// The position that follows it. Unknown for a cursor that a command supplied.
     #[serde(skip)]
     pub next: Option<u64>,
+    /// For an `rf1_` token, how many ranges have a kept record before it. Fewer means that
+    /// retention has deleted one of the records that it stands on.
+    #[serde(skip)]
+    pub ranges_begun: usize,
 }
 
 /// What a Reader needs to repeat its latest non-empty fetch.

@@ -5,11 +5,12 @@ use std::collections::BTreeMap;
 use foldhash::HashMap;
 use uuid::Uuid;
 
+use super::names::check_name;
 use super::refusal::Refusal;
 use super::resources::Resource;
 
 /// Dropped resources stay, so that their names stay taken, but lookups pass over them.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Table<T> {
     by_id: BTreeMap<Uuid, T>,
     ids: HashMap<String, Uuid>,
@@ -60,6 +61,7 @@ impl<T: Resource> Table<T> {
     }
 
     pub(super) fn require_free(&self, name: &str) -> Result<(), Refusal> {
+        check_name(name)?;
         if self.ids.contains_key(name) {
             return Err(Refusal::AlreadyExists(name.to_owned()));
         }

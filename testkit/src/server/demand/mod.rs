@@ -1,6 +1,7 @@
 //! What each node reports about its own traffic, its peers and the cluster's health.
 
 mod hot_keys;
+mod load;
 mod node;
 mod resources;
 
@@ -10,7 +11,8 @@ use foldhash::HashMap;
 use serde_json::Value as Json;
 use uuid::Uuid;
 
-pub(crate) use hot_keys::{detect_hot_keys, hot_keys};
+pub(crate) use hot_keys::hot_keys;
+pub(crate) use load::sample_load;
 pub(crate) use node::{explain, members, metrics};
 pub(crate) use resources::{feeds, indexes, pipes, readers, subscriptions};
 
@@ -21,7 +23,7 @@ use super::state::State;
 pub(crate) struct Demand {
     /// For each node, the Subscriptions, Indexes and Pipes that it has served, by id.
     served: [HashMap<Uuid, Telemetry>; 3],
-    heat: hot_keys::Heat,
+    load: load::Load,
 }
 
 impl Demand {

@@ -2,6 +2,7 @@
 //!
 //! Ingest times rise strictly, so the server's merge of ranges by ingest time is the order of
 //! arrival. One list therefore holds every range, and a split or merge moves no record.
+//! Retention works range by range, so the positions in the list can have gaps.
 
 use std::cell::LazyCell;
 use std::collections::{BTreeSet, VecDeque, vec_deque};
@@ -12,8 +13,11 @@ use uuid::Uuid;
 use super::positions::Positions;
 use super::range::{Range, key_token};
 use super::record::{Cursor, NewRecord, Placement, Record};
+use super::segments::Segments;
+use crate::options::Options;
 use crate::server::catalog::Feed;
 use crate::server::error::ApiError;
+use crate::server::limits::{MAX_METADATA_ENTRIES, MAX_METADATA_NAME_BYTES};
 use crate::server::memory::Memory;
 use crate::server::nodes::NodeId;
 use crate::server::state::State;
@@ -37,20 +41,25 @@ impl Logs {
         self.by_feed.get_mut(&feed_id)
     }
 
-    pub fn create(&mut self, feed_id: Uuid) {
-        self.by_feed.insert(feed_id, Log::new());
+    pub fn create(&mut self, feed_id: Uuid, options: &Options) {
+        self.by_feed.insert(feed_id, Log::new(options));
     }
 }
 
 #[derive(Debug)]
 pub(crate) struct Log {
     records: VecDeque<Record>,
-    first: u64,
+    end: u64,
     positions: Positions,
     ranges: Vec<Range>,
-    stored_bytes: u64,
+    segment_bytes: u64,
+    gapped_trimmed_reads: bool,
     /// The tokens of the keys that feedback and demand report as hot.
     pub hot_keys: BTreeSet<u128>,
+    /// Those among them that a test has flagged.
+    pub forced_hot_keys: BTreeSet<u128>,
+    /// The splits and merges that were asked for by id, so that a resend repeats nothing.
+    pub finished_plans: BTreeSet<Uuid>,
 }
 
 /// What is decided about a record before it is known whether it is new.
@@ -149,36 +158,53 @@ impl State {
 }
 
 impl Log {
-    fn new() -> Self {
+    fn new(options: &Options) -> Self {
         Self {
             records: VecDeque::new(),
-            first: 0,
+            end: 0,
             positions: Positions::default(),
             ranges: vec![Range::whole()],
-            stored_bytes: 0,
+            segment_bytes: options.tuning.segment_bytes,
+            gapped_trimmed_reads: options.gapped_trimmed_reads,
             hot_keys: BTreeSet::new(),
+            forced_hot_keys: BTreeSet::new(),
+            finished_plans: BTreeSet::new(),
         }
-    }
-
-    /// The position of the oldest record kept; above 0 once history has been deleted.
-    pub fn first(&self) -> u64 {
-        self.first
     }
 
     /// The position that the next record will get.
     pub fn end(&self) -> u64 {
-        self.first + self.records.len() as u64
+        self.end
     }
 
     pub fn get(&self, position: u64) -> Option<&Record> {
-        let index = usize::try_from(position.checked_sub(self.first)?).ok()?;
-        self.records.get(index)
+        self.records
+            .get(self.index_of(position))
+            .filter(|record| record.position == position)
     }
 
     /// The kept records from `start` up to `end`, over all ranges. Both are clamped.
     pub fn between(&self, start: u64, end: u64) -> vec_deque::Iter<'_, Record> {
-        let index = |position: u64| (position.clamp(self.first, self.end()) - self.first) as usize;
-        self.records.range(index(start.min(end))..index(end))
+        self.records
+            .range(self.index_of(start.min(end))..self.index_of(end))
+    }
+
+    /// Fails where the server cannot read a range from its beginning.
+    pub fn require_beginning(&self, range: &Range) -> Result<(), ApiError> {
+        if self.gapped_trimmed_reads && range.deleted > 0 {
+            return Err(ApiError::unavailable(
+                "the replica returned a gapped committed range",
+            ));
+        }
+        Ok(())
+    }
+
+    /// How many ranges keep a record before this position.
+    pub fn ranges_begun(&self, position: u64) -> usize {
+        self.ranges
+            .iter()
+            .filter(|range| range.keeps_before(position))
+            .count()
     }
 
     /// The kept record with this cursor.
@@ -189,7 +215,8 @@ impl Log {
     /// The position of the first record ingested at or after a time.
     pub fn position_at(&self, ingest_time_ns: i64) -> u64 {
         let earlier = |record: &Record| record.ingest_time_ns < ingest_time_ns;
-        self.first + self.records.partition_point(earlier) as u64
+        let found = self.records.get(self.records.partition_point(earlier));
+        found.map_or(self.end, |record| record.position)
     }
 
     /// The ranges in key order. There is always at least one.
@@ -201,53 +228,111 @@ impl Log {
         &self.ranges[self.range_index(token)]
     }
 
-    /// How many records of each range come before a position. The first range answers for those
-    /// that retention has deleted.
-    pub fn counts_before(&self, position: u64) -> Vec<u64> {
+    /// How many kept records of each range come at or after a position.
+    pub fn counts_from(&self, position: u64) -> Vec<u64> {
+        let records = self.between(position, self.end);
         if self.ranges.len() == 1 {
-            return vec![position];
+            return vec![records.len() as u64];
         }
         let mut counts = vec![0; self.ranges.len()];
-        counts[0] = self.first.min(position);
-        for record in self.between(0, position) {
+        for record in records {
             counts[self.range_index(record.token())] += 1;
         }
         counts
     }
 
-    /// Halves the widest range.
-    pub fn split(&mut self, memory: &mut Memory) {
-        let by_width = |index: &usize| self.ranges[*index].width();
-        let widest = (0..self.ranges.len()).rev().max_by_key(by_width);
-        let widest = widest.unwrap_or(0);
-        let upper = self.ranges[widest].split_off();
+    /// Cuts the range that contains a token, which must not be its start.
+    pub fn split(&mut self, at: u128, memory: &mut Memory) {
+        let index = self.range_index(at);
+        let upper = self.ranges[index].split_off(at);
         memory.add(upper.sequences.len() * SEQUENCE_FOOTPRINT);
-        self.ranges.insert(widest + 1, upper);
+        self.ranges.insert(index + 1, upper);
+        self.copy_history(index..index + 2);
     }
 
-    /// Joins the first two ranges, if there are two.
-    pub fn merge(&mut self) {
-        if self.ranges.len() > 1 {
-            let upper = self.ranges.remove(1);
-            self.ranges[0].absorb(upper);
-        }
+    /// Joins the range at this index with the next, which must exist.
+    pub fn merge(&mut self, index: usize) {
+        let upper = self.ranges.remove(index + 1);
+        self.ranges[index].absorb(upper);
+        self.copy_history(index..index + 1);
     }
 
-    /// Deletes the oldest records for as long as `expired` says so, given the bytes stored.
-    pub fn trim(&mut self, memory: &mut Memory, expired: impl Fn(&Record, u64) -> bool) {
-        while let Some(record) = self
-            .records
-            .pop_front_if(|record| expired(record, self.stored_bytes))
-        {
-            self.first += 1;
-            self.stored_bytes -= record.frame().len() as u64;
+    /// Deletes each range's sealed segments that are too old, or that exceed its size.
+    pub fn expire(&mut self, memory: &mut Memory, older_than_ns: i64, max_bytes: u64) {
+        let trimmed = self.ranges.iter_mut().filter_map(|range| {
+            range
+                .segments
+                .expire(older_than_ns, max_bytes)
+                .then(|| range.segments.start())?
+        });
+        let Some(until) = trimmed.max() else { return };
+        let mut kept = Vec::new();
+        while let Some(record) = self.records.pop_front_if(|record| record.position < until) {
+            let index = if self.ranges.len() == 1 {
+                0
+            } else {
+                self.range_index(record.token())
+            };
+            let range = &mut self.ranges[index];
+            if range.keeps_before(record.position + 1) {
+                kept.push(record);
+                continue;
+            }
+            range.deleted += 1;
+            range.deleted_until = range.deleted_until.max(record.position + 1);
             memory.release(record.footprint());
             self.positions
                 .remove(record.cursor.as_bytes(), record.position);
         }
+        for record in kept.into_iter().rev() {
+            self.records.push_front(record);
+        }
         if self.records.len() < self.records.capacity() / 4 {
             self.records.shrink_to(self.records.len() * 2);
             self.positions.shrink_to(self.records.len() * 2);
+        }
+    }
+
+    /// Deletes every record.
+    pub fn erase(&mut self, memory: &mut Memory) {
+        memory.release(
+            std::mem::take(&mut self.records)
+                .iter()
+                .map(Record::footprint)
+                .sum(),
+        );
+        self.positions = Positions::default();
+        self.copy_history(0..self.ranges.len());
+    }
+
+    /// Lays out anew the segments of the ranges at these indexes.
+    fn copy_history(&mut self, indexes: std::ops::Range<usize>) {
+        let ranges = &mut self.ranges[indexes];
+        for range in &mut *ranges {
+            (range.segments, range.committed) = (Segments::default(), range.deleted);
+        }
+        for record in &self.records {
+            if let Some(range) = ranges
+                .iter_mut()
+                .find(|range| range.contains(record.token()))
+            {
+                range.segments.push(record, self.segment_bytes);
+                range.committed += 1;
+            }
+        }
+    }
+
+    /// The index of the first kept record at or after a position.
+    fn index_of(&self, position: u64) -> usize {
+        let len = self.records.len() as u64;
+        let from_end = self.end.saturating_sub(position);
+        // Right unless retention has left a gap after the position.
+        let guess = len.saturating_sub(from_end) as usize;
+        match self.records.get(guess) {
+            Some(record) if record.position < position => self
+                .records
+                .partition_point(|record| record.position < position),
+            _ => guess,
         }
     }
 
@@ -308,7 +393,11 @@ impl Log {
         let record = Record::new(new, place);
         let receipt = receipt(record.message_id);
         self.positions.insert(cursor.as_bytes(), record.position);
-        self.stored_bytes += record.frame().len() as u64;
+        self.ranges[range]
+            .segments
+            .push(&record, self.segment_bytes);
+        self.ranges[range].committed += 1;
+        self.end += 1;
         memory.add(record.footprint());
         self.records.push_back(record);
         Ok(receipt)
@@ -342,10 +431,13 @@ impl Log {
 }
 
 fn check_lengths(record: &NewRecord, max_frame_bytes: usize) -> Result<(), AppendError> {
-    let max_u16 = usize::from(u16::MAX);
-    let problem = if record.metadata.len() > max_u16 {
+    let problem = if record.metadata.len() > MAX_METADATA_ENTRIES {
         "too many metadata entries"
-    } else if record.metadata.keys().any(|name| name.len() > max_u16) {
+    } else if record
+        .metadata
+        .keys()
+        .any(|name| name.len() > MAX_METADATA_NAME_BYTES)
+    {
         "a metadata name is too long"
     } else if record.frame_len() > max_frame_bytes.min(u32::MAX as usize) {
         "the frame is too large"

@@ -6,6 +6,7 @@ mod positions;
 mod range;
 mod record;
 mod retention;
+mod segments;
 
 pub(crate) use log::{AppendError, Appended, Log, Logs};
 pub(crate) use page::{

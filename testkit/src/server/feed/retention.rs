@@ -1,26 +1,28 @@
 //! Deletes the history that a policy no longer keeps.
 
+use crate::clock::nanos;
 use crate::server::state::State;
 
 pub(crate) fn enforce_retention(state: &mut State) {
-    let catalog = &state.catalog;
-    if catalog.history_policies.is_empty() {
+    let (catalog, now_ns) = (&state.catalog, state.background_ran_ns);
+    if now_ns - state.retention_ran_ns < nanos(state.options.tuning.retention_interval) {
         return;
     }
-    let now_ns = state.now_ns();
+    state.retention_ran_ns = now_ns;
     for feed in catalog.feeds.iter() {
         if catalog.legal_holds.contains_key(&feed.feed_id) {
             continue;
         }
         let policy = catalog.effective_history_policy(feed);
-        let oldest_kept = policy.expire_after_ns.map(|age| now_ns.saturating_sub(age));
+        let older_than_ns = policy
+            .expire_after_ns
+            .map_or(i64::MIN, |age| now_ns.saturating_sub(age));
         if let Some(log) = state.logs.get_mut(feed.feed_id) {
-            log.trim(&mut state.memory, |record, stored_bytes| {
-                oldest_kept.is_some_and(|time| record.ingest_time_ns < time)
-                    || policy
-                        .max_retained_bytes
-                        .is_some_and(|max| stored_bytes > max)
-            });
+            log.expire(
+                &mut state.memory,
+                older_than_ns,
+                policy.max_retained_bytes.unwrap_or(u64::MAX),
+            );
         }
     }
 }

@@ -4,4 +4,4 @@ mod build;
 mod query;
 
 pub(crate) use build::{Indexes, follow_feeds};
-pub(crate) use query::{get_index, query};
+pub(crate) use query::{GetIndex, get_index, query};

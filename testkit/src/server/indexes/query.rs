@@ -3,23 +3,34 @@
 use http::StatusCode;
 use serde::Deserialize;
 use serde_json::{Value as Json, json};
-use whitewater_client::wire;
 
 use super::build::FIELDS;
 use crate::server::auth::Action;
 use crate::server::catalog::IndexStage;
 use crate::server::error::{ApiError, Result};
+use crate::server::limits::{MAX_INDEX_RESULT_BYTES, MAX_QUERY_ROWS};
 use crate::server::reply::Reply;
-use crate::server::request::{Request, unprocessable};
+use crate::server::request::Request;
 use crate::server::state::State;
 use crate::server::stores::{
     Bound, Match, Rows, TypedValue, Value, meets_zero_byte, strict_read_may_wait, untag,
 };
 
-const MAX_ROWS: usize = 1000;
-const MAX_RESULT_BYTES: usize = 16 << 20;
+/// The typed command `get_index`.
+#[derive(Debug, Deserialize)]
+pub(crate) struct GetIndex {
+    #[serde(flatten)]
+    query: Query,
+    predicate: Predicate,
+}
 
-#[derive(Deserialize)]
+impl GetIndex {
+    pub fn index(&self) -> &str {
+        &self.query.index
+    }
+}
+
+#[derive(Debug, Deserialize)]
 struct Query {
     index: String,
     limit: Option<usize>,
@@ -29,7 +40,7 @@ struct Query {
 }
 
 /// What to find, in the form of the typed command.
-#[derive(Deserialize)]
+#[derive(Debug, Deserialize)]
 #[serde(rename_all = "snake_case")]
 enum Predicate {
     Exact {
@@ -102,12 +113,9 @@ pub(crate) fn query(state: &mut State, request: &Request) -> Result<Reply> {
 pub(crate) fn get_index(
     state: &mut State,
     request: &Request,
-    command: &wire::CommandGetIndex,
+    command: &GetIndex,
 ) -> Result<Option<Json>> {
-    let command = json!(command);
-    let query = Query::deserialize(&command).map_err(unprocessable)?;
-    let predicate = Predicate::deserialize(&command["predicate"]).map_err(unprocessable)?;
-    run(state, request, &query, &predicate)
+    run(state, request, &command.query, &command.predicate)
 }
 
 /// `None` while a strict query waits for the Index to catch up.
@@ -118,24 +126,36 @@ fn run(
     predicate: &Predicate,
 ) -> Result<Option<Json>> {
     let name = &query.index;
-    let index = state.catalog.indexes.named(name).ok_or_else(|| {
-        ApiError::new(
-            StatusCode::NOT_FOUND,
-            format!("Index does not exist: {name}"),
-        )
-        .with_code("index_not_found")
-    })?;
-    let (IndexStage::Active { generation }, Some(built)) =
-        (index.stage, state.indexes.get(&index.index_id))
-    else {
+    let is_known_here = state.catalog_on(request.node).indexes.named(name).is_some();
+    // Each node builds its own copy, so one that lags is ready later.
+    let copied_ns = state.replicated_until(request.node).unwrap_or(i64::MAX);
+    let index = state
+        .catalog
+        .indexes
+        .named(name)
+        .filter(|_| is_known_here)
+        .ok_or_else(|| {
+            ApiError::new(
+                StatusCode::NOT_FOUND,
+                format!("Index does not exist: {name}"),
+            )
+            .with_code("index_not_found")
+        })?;
+    let (IndexStage::Active { generation }, Some(built)) = (
+        index.stage,
+        state
+            .indexes
+            .get(&index.index_id)
+            .filter(|built| built.finished_ns <= copied_ns),
+    ) else {
         let message = format!("Index {name} is not active; wait for a rebuild to finish");
         return Err(ApiError::conflict(message).with_code("index_not_ready"));
     };
     predicate.check_width(index.fields.len())?;
     let limit = query.limit.unwrap_or(256);
-    if !(1..=MAX_ROWS).contains(&limit) {
+    if !(1..=MAX_QUERY_ROWS).contains(&limit) {
         return Err(ApiError::bad_request(format!(
-            "limit must be between 1 and {MAX_ROWS}"
+            "limit must be between 1 and {MAX_QUERY_ROWS}"
         )));
     }
     let lacking = state
@@ -167,7 +187,7 @@ fn run(
         .iter()
         .map(|found| found.key.len() + found.row.payload.len())
         .sum::<usize>()
-        > MAX_RESULT_BYTES
+        > MAX_INDEX_RESULT_BYTES
     {
         return Err(ApiError::bad_request(
             "the result exceeds 16 MiB; lower the limit",

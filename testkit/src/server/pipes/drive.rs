@@ -15,7 +15,7 @@ use crate::server::state::State;
 use crate::server::stores::{Failure, Store, Stores};
 use crate::server::subscriptions::{Frontier, Page, Progress};
 
-const PAGE_RECORDS: usize = 256;
+const PAGE_RECORDS: usize = 64;
 
 /// A record that a drive will append.
 #[derive(Debug)]

@@ -15,17 +15,15 @@ use super::state::State;
 use crate::ClusterBuilder;
 use crate::clock::nanos;
 
-const DEFAULT_INTERVAL: Duration = Duration::from_secs(1);
-
 /// When each running Pipe is next due, by id.
 pub(crate) type Schedule = HashMap<Uuid, i64>;
 
 impl ClusterBuilder {
     /// Sets how often each Pipe is driven, by the cluster's clock. The default is one second.
     ///
-    /// A drive takes one page of records and emits or expires at most 15 panes.
+    /// A drive takes at most 64 records, and emits or expires at most 15 panes.
     pub fn pipe_interval(mut self, interval: Duration) -> Self {
-        self.options.pipe_interval = Some(interval);
+        self.options.tuning.pipe_interval = interval;
         self
     }
 }
@@ -33,7 +31,7 @@ impl ClusterBuilder {
 /// Runs the drives that are due, including those that a jump of the clock passed over.
 pub(crate) fn drive_due(state: &mut State) {
     let now_ns = state.now_ns();
-    let interval_ns = nanos(state.options.pipe_interval.unwrap_or(DEFAULT_INTERVAL)).max(1);
+    let interval_ns = nanos(state.options.tuning.pipe_interval).max(1);
     let is_running = |pipe: &Pipe| pipe.stage == PipeStage::Declared;
     state
         .pipes

@@ -11,12 +11,10 @@ use super::pane::{MARKER_PREFIX, PANE_KEY, Pane, REFUSED_PANE, WATERMARK_ROW};
 use crate::clock::Clock;
 use crate::server::catalog::{Aggregation, Window, WindowTime};
 use crate::server::feed::Record;
+use crate::server::limits::{MAX_ACCUMULATE_ROWS, PANES_PER_WINDOW};
 use crate::server::memory::Memory;
-use crate::server::stores::{
-    Blob, Increment, MAX_INCREMENTS, Named, Op, Store, Totals, Value, extract,
-};
+use crate::server::stores::{Blob, Increment, Named, Op, Store, Totals, Value, extract};
 
-const PANES_PER_WINDOW: i64 = 16;
 const MAX_CLOSED_PER_DRIVE: usize = 15;
 
 pub(super) struct Drive<'a> {
@@ -74,7 +72,7 @@ impl Drive<'_> {
     }
 
     fn width_ns(&self) -> i64 {
-        (self.window.window_ns / PANES_PER_WINDOW).max(1)
+        (self.window.window_ns / PANES_PER_WINDOW as i64).max(1)
     }
 
     fn end_of(&self, pane: u64) -> i128 {
@@ -119,7 +117,7 @@ impl Drive<'_> {
             entries
                 .extend((rise > 0).then(|| increment(WATERMARK_ROW.into(), 1, rise, Vec::new())));
         }
-        for entries in entries.chunks(MAX_INCREMENTS) {
+        for entries in entries.chunks(MAX_ACCUMULATE_ROWS) {
             self.commit(Op::AccumulateRows {
                 entries: entries.to_vec(),
             });

@@ -7,26 +7,28 @@ use http::header::CONTENT_TYPE;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use uuid::Uuid;
-use whitewater_client::wire::limits::MAX_BATCH_RECORDS;
 
 use super::FRAMES;
 use super::append_body::{JsonBatch, JsonRecord, Submitted, Text, parse_fsa1};
 use super::feedback::{batch_reply, single_reply};
 use super::scan::feed_for;
 use crate::server::auth::{Action, Caller};
-use crate::server::catalog::{Refusal, Writer};
+use crate::server::catalog::{Catalog, Refusal, Writer};
 use crate::server::error::{ApiError, Result};
 use crate::server::feed::{AppendError, Appended, Cursor, key_token};
+use crate::server::limits::MAX_BATCH_RECORDS;
 use crate::server::reply::Reply;
 use crate::server::request::Request;
 use crate::server::state::State;
+
+const SMALL_BATCH_RECORDS: usize = 512;
 
 pub(crate) fn writer_append(state: &mut State, request: &Request) -> Result<Reply> {
     let body: JsonRecord = parse(request, "invalid append body")?;
     let caller = state.authenticate(request)?;
     let decoded = body.decode()?;
     let mut records = [body.submit(&decoded)];
-    let feeds = bind_to_writers(state, caller, &mut records)?;
+    let feeds = bind_to_writers(state, request, caller, &mut records)?;
     commit_one(state, request, feeds[0], &records)
 }
 
@@ -107,12 +109,17 @@ fn append_batch(
     caller: Caller,
     mut records: Vec<Submitted>,
 ) -> Result<Reply> {
-    if !(1..=MAX_BATCH_RECORDS).contains(&records.len()) {
+    let max = if state.options.small_batches {
+        SMALL_BATCH_RECORDS
+    } else {
+        MAX_BATCH_RECORDS
+    };
+    if !(1..=max).contains(&records.len()) {
         return Err(ApiError::bad_request(format!(
-            "an append batch must contain between 1 and {MAX_BATCH_RECORDS} records"
+            "an append batch must contain between 1 and {max} records"
         )));
     }
-    let feeds = bind_to_writers(state, caller, &mut records)?;
+    let feeds = bind_to_writers(state, request, caller, &mut records)?;
     admit(state, request, &feeds, &records)?;
     let receipts = commit(state, request, &feeds, &records).map_err(|error| match error.code {
         Some(_) => error,
@@ -139,13 +146,19 @@ fn commit_one(
 }
 
 /// Checks every record's Writer, permission, key and epoch, and returns each one's Feed.
-fn bind_to_writers(state: &State, caller: Caller, records: &mut [Submitted]) -> Result<Vec<Uuid>> {
+fn bind_to_writers(
+    state: &State,
+    request: &Request,
+    caller: Caller,
+    records: &mut [Submitted],
+) -> Result<Vec<Uuid>> {
     let mut feeds = Vec::with_capacity(records.len());
+    let catalog = state.catalog_on(request.node);
     let mut previous: Option<&Writer> = None;
     for submitted in records {
         let writer = match previous {
             Some(writer) if writer.name == submitted.writer => writer,
-            _ => permitted_writer(state, caller, submitted.writer)?,
+            _ => permitted_writer(state, catalog, caller, submitted.writer)?,
         };
         previous = Some(writer);
         require_key(submitted)?;
@@ -161,14 +174,19 @@ fn bind_to_writers(state: &State, caller: Caller, records: &mut [Submitted]) -> 
     Ok(feeds)
 }
 
-fn permitted_writer<'a>(state: &'a State, caller: Caller, name: &str) -> Result<&'a Writer> {
-    let writer = state.catalog.writers.named(name).ok_or_else(|| {
+fn permitted_writer<'a>(
+    state: &State,
+    catalog: &'a Catalog,
+    caller: Caller,
+    name: &str,
+) -> Result<&'a Writer> {
+    let writer = catalog.writers.named(name).ok_or_else(|| {
         ApiError::unavailable(format!(
             "Writer {name} is not available on this ingress Node"
         ))
         .after_catalog_wait()
     })?;
-    let feed = state.catalog.feeds.get(writer.feed_id);
+    let feed = catalog.feeds.get(writer.feed_id);
     let feed = feed.ok_or(AppendError::NoFeed)?;
     state.permit(caller, Action::Write, &feed.name)?;
 

@@ -6,10 +6,10 @@ use std::collections::BTreeMap;
 use base64::Engine;
 use serde::Deserialize;
 use uuid::Uuid;
-use whitewater_client::wire::limits::MAX_BATCH_RECORDS;
 
 use crate::server::error::{ApiError, Result};
 use crate::server::feed::{NewRecord, base64};
+use crate::server::limits::MAX_BATCH_RECORDS;
 
 /// One record of a request, before its Writer has been looked up.
 #[derive(Debug)]

@@ -26,23 +26,35 @@ struct Body {
 pub(crate) fn reader_fetch(state: &mut State, request: &Request) -> Result<Reply> {
     let body: Body = request.json()?;
     let (reader, _) = reader_for(state, request, &body.reader)?;
-    if !reader.session_active || reader.session_epoch != body.session_epoch {
+    let local = state
+        .catalog_on(request.node)
+        .readers
+        .get(reader.reader_id)
+        .unwrap_or(reader);
+    if !local.session_active || local.session_epoch != body.session_epoch {
         let mut error = ApiError::bad_request("Reader session is stale or inactive");
-        error.awaits_catalog = body.session_epoch > reader.session_epoch;
+        error.awaits_catalog = body.session_epoch > local.session_epoch;
         return Err(error);
     }
     let reader_id = reader.reader_id;
+    let has_acknowledged = reader.acknowledged_by == Some(body.request_id);
+    let positions = positions_on(state, request, reader);
     if let Some(cursor) = &body.ack_cursor
         && !state.options.no_ack_cursor
-        && !Mark::is_at(&reader.acknowledged, cursor)
+        && !Mark::is_at(&positions.acknowledged, cursor)
     {
-        acknowledge(state, request, reader_id, cursor)?;
+        if !Mark::is_at(&positions.delivered, cursor) {
+            return Err(ApiError::bad_request(
+                "ack_cursor must match the latest delivered Cursor",
+            ));
+        }
+        acknowledge(state, request, &body, reader_id, cursor)?;
     }
 
     let (reader, _) = reader_for(state, request, &body.reader)?;
     let (reply, served) = match &reader.last_delivery {
         Some(last) if last.request_id == body.request_id => repeat(state, request, &body, last)?,
-        _ => deliver(state, request, &body)?,
+        _ => deliver(state, request, &body, has_acknowledged)?,
     };
     served.count(state, request);
     let counters = count(state, request, reader_id, "fetch");
@@ -51,13 +63,32 @@ pub(crate) fn reader_fetch(state: &mut State, request: &Request) -> Result<Reply
     Ok(reply)
 }
 
+/// The copy of a Reader by whose positions a node serves a fetch.
+fn positions_on<'a>(state: &'a State, request: &Request, reader: &'a Reader) -> &'a Reader {
+    let local = state.catalog_on(request.node).readers.get(reader.reader_id);
+    local
+        .filter(|_| state.options.fragile_reader_fetches)
+        .unwrap_or(reader)
+}
+
 /// A commit of its own, which stands even if the fetch then fails.
-fn acknowledge(state: &mut State, request: &Request, reader_id: Uuid, cursor: &str) -> Result<()> {
-    state.require_control_plane(request)?;
+fn acknowledge(
+    state: &mut State,
+    request: &Request,
+    body: &Body,
+    reader_id: Uuid,
+    cursor: &str,
+) -> Result<()> {
+    state.require_voter(request)?;
+    state.preserve_catalog();
     if let Some(reader) = state.catalog.readers.get_mut(reader_id) {
-        let refused =
-            |_| ApiError::bad_request("ack_cursor must match the latest delivered Cursor");
-        reader.acknowledge(cursor).map_err(refused)?;
+        let outcome = reader
+            .require_session(body.session_epoch)
+            .and_then(|()| reader.acknowledge(cursor));
+        outcome.map_err(|refusal| {
+            ApiError::bad_request(format!("Control Plane rejected command: {refusal}"))
+        })?;
+        reader.acknowledged_by = Some(body.request_id);
         state.catalog.revision += 1;
     }
     note_ack(state, request, reader_id);
@@ -89,9 +120,15 @@ fn repeat(
     Ok((reply, view.served(&page)))
 }
 
-fn deliver(state: &mut State, request: &Request, body: &Body) -> Result<(Reply, Served)> {
+/// `has_acknowledged` says that an earlier sending of this request committed its `ack_cursor`.
+fn deliver(
+    state: &mut State,
+    request: &Request,
+    body: &Body,
+    has_acknowledged: bool,
+) -> Result<(Reply, Served)> {
     let (reader, feed) = reader_for(state, request, &body.reader)?;
-    let reader_id = reader.reader_id;
+    let (reader_id, reader) = (reader.reader_id, positions_on(state, request, reader));
     let pacers = &state.nodes[request.node].pacers;
     let mut pacer = pacers.get(&reader_id).copied().unwrap_or_default();
     if reader.delivered == reader.acknowledged {
@@ -110,6 +147,11 @@ fn deliver(state: &mut State, request: &Request, body: &Body) -> Result<(Reply, 
             false => last.cursor.as_str().to_owned(),
         },
         next: Some(last.position + 1),
+        ranges_begun: if tracks_ranges {
+            view.log.ranges_begun(last.position + 1)
+        } else {
+            0
+        },
     });
     let delivered = mark.as_ref().or(reader.delivered.as_ref());
     let (reply, served) = (
@@ -118,13 +160,16 @@ fn deliver(state: &mut State, request: &Request, body: &Body) -> Result<(Reply, 
     );
 
     if mark.is_some() {
-        if state.catalog.has_outcome((body.request_id, 0)) {
+        if state.outcomes.contains_key(&(body.request_id, 0))
+            || (has_acknowledged && state.options.fragile_reader_fetches)
+        {
             return Err(ApiError::unavailable(
                 "Reader fetch identity resolved to a different delivery; \
                  reopen the session from acknowledged progress",
             ));
         }
         commit(state, request, body.request_id, reader_id, |reader| {
+            reader.require_session(body.session_epoch)?;
             reader.tracks_ranges = tracks_ranges;
             reader.last_delivery = Some(Delivery {
                 request_id: body.request_id,

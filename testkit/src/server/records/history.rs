@@ -1,17 +1,20 @@
 //! Reading without a session.
 
+use std::time::Duration;
+
 use serde::Deserialize;
 use serde_json::json;
-use whitewater_client::wire::limits::MAX_FETCH_WAIT_MS;
 
 use super::scan::{Page, View, feed_for};
 use crate::server::auth::Action;
 use crate::server::error::{ApiError, Result};
+use crate::server::limits::MAX_FETCH_WAIT_MS;
 use crate::server::reply::Reply;
 use crate::server::request::Request;
 use crate::server::state::State;
 
 const DEFAULT_LIMIT: usize = 100;
+const LONG_POLL_INTERVAL: Duration = Duration::from_millis(50);
 
 pub(crate) fn feed_records(state: &mut State, request: &Request) -> Result<Reply> {
     #[derive(Deserialize)]
@@ -67,17 +70,14 @@ pub(crate) fn temporary_fetch(state: &mut State, request: &Request) -> Result<Re
         Some(threshold_ns) => view.page_from_event_time(threshold_ns, limit)?,
         None if body.tail => {
             let start = after.map_or(Ok(0), |_| view.position_after(after))?;
-            view.page_from(
-                start.max(view.end.saturating_sub(limit as u64)),
-                limit,
-                false,
-            )?
+            let oldest = view.log.between(start, view.end).nth_back(limit - 1);
+            view.page_from(oldest.map_or(start, |record| record.position), limit, false)?
         }
         None => view.page_from(view.position_after(after)?, limit, view.is_split())?,
     };
     let wait_ms = body.wait_ms.unwrap_or(0).min(MAX_FETCH_WAIT_MS as u64);
     if page.records.is_empty() && request.may_wait(wait_ms) {
-        return Ok(Reply::pending());
+        return Ok(Reply::pending_for(LONG_POLL_INTERVAL));
     }
     let next = page.last_cursor().or(after);
     let reply = view.frames(&page, next);

@@ -1,6 +1,6 @@
 //! How many records a node grants a named Reader's next page.
 
-use whitewater_client::wire::limits::{MIN_PACED_PAGE_RECORDS, READER_PACING_THRESHOLD_MS};
+use crate::server::limits::{MIN_PACED_PAGE_RECORDS, READER_PACING_THRESHOLD_MS};
 
 const RETRY_AFTER_MS: u64 = 50;
 

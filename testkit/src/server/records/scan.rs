@@ -2,25 +2,28 @@
 
 use serde::Serialize;
 use uuid::Uuid;
-use whitewater_client::wire::limits::EVENT_TIME_SCAN_RECORDS;
 
 use super::FRAMES;
 use crate::server::auth::Action;
 use crate::server::catalog::Feed;
 use crate::server::error::{ApiError, Result};
 use crate::server::feed::{Log, Record, Source, write_frame_page, write_json, write_json_records};
+use crate::server::limits::EVENT_TIME_SCAN_RECORDS;
 use crate::server::reply::{JSON, Reply};
 use crate::server::request::Request;
 use crate::server::state::State;
 
-pub(super) fn feed_for<'a>(
+/// How many pages' last cursors a node remembers.
+const CACHED_PAGES: usize = 4096;
+
+pub(crate) fn feed_for<'a>(
     state: &'a State,
     request: &Request,
     action: Action,
     name: &str,
 ) -> Result<&'a Feed> {
     state.authorize(request, action, name)?;
-    let feed = state.catalog.feeds.named(name);
+    let feed = state.catalog_on(request.node).feeds.named(name);
     feed.ok_or_else(|| ApiError::bad_request("Feed does not exist").after_catalog_wait())
 }
 
@@ -47,6 +50,8 @@ pub(super) struct Page<'a> {
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Served {
     feed_id: Uuid,
+    /// The position after the page, if the node is to remember it.
+    resume_at: Option<u64>,
     pub records: usize,
     pub bytes: usize,
 }
@@ -71,15 +76,24 @@ impl<'a> View<'a> {
     pub fn position_after(&self, cursor: Option<&str>) -> Result<u64> {
         match cursor {
             Some(cursor) => Ok(self.log.find(cursor).ok_or_else(unknown_cursor)?.position + 1),
-            None if self.log.first() > 0 && self.state.options.gapped_trimmed_reads => Err(
-                ApiError::unavailable("the replica returned a gapped committed range"),
-            ),
-            None => Ok(self.log.first()),
+            None => self.require_beginning().map(|()| 0),
         }
     }
 
-    /// Up to `limit` records from a position. Only a merge of ranges stops at the byte budget.
+    fn require_beginning(&self) -> Result<()> {
+        self.log
+            .ranges()
+            .iter()
+            .try_for_each(|range| self.log.require_beginning(range))
+    }
+
+    /// Up to `limit` records from a position. Only a merge of ranges stops at the byte budget, and
+    /// it rescans the Feed unless the position is the end of a recent page.
     pub fn page_from(&self, position: u64, limit: usize, merging: bool) -> Result<Page<'a>> {
+        let recent_pages = &self.state.nodes[self.request.node].recent_pages;
+        if merging && !recent_pages.contains(&(self.feed.feed_id, position)) {
+            self.require_beginning()?;
+        }
         self.collect(self.log.between(position, self.end).take(limit), merging)
     }
 
@@ -107,6 +121,11 @@ impl<'a> View<'a> {
     pub fn served(&self, page: &Page) -> Served {
         Served {
             feed_id: self.feed.feed_id,
+            resume_at: page
+                .records
+                .last()
+                .filter(|_| self.is_split())
+                .map(|last| last.position + 1),
             records: page.records.len(),
             bytes: page.bytes,
         }
@@ -127,6 +146,13 @@ impl<'a> View<'a> {
         let mut out = Vec::new();
         self.write_records(&mut out, page);
         Reply::bytes(JSON, out)
+    }
+
+    /// One record as a bare JSON object.
+    pub fn json_record(&self, record: &Record) -> Reply {
+        let mut array = Vec::new();
+        write_json_records(&mut array, [record].into_iter(), &Source::of(self.feed));
+        Reply::bytes(JSON, array[1..array.len() - 1].to_vec())
     }
 
     /// The page as the `records` of a JSON object whose other fields are those of `rest`.
@@ -175,7 +201,12 @@ impl<'a> Page<'a> {
 
 impl Served {
     pub fn count(self, state: &mut State, request: &Request) {
-        let counters = state.nodes[request.node].counters.feed(self.feed_id);
+        let node = &mut state.nodes[request.node];
+        if let Some(position) = self.resume_at {
+            node.recent_pages.push_front((self.feed_id, position));
+            node.recent_pages.truncate(CACHED_PAGES);
+        }
+        let counters = node.counters.feed(self.feed_id);
         counters.read_pages += 1;
         counters.records_read += self.records as u64;
         counters.read_bytes += self.bytes as u64;

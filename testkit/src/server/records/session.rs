@@ -3,7 +3,6 @@
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use uuid::Uuid;
-use whitewater_client::wire::limits::MAX_READER_CAPACITY;
 
 use super::scan::unknown_cursor;
 use crate::server::auth::Action;
@@ -11,6 +10,7 @@ use crate::server::catalog::{Feed, Mark, Outcome, Reader, Refusal, Start, ensure
 use crate::server::counters::ReaderCounters;
 use crate::server::error::{ApiError, Result};
 use crate::server::feed::{AppendError, Log, Range};
+use crate::server::limits::MAX_READER_CAPACITY;
 use crate::server::reply::Reply;
 use crate::server::request::Request;
 use crate::server::state::State;
@@ -99,38 +99,50 @@ pub(crate) fn reader_frontier(state: &mut State, request: &Request) -> Result<Re
     let log = state.log_of(feed)?;
     let mark = reader.acknowledged.as_ref();
     let position = mark.map_or(Ok(0), |mark| mark.resolve(log))?;
-    let counts = log
-        .counts_before(log.end())
-        .into_iter()
-        .zip(log.counts_before(position));
-    let ranges = log.ranges().iter().zip(counts).map(|(range, (committed, acknowledged))| {
+    let is_partly_begun = (1..log.ranges().len()).contains(&log.ranges_begun(position));
+    if reader.lacks_range_positions(log)
+        || (state.options.lag_unknown_after_split && is_partly_begun)
+    {
+        return Err(unknown_cursor());
+    }
+    let unread = log.counts_from(position);
+    let ranges = log.ranges().iter().zip(&unread).map(|(range, unread)| {
+        let (committed, acknowledged) = (range.committed, range.committed - unread);
         json!({ "range_id": range.id, "committed": committed, "acknowledged": acknowledged })
     });
     Ok(Reply::json(&json!({
         "reader": reader.name,
         "feed": feed.name,
         "committed": log.end(),
-        "unacknowledged": log.end() - position,
+        "unacknowledged": unread.iter().sum::<u64>(),
         "ranges": Vec::from_iter(ranges),
     })))
 }
 
 /// A split or merge ends the session of every Reader of the Feed.
 pub(crate) fn fence_readers(state: &mut State, feed_id: Uuid, _: &[Range]) {
+    let Some(log) = state.logs.get(feed_id) else {
+        return;
+    };
     let readers = state.catalog.readers.iter_mut();
     for reader in readers.filter(|reader| reader.feed_id == feed_id) {
+        if let Some(mark) = &mut reader.acknowledged {
+            mark.ranges_begun = mark.position(log).map_or(0, |next| log.ranges_begun(next));
+        }
         reader.fence();
         reader.tracks_ranges |= reader.acknowledged.is_some() || reader.start == Start::Beginning;
     }
 }
 
+/// The Reader as the leader has it, if the contacted node knows its name.
 pub(super) fn reader_for<'a>(
     state: &'a State,
     request: &Request,
     name: &str,
 ) -> Result<(&'a Reader, &'a Feed)> {
     let caller = state.authenticate(request)?;
-    let reader = state.catalog.readers.named(name);
+    let known = state.catalog_on(request.node).readers.named(name);
+    let reader = known.and_then(|known| state.catalog.readers.get(known.reader_id));
     let reader = reader
         .ok_or_else(|| ApiError::bad_request("Reader does not exist").after_catalog_wait())?;
     let feed = state.catalog.feeds.get(reader.feed_id);
@@ -185,6 +197,11 @@ pub(super) fn count<'a>(
 }
 
 impl Reader {
+    /// Whether it stands on one cursor in a Feed of several ranges, having begun after the split.
+    pub fn lacks_range_positions(&self, log: &Log) -> bool {
+        log.ranges().len() > 1 && !self.tracks_ranges && self.acknowledged.is_some()
+    }
+
     fn session(&self) -> Session {
         Session {
             reader_id: self.reader_id,
@@ -205,7 +222,7 @@ impl Reader {
         self.last_delivery = None;
     }
 
-    fn require_session(&self, epoch: u64) -> Result<(), Refusal> {
+    pub(super) fn require_session(&self, epoch: u64) -> Result<(), Refusal> {
         let current = self.session_epoch;
         ensure(
             self.session_active,
@@ -232,10 +249,18 @@ impl Mark {
         mark.as_ref().is_some_and(|mark| mark.cursor == cursor)
     }
 
-    /// The position that follows it, for as long as the record that it stands on is kept.
+    fn position(&self, log: &Log) -> Option<u64> {
+        self.next
+            .or_else(|| log.find(&self.cursor).map(|record| record.position + 1))
+    }
+
+    /// The position that follows it, for as long as the records that it stands on are kept.
     pub(super) fn resolve(&self, log: &Log) -> Result<u64> {
-        let found = || log.find(&self.cursor).map(|record| record.position + 1);
-        let next = self.next.or_else(found).filter(|next| *next > log.first());
-        next.ok_or_else(unknown_cursor)
+        let is_kept = |next: &u64| {
+            log.get(next - 1).is_some() && log.ranges_begun(*next) >= self.ranges_begun
+        };
+        self.position(log)
+            .filter(is_kept)
+            .ok_or_else(unknown_cursor)
     }
 }

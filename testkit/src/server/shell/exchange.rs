@@ -8,13 +8,13 @@ use hyper::body::Incoming;
 
 use super::Shared;
 use super::body::{self, Hangup, Response};
-use super::router::Route;
 use crate::fault::{Effect, Plan};
 use crate::observe::{Answer, Fate};
 use crate::server::error::ApiError;
 use crate::server::nodes::{Link, NodeId};
-use crate::server::reply::{POLL_INTERVAL, Reply};
+use crate::server::reply::{Ending, POLL_INTERVAL, Reply};
 use crate::server::request::Request;
+use crate::server::routes::Route;
 
 pub(super) async fn serve(
     shared: Arc<Shared>,
@@ -29,7 +29,8 @@ pub(super) async fn serve(
         Err(status) => return Ok(body::send(Reply::default().with_status(status), None)),
     };
     shared.traffic.count(route.operation);
-    let body = body::read(incoming, route.max_body_bytes).await?;
+    let slow_link = shared.script.link(node, route.operation);
+    let body = body::read(incoming, route.max_body_bytes, &slow_link).await?;
     let too_large = body.is_none();
     let mut request = Request {
         node,
@@ -45,7 +46,7 @@ pub(super) async fn serve(
     let after = std::mem::take(&mut plan.after);
     let outlives_connection = !is_cancellable(&shared, route) || !plan.before.is_empty();
     let work = process(shared.clone(), route, request, too_large, plan);
-    let (reply, cut_at) = if outlives_connection {
+    let reply = if outlives_connection {
         // A task of its own, because a dropped connection does not cancel a write.
         tokio::spawn(work).await.or(Err(Hangup))?
     } else {
@@ -55,7 +56,7 @@ pub(super) async fn serve(
         delay.pass().await;
     }
     cross_network(&shared, node).await?;
-    Ok(body::send(reply.ok_or(Hangup)?, cut_at))
+    Ok(body::send(reply.ok_or(Hangup)?, slow_link))
 }
 
 /// Whether the work ends with its connection, as a write does only where a test has asked for it.
@@ -78,14 +79,14 @@ fn link(shared: &Shared, node: NodeId) -> Link {
     shared.state.lock().nodes[node].link
 }
 
-/// Returns what the client is to get, if anything, and where to cut it.
+/// Returns what the client is to get, if anything.
 async fn process(
     shared: Arc<Shared>,
     route: Route,
     mut request: Request,
     too_large: bool,
     plan: Plan,
-) -> (Option<Reply>, Option<usize>) {
+) -> Option<Reply> {
     for delay in plan.before {
         delay.pass().await;
     }
@@ -97,27 +98,26 @@ async fn process(
         Some(Effect::LoseRequest | Effect::Answer(_)) => None,
         _ => Some(handle(&shared, route, &mut request, too_large).await),
     };
-    let fate = match &effect {
-        None | Some(Effect::CommitHalf) => Fate::Delivered,
-        Some(Effect::LoseRequest) => Fate::RequestLost,
-        Some(Effect::LoseReply) => Fate::ReplyLost,
-        Some(Effect::CutBody(_)) => Fate::ReplyCut,
-        Some(Effect::Answer(_) | Effect::AnswerAfterCommit(_)) => Fate::Scripted,
-    };
-    shared
-        .traffic
-        .report(request, own.as_ref().map(Answer::of), fate);
-    match effect {
-        None | Some(Effect::CommitHalf) => (own, None),
-        Some(Effect::LoseRequest | Effect::LoseReply) => (None, None),
+    let answer = own.as_ref().map(Answer::of);
+    let half = own.as_ref().map_or(0, |reply| reply.body.len() / 2);
+    let (fate, reply) = match effect {
+        None | Some(Effect::CommitHalf) => (Fate::Delivered, own),
+        Some(Effect::LoseRequest) => (Fate::RequestLost, None),
+        Some(Effect::LoseReply) => (Fate::ReplyLost, None),
+        Some(Effect::CutBody(at)) => (
+            Fate::ReplyCut,
+            own.map(|reply| reply.with_ending(Ending::Cut(at.unwrap_or(half)))),
+        ),
+        Some(Effect::StallBody) => (
+            Fate::ReplyCut,
+            own.map(|reply| reply.with_ending(Ending::Stalled(half))),
+        ),
         Some(Effect::Answer(scripted) | Effect::AnswerAfterCommit(scripted)) => {
-            (Some(scripted.reply()), None)
+            (Fate::Scripted, Some(scripted.reply(&route, &request)))
         }
-        Some(Effect::CutBody(at)) => {
-            let half = own.as_ref().map(|reply| reply.body.len() / 2);
-            (own, at.or(half))
-        }
-    }
+    };
+    shared.traffic.report(request, answer, fate);
+    reply
 }
 
 async fn handle(shared: &Shared, route: Route, request: &mut Request, too_large: bool) -> Reply {
@@ -134,9 +134,6 @@ async fn handle(shared: &Shared, route: Route, request: &mut Request, too_large:
 }
 
 fn attempt(shared: &Shared, route: Route, request: &Request, too_large: bool) -> Reply {
-    let Some(handler) = route.handler else {
-        return Reply::default().with_status(StatusCode::NOT_FOUND);
-    };
     let mut state = shared.state.lock();
     state.run_background();
     let outcome = if too_large {
@@ -145,13 +142,13 @@ fn attempt(shared: &Shared, route: Route, request: &Request, too_large: bool) ->
             "Failed to buffer the request body: length limit exceeded",
         ))
     } else {
-        handler(&mut state, request)
+        (route.handler)(&mut state, request)
     };
+    let may_wait =
+        state.nodes[request.node].is_voter && request.waited < state.options.tuning.catalog_wait;
     match outcome {
         Ok(reply) => reply,
-        Err(error) if error.awaits_catalog && request.waited < state.options.catalog_wait => {
-            Reply::pending()
-        }
+        Err(error) if error.awaits_catalog && may_wait => Reply::pending(),
         Err(error) if state.options.documented_errors => error.into_documented().into_reply(),
         Err(error) => error.into_reply(),
     }

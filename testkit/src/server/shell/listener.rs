@@ -9,7 +9,7 @@ use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::TokioIo;
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::{mpsc, oneshot, watch};
 use tokio::task::JoinSet;
 
 use super::{Shared, exchange};
@@ -56,7 +56,8 @@ impl Port {
         loop {
             tokio::select! {
                 stream = self.accept() => {
-                    connections.spawn(serve_connection(stream, node, shared.clone()));
+                    let silenced = shared.connections.subscribe();
+                    connections.spawn(serve_connection(stream, node, shared.clone(), silenced));
                 }
                 Some(_) = connections.join_next() => {}
                 switch = switches.recv() => {
@@ -119,12 +120,23 @@ fn listen(socket: TcpSocket) -> io::Result<TcpListener> {
     socket.listen(1024)
 }
 
-async fn serve_connection(stream: TcpStream, node: NodeId, shared: Arc<Shared>) {
-    let service = service_fn(|request| exchange::serve(shared.clone(), node, request));
-    if stream.set_nodelay(true).is_ok() {
-        // A broken connection is the client's business, or a fault's whole point.
-        let _ = http1::Builder::new()
-            .serve_connection(TokioIo::new(stream), service)
-            .await;
+async fn serve_connection(
+    mut stream: TcpStream,
+    node: NodeId,
+    shared: Arc<Shared>,
+    mut silenced: watch::Receiver<()>,
+) {
+    if stream.set_nodelay(true).is_err() {
+        return;
     }
+    let service = service_fn(|request| exchange::serve(shared.clone(), node, request));
+    let served = http1::Builder::new().serve_connection(TokioIo::new(&mut stream), service);
+    tokio::select! {
+        biased;
+        _ = silenced.changed() => {}
+        // A broken connection is the client's business, or a fault's whole point.
+        _ = served => return,
+    }
+    // Discards what arrives, and closes only once the client has.
+    _ = tokio::io::copy(&mut stream, &mut tokio::io::sink()).await;
 }

@@ -6,6 +6,7 @@ mod listener;
 mod router;
 
 use parking_lot::Mutex;
+use tokio::sync::watch;
 
 pub(crate) use listener::{Port, Switch};
 pub(crate) use router::{Router, operation_id};
@@ -21,4 +22,6 @@ pub(crate) struct Shared {
     pub router: Router,
     pub script: Script,
     pub traffic: Traffic,
+    /// Each open connection holds a receiver, and goes silent at the next send.
+    pub connections: watch::Sender<()>,
 }

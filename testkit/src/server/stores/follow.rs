@@ -11,12 +11,11 @@ use crate::server::auth::Action;
 use crate::server::catalog::{self, StoreSource};
 use crate::server::error::{ApiError, Result};
 use crate::server::feed::Record;
+use crate::server::limits::MAX_STORE_SYNC_RECORDS;
 use crate::server::reply::Reply;
 use crate::server::request::Request;
 use crate::server::state::State;
 
-/// The limit records that one `sync` or `rebuild` applies.
-const PASS_RECORDS: u64 = 64;
 /// How far the owner trails the Feed when nobody calls `sync`.
 const FOLLOW_DELAY_NS: i64 = 250_000_000;
 
@@ -37,7 +36,7 @@ pub(crate) fn sync(state: &mut State, request: &Request) -> Result<Reply> {
     }
     let body: Sync = request.json()?;
     let (store, feed_id) = feed_sourced(state, request, &body.store)?;
-    answer_pass(state, &store, feed_id, PASS_RECORDS)
+    answer_pass(state, &store, feed_id, MAX_STORE_SYNC_RECORDS)
 }
 
 pub(crate) fn rebuild(state: &mut State, request: &Request) -> Result<Reply> {
@@ -57,7 +56,7 @@ pub(crate) fn rebuild(state: &mut State, request: &Request) -> Result<Reply> {
         frontier: None,
         rebuild_token: body.token,
     };
-    answer_pass(state, &store, feed_id, PASS_RECORDS)
+    answer_pass(state, &store, feed_id, MAX_STORE_SYNC_RECORDS)
 }
 
 /// The owner's background pass over every Feed-sourced store.
@@ -72,10 +71,8 @@ pub(crate) fn follow_feeds(state: &mut State) {
             .get(&store.store_id)
             .and_then(|store| store.following.frontier.as_ref());
         let log = state.logs.get(feed_id)?;
-        let next = frontier.map_or(log.first(), |(position, _)| position + 1);
-        let records = log
-            .position_at(until_ns)
-            .checked_sub(next)
+        let next = frontier.map_or(0, |(position, _)| position + 1);
+        let records = Some(log.between(next, log.position_at(until_ns)).len())
             .filter(|records| *records > 0)?;
         Some((store.clone(), feed_id, records))
     });
@@ -102,7 +99,7 @@ fn answer_pass(
     state: &mut State,
     store: &catalog::Store,
     feed_id: Uuid,
-    limit: u64,
+    limit: usize,
 ) -> Result<Reply> {
     let (applied, complete) = pass(state, store, feed_id, limit)?;
     let frontier = &state
@@ -124,7 +121,7 @@ fn pass(
     state: &mut State,
     declared: &catalog::Store,
     feed_id: Uuid,
-    limit: u64,
+    limit: usize,
 ) -> Result<(usize, bool)> {
     let gone = || {
         ApiError::conflict("the source Feed or the history after the StateStore's frontier is gone")
@@ -137,12 +134,20 @@ fn pass(
         .ok_or_else(gone)?;
     let store = state.stores.entry(declared.store_id).or_default();
     let next = match &store.following.frontier {
+        Some((position, _))
+            if log
+                .ranges()
+                .iter()
+                .any(|range| range.deleted_until > position + 1) =>
+        {
+            return Err(gone());
+        }
         Some((position, _)) => log.get(*position).ok_or_else(gone)?.position + 1,
-        None => log.first(),
+        None => 0,
     };
-    let records = log.between(next, next + limit);
-    let applied = records.len();
-    for record in records {
+    let unread = log.between(next, log.end());
+    let (applied, complete) = (unread.len().min(limit), unread.len() <= limit);
+    for record in unread.take(limit) {
         let op = put_of(declared, record);
         if state.options.stores.stalling_records {
             check_size(&op, &state.options.stores)?;
@@ -151,7 +156,7 @@ fn pass(
         store.commit(op, state.clock.now_ns(), &mut state.memory);
         store.following.frontier = Some((record.position, record.cursor.as_str().to_owned()));
     }
-    Ok((applied, next + limit >= log.end()))
+    Ok((applied, complete))
 }
 
 fn put_of(store: &catalog::Store, record: &Record) -> Op {

@@ -14,7 +14,7 @@ use http::StatusCode;
 use uuid::Uuid;
 
 pub(crate) use follow::{follow_feeds, rebuild, sync};
-pub(crate) use op::{Increment, MAX_INCREMENTS, Op, Totals};
+pub(crate) use op::{Increment, Op, Totals};
 pub(crate) use options::StoreOptions;
 pub(crate) use read::{
     get_by, iterate, journal_entries, lookup, meets_zero_byte, strict_read_may_wait,
@@ -50,7 +50,7 @@ fn declared(
     action: Action,
 ) -> Result<catalog::Store> {
     let caller = state.authenticate(request)?;
-    let store = state.catalog.stores.named(name);
+    let store = state.catalog_on(request.node).stores.named(name);
     let store = store.ok_or_else(|| {
         ApiError::bad_request(format!("StateStore does not exist: {name}")).after_catalog_wait()
     })?;

@@ -6,14 +6,10 @@ use serde::{Deserialize, Deserializer, Serialize};
 
 use super::rows::{Named, Rows, row_footprint};
 use super::value::Blob;
+use crate::server::limits::{MAX_ACCUMULATE_ROWS, MAX_STORE_KEY_BYTES, MAX_TUPLE_PARTS};
 
-pub(super) const MAX_KEY_BYTES: usize = 60 << 10;
-pub(crate) const MAX_INCREMENTS: usize = 64;
-/// The most that one mutation may take as JSON.
-pub(super) const MAX_MUTATION_BYTES: usize = 256 << 10;
-/// The ids, epoch, sequence and time that surround an op in that JSON.
+/// The ids, epoch, sequence and time that surround an op in a stored mutation.
 const ENVELOPE_BYTES: usize = 245;
-const MAX_TUPLE_PARTS: usize = 16;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(tag = "kind", rename_all = "snake_case")]
@@ -103,10 +99,10 @@ impl Op {
     /// Whether the keys and the number of rows are within their limits.
     pub(super) fn is_well_formed(&self) -> bool {
         let rows = self.rows();
-        (*self == Self::ClearAll || (1..=MAX_INCREMENTS).contains(&rows.len()))
+        (*self == Self::ClearAll || (1..=MAX_ACCUMULATE_ROWS).contains(&rows.len()))
             && rows
                 .iter()
-                .all(|(key, ..)| (1..=MAX_KEY_BYTES).contains(&key.len()))
+                .all(|(key, ..)| (1..=MAX_STORE_KEY_BYTES).contains(&key.len()))
     }
 
     /// Whether the server's row engine would refuse it, which happens only after the commit.
@@ -119,7 +115,7 @@ impl Op {
                     entry.values.iter().map(|value| value.content().len()).sum();
                 !names.insert(&entry.name)
                     || !(1..=MAX_TUPLE_PARTS).contains(&entry.values.len())
-                    || key.len() + tuple_bytes >= MAX_KEY_BYTES
+                    || key.len() + tuple_bytes >= MAX_STORE_KEY_BYTES
             })
         })
     }

@@ -4,25 +4,24 @@ use serde::Deserialize;
 use serde_json::{Value as Json, json};
 use uuid::Uuid;
 
-use super::op::MAX_KEY_BYTES;
 use super::rows::{Match, Rows};
 use super::store::Replica;
 use super::value::{Blob, Bound, TypedValue, Value, untag};
 use super::{Failure, declared, named_key, require_manual};
 use crate::server::auth::Action;
 use crate::server::error::{ApiError, Result};
+use crate::server::limits::{
+    MAX_ITERATE_ROWS, MAX_ITERATE_SCAN_BYTES, MAX_JOURNAL_PAGE_ENTRIES, MAX_QUERY_ROWS,
+    MAX_STORE_KEY_BYTES, MAX_STRICT_WAIT_MS,
+};
 use crate::server::nodes::NodeId;
 use crate::server::reply::Reply;
 use crate::server::request::Request;
 use crate::server::state::State;
 
-const MAX_ITERATE_ROWS: usize = 256;
-const ITERATE_BUDGET_BYTES: usize = 16 << 20;
-const MAX_JOURNAL_ENTRIES: usize = 64;
-
 /// Whether a strict read that finds its node behind should look again.
 pub(crate) fn strict_read_may_wait(request: &Request, wait_ms: Option<u64>) -> bool {
-    request.may_wait(wait_ms.unwrap_or(500).min(2000))
+    request.may_wait(wait_ms.unwrap_or(500).min(MAX_STRICT_WAIT_MS as u64))
 }
 
 pub(crate) fn lookup(state: &mut State, request: &Request) -> Result<Reply> {
@@ -38,7 +37,7 @@ pub(crate) fn lookup(state: &mut State, request: &Request) -> Result<Reply> {
     let body: Lookup = request.json()?;
     let store = declared(state, request, &body.store, Action::Read)?;
     let key = Blob::from_base64("key_base64", &body.key_base64)?;
-    if !(1..=MAX_KEY_BYTES).contains(&key.len()) {
+    if !(1..=MAX_STORE_KEY_BYTES).contains(&key.len()) {
         return Err(ApiError::bad_request(
             "key_base64 is empty or too long for a row key",
         ));
@@ -93,7 +92,7 @@ pub(crate) fn get_by(state: &mut State, request: &Request) -> Result<Reply> {
     {
         return Err(Failure::Conflict.into());
     }
-    let limit = body.limit.unwrap_or(64).clamp(1, 1000);
+    let limit = body.limit.unwrap_or(64).clamp(1, MAX_QUERY_ROWS);
     let fragile = state.options.stores.fragile_range_reads;
     serve(
         state,
@@ -185,7 +184,7 @@ fn exceeds_iterate_budget(rows: &Rows, last_key: &Blob) -> bool {
         .take_while(|(key, _)| *key <= last_key)
         .any(|(key, row)| {
             spent += serde_json::to_vec(&(key, &row.payload)).map_or(0, |json| json.len());
-            spent > ITERATE_BUDGET_BYTES
+            spent > MAX_ITERATE_SCAN_BYTES
         })
 }
 
@@ -215,8 +214,8 @@ pub(crate) fn journal_entries(state: &mut State, request: &Request) -> Result<Re
     require_manual(&store)?;
     let limit = body
         .limit
-        .unwrap_or(MAX_JOURNAL_ENTRIES)
-        .clamp(1, MAX_JOURNAL_ENTRIES);
+        .unwrap_or(MAX_JOURNAL_PAGE_ENTRIES)
+        .clamp(1, MAX_JOURNAL_PAGE_ENTRIES);
     let (_, committed_seq) = replica_on(state, request.node, store.store_id);
     let journal = &state.stores.entry(store.store_id).or_default().journal;
     let unread = journal

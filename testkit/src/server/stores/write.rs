@@ -6,7 +6,7 @@ use serde::Deserialize;
 use serde_json::json;
 use uuid::Uuid;
 
-use super::op::{MAX_MUTATION_BYTES, Op};
+use super::op::Op;
 use super::rows::Named;
 use super::store::{Entry, Store};
 use super::value::{Blob, TypedValue, untag};
@@ -15,8 +15,9 @@ use crate::clock::nanos;
 use crate::server::auth::Action;
 use crate::server::catalog;
 use crate::server::error::Result;
+use crate::server::limits::MAX_STORE_MUTATION_BYTES;
 use crate::server::memory::Memory;
-use crate::server::reply::Reply;
+use crate::server::reply::{POLL_INTERVAL, Reply};
 use crate::server::request::Request;
 use crate::server::state::State;
 
@@ -196,11 +197,14 @@ fn submit(
         return Ok(Reply::pending_for(Duration::ZERO));
     };
     let answer = if slot.mutation_id != mutation_id {
-        check_size(&op, options).and_then(|()| reject_while_busy(request, options))
+        // The whole mutation is measured only once the slot has been found free.
+        check_bounds(&op).and_then(|()| reject_while_busy(request, options))
     } else if slot.op != op {
         Err(Failure::Conflict)
     } else if now_ns < slot.due_ns {
-        Ok(Reply::pending())
+        // A test may move the clock, so a long wait is taken in steps.
+        let remaining = Duration::from_nanos(slot.due_ns.abs_diff(now_ns));
+        Ok(Reply::pending_for(remaining.min(POLL_INTERVAL)))
     } else {
         let sequence = commit(
             store,
@@ -225,15 +229,19 @@ fn reject_while_busy(request: &Request, options: &StoreOptions) -> Result<Reply,
     }
 }
 
+fn check_bounds(op: &Op) -> Result<(), Failure> {
+    op.is_well_formed().then_some(()).ok_or(Failure::TooLarge)
+}
+
 pub(super) fn check_size(op: &Op, options: &StoreOptions) -> Result<(), Failure> {
     let stored_bytes = op.stored_bytes();
-    if options.apply_failures && stored_bytes > 2 * MAX_MUTATION_BYTES {
+    if options.apply_failures && stored_bytes > 2 * MAX_STORE_MUTATION_BYTES {
         // The replicas' own body limit turns it away before they can say why.
         Err(Failure::NoQuorum)
-    } else if stored_bytes > MAX_MUTATION_BYTES || !op.is_well_formed() {
+    } else if stored_bytes > MAX_STORE_MUTATION_BYTES {
         Err(Failure::TooLarge)
     } else {
-        Ok(())
+        check_bounds(op)
     }
 }
 

@@ -7,12 +7,13 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 use uuid::Uuid;
 
-use super::frontier::{self, Frontier, MAX_DEFERRED, Positions, cursor_set, total};
+use super::frontier::{self, Frontier, Positions, cursor_set, total};
 use super::leases::{Holder, Refusal};
 use super::members::{receive, release, reply};
 use super::progress::Change;
 use super::{CursorLists, conflict, count, log_of, source_feed};
 use crate::server::error::{ApiError, Result};
+use crate::server::limits::MAX_DEFERRED_RECORDS;
 use crate::server::reply::Reply;
 use crate::server::request::Request;
 use crate::server::state::State;
@@ -52,7 +53,7 @@ impl Evidence {
             .ok_or_else(|| {
                 ApiError::bad_request("delivery_evidence is not what a fetch returns")
             })?;
-        if total(&evidence.delivered) + total(&evidence.withheld) > MAX_DEFERRED {
+        if total(&evidence.delivered) + total(&evidence.withheld) > MAX_DEFERRED_RECORDS {
             return Err(ApiError::new(
                 StatusCode::PAYLOAD_TOO_LARGE,
                 "delivery_evidence names too many positions",
@@ -131,7 +132,8 @@ pub(crate) fn ack(state: &mut State, request: &Request) -> Result<Reply> {
     ack.edit_lists(&mut frontier)?;
     let ranges = ack.positions.len();
     frontier.replace(log, ack.cursor, ack.positions);
-    frontier.stranded = state.options.stale_acks_strand && !frontier.matches_ranges(log);
+    frontier.is_misplaced =
+        state.options.strict_range_positions && frontier.has_foreign_cursor(log);
     progress.leases.release(body.holder)?;
     progress.commit_frontier(request_id, asked, feed_id, frontier);
 

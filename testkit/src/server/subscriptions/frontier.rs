@@ -10,12 +10,10 @@ use super::{CursorLists, conflict};
 use crate::server::catalog::Start;
 use crate::server::error::{ApiError, Result};
 use crate::server::feed::{Log, Range, Record};
+use crate::server::limits::{MAX_DEFERRED_RECORDS, MAX_QUARANTINED_RECORDS};
 
 /// For each range, the cursor of the last record passed; empty at its start.
 pub(super) type Positions = BTreeMap<Uuid, String>;
-
-const MAX_SET_ASIDE: usize = 1024;
-pub(super) const MAX_DEFERRED: usize = 4096;
 
 #[derive(Clone, Debug, Default, Serialize)]
 pub(crate) struct Frontier {
@@ -27,9 +25,9 @@ pub(crate) struct Frontier {
     /// Every record before this position has been passed, so a scan can begin here.
     #[serde(skip)]
     settled: u64,
-    /// The positions are for ranges that no longer exist, and only a seek will mend them.
+    /// An ack has filed a cursor under a range that does not hold its record.
     #[serde(skip)]
-    pub(super) stranded: bool,
+    pub(super) is_misplaced: bool,
 }
 
 /// The records after a frontier.
@@ -76,7 +74,7 @@ impl Frontier {
         self.place_before(log, next);
         self.cursor = marker;
         self.deferred.clear();
-        self.stranded = false;
+        self.is_misplaced = false;
         Ok(())
     }
 
@@ -104,12 +102,27 @@ impl Frontier {
         }
     }
 
-    pub(super) fn matches_ranges(&self, log: &Log) -> bool {
-        let ranges = log.ranges();
-        ranges.len() == self.positions.len()
-            && ranges
+    pub(super) fn has_foreign_cursor(&self, log: &Log) -> bool {
+        let is_foreign = |(range, cursor): (&Uuid, &String)| {
+            log.find(cursor)
+                .is_some_and(|record| log.range_of(record.token()).id != *range)
+        };
+        self.positions.iter().any(is_foreign)
+    }
+
+    /// Moves to a Feed's new ranges, before the oldest record that was unread in the old ones. A
+    /// frontier that could not be read before is left as it is.
+    pub(super) fn translate(&mut self, log: &Log, before: &[Range]) {
+        let Ok(next) = self.next_by_range(log, before) else {
+            return;
+        };
+        let is_unread = |record: &&Record| {
+            before
                 .iter()
-                .all(|range| self.positions.contains_key(&range.id))
+                .any(|range| range.contains(record.token()) && record.position >= next[&range.id])
+        };
+        let unread = log.between(self.settled, log.end()).find(is_unread);
+        self.place_before(log, unread.map_or(log.end(), |record| record.position));
     }
 
     /// Up to `limit` records and `max_bytes`, of those ingested no later than `due_ns`.
@@ -156,22 +169,9 @@ impl Frontier {
         &mut self,
         log: &'a Log,
     ) -> Result<impl Iterator<Item = &'a Record> + use<'a>> {
-        let mut next = self.next_by_range(log)?;
-        if !self.matches_ranges(log) {
-            // The first range keeps its id through every split and merge.
-            let is_of_this_feed = log
-                .ranges()
-                .first()
-                .is_some_and(|first| next.contains_key(&first.id));
-            if self.stranded || !is_of_this_feed {
-                return Err(conflict(
-                    "the frontier does not match the Feed's current ranges",
-                ));
-            }
-            // Pages are prefixes of the merged order, so the furthest position speaks for all.
-            self.place_before(log, next.values().copied().max().unwrap_or(0));
-            next = self.next_by_range(log)?;
-        }
+        let next = self.next_by_range(log, log.ranges())?;
+        let mut unbegun = log.ranges().iter().filter(|range| next[&range.id] == 0);
+        unbegun.try_for_each(|range| log.require_beginning(range))?;
         let is_unread = move |record: &&Record| {
             next.get(&log.range_of(record.token()).id)
                 .is_some_and(|next| record.position >= *next)
@@ -188,9 +188,9 @@ impl Frontier {
     pub(super) fn check_lists(&self) -> Result<()> {
         const MAX_RECORD_BYTES: usize = 256 << 10;
         let lists = [
-            (&self.quarantined, MAX_SET_ASIDE),
-            (&self.skipped, MAX_SET_ASIDE),
-            (&self.deferred, MAX_DEFERRED),
+            (&self.quarantined, MAX_QUARANTINED_RECORDS),
+            (&self.skipped, MAX_QUARANTINED_RECORDS),
+            (&self.deferred, MAX_DEFERRED_RECORDS),
         ];
         let cursors = lists.iter().flat_map(|(list, _)| list.values().flatten());
         let json_bytes: usize = cursors.map(|cursor| cursor.len() + r#""","#.len()).sum();
@@ -203,11 +203,24 @@ impl Frontier {
         Ok(())
     }
 
-    fn next_by_range(&self, log: &Log) -> Result<BTreeMap<Uuid, u64>> {
-        self.positions
+    /// For each of these ranges, the position after its cursor.
+    fn next_by_range(&self, log: &Log, ranges: &[Range]) -> Result<BTreeMap<Uuid, u64>> {
+        if !ranges
             .iter()
-            .map(|(range, cursor)| Ok((*range, position_after(log, cursor)?)))
-            .collect()
+            .all(|range| self.positions.contains_key(&range.id))
+        {
+            return Err(conflict(
+                "Subscription frontier does not cover a current Active Range; reconcile progress",
+            ));
+        } else if self.positions.len() > ranges.len() {
+            return Err(conflict(
+                "Subscription frontier predates an Active Range change; reconcile progress",
+            ));
+        } else if self.is_misplaced {
+            return Err(unknown_cursor());
+        }
+        let next = |(range, cursor): (&Uuid, &String)| Ok((*range, position_after(log, cursor)?));
+        self.positions.iter().map(next).collect()
     }
 
     fn place_before(&mut self, log: &Log, next: u64) {
@@ -229,10 +242,11 @@ fn position_after(log: &Log, cursor: &str) -> Result<u64> {
     if cursor.is_empty() {
         return Ok(0);
     }
-    let record = log
-        .find(cursor)
-        .ok_or_else(|| ApiError::bad_request("Cursor is unknown or not committed"))?;
-    Ok(record.position + 1)
+    Ok(log.find(cursor).ok_or_else(unknown_cursor)?.position + 1)
+}
+
+fn unknown_cursor() -> ApiError {
+    ApiError::bad_request("Cursor is unknown or not committed")
 }
 
 pub(super) fn lists_of(log: &Log, records: &[&Record]) -> CursorLists {

@@ -6,10 +6,7 @@ use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use crate::server::error::ApiError;
-
-const MAX_MEMBERS: usize = 1024;
-const MAX_LEASES: usize = 256;
-const MAX_LIVE_PER_MEMBER: usize = 32;
+use crate::server::limits::{MAX_MEMBER_LEASES, MAX_SUBSCRIPTION_LEASES, MAX_SUBSCRIPTION_MEMBERS};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
 pub(super) struct Member {
@@ -81,7 +78,8 @@ pub(super) struct Leases {
 
 impl Leases {
     pub fn join(&mut self, member_id: Uuid) -> Result<(), Refusal> {
-        if self.members.len() >= MAX_MEMBERS && !self.members.contains_key(&member_id) {
+        if self.members.len() >= MAX_SUBSCRIPTION_MEMBERS && !self.members.contains_key(&member_id)
+        {
             return Err(Refusal::Capacity);
         }
         *self.members.entry(member_id).or_default() += 1;
@@ -115,7 +113,7 @@ impl Leases {
             ) == (work_id, member, key_window);
             return if own { Ok(()) } else { Err(Refusal::Busy) };
         }
-        if self.by_work.len() >= MAX_LEASES && !self.by_work.contains_key(&work_id) {
+        if self.by_work.len() >= MAX_SUBSCRIPTION_LEASES && !self.by_work.contains_key(&work_id) {
             return Err(Refusal::Capacity);
         }
         self.grant(member, work_id, ticks, key_window)
@@ -209,7 +207,7 @@ impl Leases {
         let held = self
             .live_at(self.tick + 1)
             .filter(|lease| lease.holder.member() == member);
-        if held.count() >= MAX_LIVE_PER_MEMBER {
+        if held.count() >= MAX_MEMBER_LEASES {
             return Err(Refusal::Capacity);
         }
         self.tick += 1;

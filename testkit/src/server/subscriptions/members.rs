@@ -55,6 +55,12 @@ pub(crate) fn join(state: &mut State, request: &Request) -> Result<Reply> {
     }
     let (subscription, request_id, Join { member_id }) = receive(state, request)?;
     let id = subscription.subscription_id;
+    if state.catalog.member_feeds(&subscription).is_empty() {
+        let name = &subscription.name;
+        return Err(ApiError::unavailable(format!(
+            "Subscription {name} has no attached member Feeds yet"
+        )));
+    }
     if !state.subscriptions.contains_key(&id) {
         state.subscriptions.insert(
             id,

@@ -26,7 +26,7 @@ use super::auth::Action;
 use super::catalog::{Subscription, SubscriptionSource};
 use super::demand::Telemetry;
 use super::error::{ApiError, Result};
-use super::feed::{Log, Logs};
+use super::feed::{Log, Logs, Range};
 use super::request::Request;
 use super::state::State;
 use crate::ClusterBuilder;
@@ -47,10 +47,11 @@ impl ClusterBuilder {
         self
     }
 
-    /// Acknowledging a Subscription page that was fetched before a split or merge leaves the
-    /// Subscription answering 409 `conflict` until a seek. By default its positions carry over.
+    /// Acknowledging a page from before a split or merge always blocks a Subscription, until a seek
+    /// or an ack that names the present ranges. With this, such an ack blocks it too if it keeps a
+    /// cursor that has moved to another range.
     pub fn stale_acks_strand_subscriptions(mut self) -> Self {
-        self.options.stale_acks_strand = true;
+        self.options.strict_range_positions = true;
         self
     }
 }
@@ -62,8 +63,20 @@ pub(crate) fn forget_dropped(state: &mut State) {
         .retain(|id, _| state.catalog.subscriptions.get(*id).is_some());
 }
 
-fn named<'a>(state: &'a State, name: &str) -> Result<&'a Subscription> {
-    let subscription = state.catalog.subscriptions.named(name);
+/// Carries every frontier in a Feed over to its new ranges.
+pub(crate) fn follow_reshape(state: &mut State, feed_id: Uuid, before: &[Range]) {
+    let Some(log) = state.logs.get(feed_id) else {
+        return;
+    };
+    for progress in state.subscriptions.values_mut() {
+        if let Some(frontier) = progress.frontiers.get_mut(&feed_id) {
+            frontier.translate(log, before);
+        }
+    }
+}
+
+fn named<'a>(state: &'a State, request: &Request, name: &str) -> Result<&'a Subscription> {
+    let subscription = state.catalog_on(request.node).subscriptions.named(name);
     subscription.ok_or_else(|| {
         ApiError::bad_request("Subscription does not exist or is not active").after_catalog_wait()
     })
@@ -72,7 +85,7 @@ fn named<'a>(state: &'a State, name: &str) -> Result<&'a Subscription> {
 /// The Subscription, once the caller may act on its source and the node has a majority.
 fn declared(state: &State, request: &Request, name: &str, action: Action) -> Result<Subscription> {
     let caller = state.authenticate(request)?;
-    let subscription = named(state, name)?;
+    let subscription = named(state, request, name)?;
     let source = match subscription.source {
         SubscriptionSource::Feed(id) => state.catalog.feeds.get(id).map(|feed| feed.name.clone()),
         SubscriptionSource::Domain(id) => state

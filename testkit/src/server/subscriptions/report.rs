@@ -20,7 +20,7 @@ use crate::server::state::State;
 pub(crate) fn progress(state: &mut State, request: &Request) -> Result<Reply> {
     let query: Lookup = request.query()?;
     state.authorize_admin(request)?;
-    let subscription = named(state, &query.subscription)?;
+    let subscription = named(state, request, &query.subscription)?;
     let id = subscription.subscription_id;
     let progress = state.subscriptions.get(&id);
     let (members, leases, tick) = progress.map_or((0, 0, 0), |Progress { leases, .. }| {

@@ -110,22 +110,26 @@ async fn feeds_readers_and_indexes_count_their_traffic() {
     );
 }
 
-#[tokio::test]
-async fn a_key_that_dominates_for_long_enough_is_hot_until_it_falls_idle() {
-    let rig = Rig::start(Cluster::builder(), "").await;
-    for _ in 0..3 {
-        assert!(hot_keys(&rig).await.is_empty());
-        rig.append_at(
-            0,
-            (0..20).map(|number| (if number < 15 { 0 } else { number }, "")),
-        )
+/// One sample of 20 records, of which the key 0 has some and the key 1 the rest.
+async fn sample(rig: &Rig, share: u32) -> Vec<Value> {
+    rig.append_at(0, (0..20).map(|number| (u32::from(number >= share), "")))
         .await;
-        rig.pass(5);
+    rig.pass(2);
+    let mut hot = hot_keys(rig).await;
+    hot.retain(|hot| hot["token"] == blake3::hash(b"0").to_hex()[..32]);
+    hot
+}
+
+#[tokio::test]
+async fn a_key_is_hot_after_two_samples_until_it_cools_for_fifteen_or_falls_idle() {
+    let rig = Rig::start(Cluster::builder(), "").await;
+    assert!(sample(&rig, 15).await.is_empty());
+    assert_eq!(sample(&rig, 15).await[0]["share_bps"], 7500);
+    for _ in 0..14 {
+        assert_eq!(sample(&rig, 5).await.len(), 1);
     }
-    let hot = hot_keys(&rig).await;
-    assert_eq!(hot.len(), 1);
-    assert_eq!(hot[0]["token"], blake3::hash(b"0").to_hex()[..32]);
-    assert_eq!(hot[0]["share_bps"], 7500);
+    assert!(sample(&rig, 5).await.is_empty());
+    assert_eq!(hot_keys(&rig).await.len(), 1);
     rig.pass(120);
     assert!(hot_keys(&rig).await.is_empty());
 }

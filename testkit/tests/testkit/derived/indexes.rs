@@ -113,3 +113,24 @@ async fn a_dropped_index_leaves_nothing_to_the_next_of_its_name() {
         ["a"]
     );
 }
+
+#[tokio::test]
+async fn a_freezing_index_stops_following_its_feed_and_cannot_be_rebuilt() {
+    let rig = Rig::start(Cluster::builder().freezing_indexes(), INDEX).await;
+    rig.pass(1);
+    for _ in 0..8 {
+        rig.append(0..1000).await;
+    }
+    rig.append_at(0, [("last", r#"{"v":1}"#)]).await;
+    rig.pass(1);
+    let last = query(
+        &rig,
+        json!({"mode": "exact", "values": [{"kind": "i64", "value": 1}]}),
+    )
+    .await
+    .ok();
+    assert_eq!((&last["rows"], &last["behind"]), (&json!([]), &json!(true)));
+    rig.wcl("REBUILD INDEX d.i").await;
+    rig.pass(3600);
+    query(&rig, json!({})).await.coded(409, "index_not_ready");
+}

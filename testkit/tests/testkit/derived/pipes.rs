@@ -58,7 +58,7 @@ async fn a_drive_takes_one_page_and_a_jump_of_the_clock_runs_every_drive_it_pass
     let rig = start("d.in", FORWARD).await;
     rig.append(0..1000).await;
     rig.pass(HOUR);
-    assert_eq!(output(&rig).await, texts(0..256));
+    assert_eq!(output(&rig).await, texts(0..64));
     assert_eq!(demand(&rig).await["backfilling"], true);
     rig.pass(1000 * HOUR);
     assert_eq!(output(&rig).await, texts(0..1000));

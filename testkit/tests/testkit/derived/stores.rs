@@ -268,7 +268,11 @@ async fn iterate_can_run_out_of_budget() {
 
 #[tokio::test]
 async fn a_rebuild_redoes_64_records_and_lost_history_is_a_conflict() {
-    let rig = Rig::start(Cluster::builder(), "DEFINE STATESTORE d.s FROM FEED d.in").await;
+    let rig = Rig::start(
+        crate::raw::prompt_retention().stalling_records(),
+        "DEFINE STATESTORE d.s FROM FEED d.in",
+    )
+    .await;
     rig.append(0..100).await;
     rig.pass(1);
     assert_eq!(lookup(&rig, 1, "99", false).await["found"], true);
@@ -280,6 +284,9 @@ async fn a_rebuild_redoes_64_records_and_lost_history_is_a_conflict() {
     );
     assert_eq!(rig.ok("state_store.rebuild", rebuild).await["applied"], 0);
 
+    // The store stalls at the first of these, and so falls behind retention.
+    rig.append_at(0, [("a", "x".repeat(100_000)), ("b", String::new())])
+        .await;
     rig.wcl("SET HISTORY POLICY ON FEED d.in EXPIRE AFTER 1h")
         .await;
     rig.cluster.clock().advance(HOUR);

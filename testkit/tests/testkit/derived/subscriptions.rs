@@ -103,28 +103,83 @@ async fn the_frontier_follows_splits_and_merges() {
         .await
         .refused(400, "");
 
-    let page = claim_page(&rig, 10).await;
     rig.cluster.merge_feed("d.in").unwrap();
-    ack(&rig, 0, &page, json!({})).await.ok();
-    seen.extend(payloads(&page));
     seen.extend(consume(&rig, 100).await);
     assert_eq!(seen, texts(0..40));
 }
 
 #[tokio::test]
-async fn an_ack_from_before_a_split_can_strand_the_subscription_until_a_seek() {
-    let rig = start(Cluster::builder().stale_acks_strand_subscriptions(), "").await;
+async fn an_ack_across_a_split_or_merge_strands_the_subscription_until_a_seek() {
+    let rig = start(Cluster::builder(), "").await;
     rig.append(0..2).await;
-    let page = claim_page(&rig, 1).await;
-    rig.cluster.split_feed("d.in").unwrap();
-    ack(&rig, 0, &page, json!({})).await.ok();
-    member(&rig, "claim", 0, json!({})).await.ok();
-    member(&rig, "fetch", 0, json!({}))
-        .await
-        .coded(409, "conflict");
-    member(&rig, "release", 0, json!({})).await.ok();
-    seek(&rig, json!({"position": "beginning"})).await.ok();
+    for (splits, text) in [
+        (true, "frontier does not cover"),
+        (false, "predates an Active Range change"),
+    ] {
+        let page = claim_page(&rig, 1).await;
+        let reshape = if splits {
+            Cluster::split_feed
+        } else {
+            Cluster::merge_feed
+        };
+        reshape(&rig.cluster, "d.in").unwrap();
+        ack(&rig, 0, &page, json!({})).await.ok();
+        member(&rig, "claim", 0, json!({})).await.ok();
+        assert!(
+            member(&rig, "fetch", 0, json!({}))
+                .await
+                .coded(409, "conflict")
+                .contains(text)
+        );
+        member(&rig, "release", 0, json!({})).await.ok();
+        seek(&rig, json!({"position": "beginning"})).await.ok();
+    }
     assert_eq!(consume(&rig, 10).await, texts(0..2));
+}
+
+#[tokio::test]
+async fn an_ack_with_the_present_ranges_mends_it_unless_a_kept_cursor_must_not_have_moved() {
+    for (builder, status) in [
+        (Cluster::builder(), 200),
+        (Cluster::builder().worst_case(), 400),
+    ] {
+        let rig = start(builder, "").await;
+        rig.append_at(0, [(crate::raw::key_in_half(true), "")])
+            .await;
+        let mut page = claim_page(&rig, 1).await;
+        rig.cluster.split_feed("d.in").unwrap();
+        ack(&rig, 0, &page, json!({})).await.ok();
+        for range in progress(&rig).await["lag"]["ranges"]
+            .as_object()
+            .unwrap()
+            .keys()
+        {
+            page["positions"]
+                .as_object_mut()
+                .unwrap()
+                .entry(range)
+                .or_insert(json!(""));
+        }
+        member(&rig, "claim", 0, json!({})).await.ok();
+        ack(&rig, 0, &page, json!({})).await.ok();
+        member(&rig, "claim", 0, json!({})).await.ok();
+        assert_eq!(member(&rig, "fetch", 0, json!({})).await.status, status);
+    }
+}
+
+#[tokio::test]
+async fn nobody_joins_a_domain_source_until_it_has_a_feed() {
+    let rig = Rig::start(
+        Cluster::builder(),
+        "CREATE DOMAIN e; CREATE SUBSCRIPTION e.all FROM DOMAIN e",
+    )
+    .await;
+    let join = || member(&rig, "join", 0, json!({"subscription": "e.all"}));
+    join()
+        .await
+        .refused(503, "has no attached member Feeds yet");
+    rig.wcl("CREATE FEED e.first").await;
+    join().await.ok();
 }
 
 #[tokio::test]

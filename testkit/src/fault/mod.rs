@@ -1,16 +1,20 @@
 //! Faults that a test scripts for chosen requests.
 
+mod link;
+mod script;
+mod scripted;
+
 use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use http::StatusCode;
-use parking_lot::Mutex;
-use tokio::sync::watch;
+pub(crate) use link::SlowLink;
+pub use script::InjectedFault;
+pub(crate) use script::{Delay, Plan, Script};
+use scripted::{Body, Scripted};
 
 use crate::error::ClusterError;
-use crate::server::reply::{JSON, Reply};
-use crate::server::request::Request;
+use crate::server::nodes::NodeId;
 use crate::server::shell::operation_id;
 
 /// Something that goes wrong, and the requests that it strikes.
@@ -22,6 +26,8 @@ use crate::server::shell::operation_id;
 #[must_use = "a fault does nothing until it is injected"]
 pub struct Fault {
     action: Action,
+    reply_delay: Option<Duration>,
+    headers: Vec<(String, String)>,
     operations: Vec<String>,
     node: Option<usize>,
     predicate: Option<Predicate>,
@@ -36,6 +42,7 @@ type Predicate = Arc<dyn Fn(&[u8]) -> bool + Send + Sync>;
 enum Action {
     DelayRequest(Duration),
     DelayReply(Duration),
+    SlowLink(Arc<SlowLink>),
     Effect(Effect),
 }
 
@@ -45,15 +52,10 @@ pub(crate) enum Effect {
     LoseReply,
     /// After this many bytes, or else halfway.
     CutBody(Option<usize>),
+    StallBody,
     Answer(Scripted),
     AnswerAfterCommit(Scripted),
     CommitHalf,
-}
-
-#[derive(Clone, Debug)]
-pub(crate) struct Scripted {
-    status: u16,
-    body: String,
 }
 
 impl Fault {
@@ -77,6 +79,24 @@ impl Fault {
         Self::of(Effect::CutBody(Some(bytes)))
     }
 
+    /// Runs the request, sends the status and half of the body, then sends nothing more.
+    pub fn stall_body() -> Self {
+        Self::of(Effect::StallBody)
+    }
+
+    /// Takes the request, and neither runs nor answers it. With [`node`](Self::node) this is a hung
+    /// node that its peers still count as healthy. Clearing the fault drops the connections.
+    pub fn hang() -> Self {
+        Self::lose_request().after(Duration::MAX)
+    }
+
+    /// Moves bodies at this rate in each direction. The requests that it strikes share the rate.
+    ///
+    /// It acts before a body has arrived, so it cannot be narrowed by [`when`](Self::when).
+    pub fn slow_link(bytes_per_second: u64) -> Self {
+        Self::new(Action::SlowLink(Arc::new(SlowLink::new(bytes_per_second))))
+    }
+
     /// Waits before running the request, which then runs even if the client has hung up.
     ///
     /// Clearing the fault ends the wait, so `Duration::MAX` holds requests until then.
@@ -93,14 +113,45 @@ impl Fault {
     ///
     /// The body is labelled as JSON if it is JSON, and as plain text otherwise.
     pub fn status(status: u16, body: impl Into<String>) -> Self {
-        let body = body.into();
-        Self::of(Effect::Answer(Scripted { status, body }))
+        Self::answer(status, Body::Text(body.into()))
     }
 
     /// Runs the request, then answers as [`status`](Self::status) does.
     pub fn status_after_commit(status: u16, body: impl Into<String>) -> Self {
-        let body = body.into();
-        Self::of(Effect::AnswerAfterCommit(Scripted { status, body }))
+        Self::of(Effect::AnswerAfterCommit(Scripted::new(
+            status,
+            Body::Text(body.into()),
+        )))
+    }
+
+    /// Answers as some proxies do, with an HTML page that quotes the request's headers, its API key
+    /// included. The request is not run.
+    pub fn quote_request(status: u16) -> Self {
+        Self::answer(status, Body::QuotedRequest)
+    }
+
+    /// Answers with a body of this many bytes and its `Content-Length`, without running the
+    /// request. The body is an unfinished JSON object, and takes the cluster no memory.
+    pub fn huge_body(status: u16, bytes: u64) -> Self {
+        Self::answer(status, Body::Filler(Some(bytes)))
+    }
+
+    /// Like [`huge_body`](Self::huge_body), in chunks that end only when the client hangs up.
+    pub fn endless_body(status: u16) -> Self {
+        Self::answer(status, Body::Filler(None))
+    }
+
+    /// Sets a header of a scripted answer, such as `Retry-After`.
+    pub fn header(mut self, name: impl Into<String>, value: impl Into<String>) -> Self {
+        self.headers.push((name.into(), value.into()));
+        self
+    }
+
+    /// Waits this long before the client sees the fault, as before a balancer's 504. Clearing the
+    /// fault ends the wait.
+    pub fn after(mut self, delay: Duration) -> Self {
+        self.reply_delay = Some(delay);
+        self
     }
 
     /// Commits the first half, rounded up, of an append's records or of a script's statements,
@@ -162,6 +213,10 @@ impl Fault {
         self
     }
 
+    fn answer(status: u16, body: Body) -> Self {
+        Self::of(Effect::Answer(Scripted::new(status, body)))
+    }
+
     fn of(effect: Effect) -> Self {
         Self::new(Action::Effect(effect))
     }
@@ -169,6 +224,8 @@ impl Fault {
     fn new(action: Action) -> Self {
         Self {
             action,
+            reply_delay: None,
+            headers: Vec::new(),
             operations: Vec::new(),
             node: None,
             predicate: None,
@@ -179,19 +236,26 @@ impl Fault {
     }
 
     /// Refuses a fault that could never strike, since its test would pass for nothing.
-    fn check(&self) -> Result<(), ClusterError> {
+    fn check(&mut self) -> Result<(), ClusterError> {
         if let Some(id) = self.operations.iter().find(|id| operation_id(id).is_none()) {
             return Err(ClusterError::UnknownOperation(id.clone()));
         }
         self.node.map(crate::cluster::node_id).transpose()?;
-        if let Action::Effect(Effect::Answer(scripted) | Effect::AnswerAfterCommit(scripted)) =
-            &self.action
-            && !(200..1000).contains(&scripted.status)
-        {
-            let status = scripted.status;
-            return Err(ClusterError::Setting(format!(
-                "{status} is not the status of an HTTP reply"
-            )));
+        let refuse = |problem: &str| Err(ClusterError::Setting(problem.to_owned()));
+        match &mut self.action {
+            Action::Effect(Effect::Answer(scripted) | Effect::AnswerAfterCommit(scripted)) => {
+                scripted.prepare(&self.headers)?;
+            }
+            _ if !self.headers.is_empty() => {
+                return refuse("only a scripted answer takes a header");
+            }
+            Action::SlowLink(_) if self.predicate.is_some() || self.reply_delay.is_some() => {
+                return refuse("a slow link takes neither a test of the body nor a delay");
+            }
+            Action::SlowLink(link) if link.up.bytes_per_second == 0 => {
+                return refuse("a slow link must move at least one byte a second");
+            }
+            _ => {}
         }
         match self.chance {
             Some((probability, _)) => ClusterError::require_fraction("a probability", probability),
@@ -200,15 +264,11 @@ impl Fault {
     }
 
     /// Counts the request against `nth` and the probability, and says whether the fault strikes.
-    fn is_due(&mut self, request: &Request) -> bool {
+    fn is_due(&mut self, node: NodeId, operation: &str, body: &[u8]) -> bool {
         let matches = self.times != Some(0)
-            && (self.operations.is_empty()
-                || self.operations.iter().any(|id| id == request.operation))
-            && self.node.is_none_or(|node| node == request.node.number())
-            && self
-                .predicate
-                .as_ref()
-                .is_none_or(|test| test(&request.body));
+            && (self.operations.is_empty() || self.operations.iter().any(|id| id == operation))
+            && self.node.is_none_or(|number| number == node.number())
+            && self.predicate.as_ref().is_none_or(|test| test(body));
         if matches && self.skip > 0 {
             self.skip -= 1;
             return false;
@@ -229,109 +289,5 @@ impl fmt::Debug for Fault {
             .field("node", &self.node)
             .field("times", &self.times)
             .finish_non_exhaustive()
-    }
-}
-
-impl Scripted {
-    pub fn reply(self) -> Reply {
-        let is_json = serde_json::from_str::<serde::de::IgnoredAny>(&self.body).is_ok();
-        let content_type = if is_json {
-            JSON
-        } else {
-            "text/plain; charset=utf-8"
-        };
-        let status = StatusCode::from_u16(self.status);
-        Reply::bytes(content_type, self.body)
-            .with_status(status.unwrap_or(StatusCode::INTERNAL_SERVER_ERROR))
-    }
-}
-
-/// A fault that has been injected. Dropping this leaves the fault in place.
-#[derive(Clone, Debug)]
-pub struct InjectedFault(watch::Sender<Progress>);
-
-#[derive(Clone, Copy, Debug, Default)]
-struct Progress {
-    hits: u64,
-    cleared: bool,
-}
-
-impl InjectedFault {
-    /// How many requests it has struck.
-    pub fn hits(&self) -> u64 {
-        self.0.borrow().hits
-    }
-
-    /// Waits until it has struck this many requests. Cancelling has no effect on the fault.
-    pub async fn wait_for_hits(&self, hits: u64) {
-        self.wait(|progress| progress.hits >= hits).await;
-    }
-
-    /// Stops it from striking again, and lets go of the requests that it is delaying.
-    pub fn clear(&self) {
-        self.0.send_modify(|progress| progress.cleared = true);
-    }
-
-    async fn wait(&self, until: impl FnMut(&Progress) -> bool) {
-        // The channel cannot close while `self` holds its sender.
-        let _ = self.0.subscribe().wait_for(until).await;
-    }
-}
-
-#[derive(Debug)]
-pub(crate) struct Delay(Duration, InjectedFault);
-
-impl Delay {
-    pub async fn pass(self) {
-        let cleared = self.1.wait(|progress| progress.cleared);
-        // Either end of the wait will do.
-        let _ = tokio::time::timeout(self.0, cleared).await;
-    }
-}
-
-/// What is to happen to one request.
-#[derive(Debug, Default)]
-pub(crate) struct Plan {
-    pub before: Vec<Delay>,
-    pub effect: Option<Effect>,
-    pub after: Vec<Delay>,
-}
-
-/// The injected faults, oldest first.
-#[derive(Debug, Default)]
-pub(crate) struct Script(Mutex<Vec<(Fault, InjectedFault)>>);
-
-impl Script {
-    pub fn add(&self, fault: Fault) -> Result<InjectedFault, ClusterError> {
-        fault.check()?;
-        let handle = InjectedFault(watch::Sender::default());
-        self.0.lock().push((fault, handle.clone()));
-        Ok(handle)
-    }
-
-    pub fn clear(&self) {
-        for (_, handle) in self.0.lock().drain(..) {
-            handle.clear();
-        }
-    }
-
-    pub fn plan(&self, request: &Request) -> Plan {
-        let mut plan = Plan::default();
-        let mut faults = self.0.lock();
-        faults.retain(|(_, handle)| !handle.0.borrow().cleared);
-        for (fault, handle) in faults.iter_mut() {
-            if !fault.is_due(request) {
-                continue;
-            }
-            match &fault.action {
-                Action::DelayRequest(delay) => plan.before.push(Delay(*delay, handle.clone())),
-                Action::DelayReply(delay) => plan.after.push(Delay(*delay, handle.clone())),
-                Action::Effect(_) if plan.effect.is_some() => continue,
-                Action::Effect(effect) => plan.effect = Some(effect.clone()),
-            }
-            fault.times = fault.times.map(|times| times - 1);
-            handle.0.send_modify(|progress| progress.hits += 1);
-        }
-        plan
     }
 }

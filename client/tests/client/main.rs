@@ -10,11 +10,13 @@ mod fixture;
 mod history;
 mod index;
 mod layers;
+mod network;
 mod pipe;
 mod reader;
 #[cfg(feature = "schemars")]
 mod schema;
 mod shop;
+mod stale_nodes;
 mod store;
 mod subscription;
 #[cfg(feature = "rustls")]
@@ -23,3 +25,4 @@ mod tls;
 mod trace_context;
 mod transport;
 mod writer;
+mod writer_service;

@@ -1,6 +1,7 @@
 //! The one error type.
 
 use std::fmt;
+use std::io::Write;
 use std::panic::AssertUnwindSafe;
 
 use whitewater_runtime::{self as runtime, ErrorClass, InvalidName, InvalidRequest, WithCauses};
@@ -206,5 +207,15 @@ impl From<InvalidName> for Error {
 impl From<InvalidRequest> for Error {
     fn from(error: InvalidRequest) -> Self {
         Self(error.into())
+    }
+}
+
+/// Reports a loss that no caller will learn of: through `tracing`, or else on stderr.
+pub(crate) fn alert(message: fmt::Arguments<'_>) {
+    if tracing::enabled!(tracing::Level::ERROR) {
+        tracing::error!("{message}");
+    } else {
+        // There is nowhere left to report that stderr is closed.
+        let _ = writeln!(std::io::stderr(), "whitewater: {message}");
     }
 }

@@ -8,6 +8,7 @@ use reqwest::Url;
 use reqwest::header::HeaderValue;
 
 use crate::buffers::BufferPool;
+use crate::pool::Pool;
 use crate::service::Handshake;
 use crate::transport::Transport;
 use crate::{Error, Result, RetryPolicy};
@@ -22,8 +23,10 @@ pub struct Config {
     pub api_key: Option<String>,
     /// How long connecting may take. The default is 3 s.
     pub connect_timeout: Duration,
-    /// How long one attempt may take, its reply included. The default is 15 s.
+    /// How long an attempt may go without progress. The default is 15 s.
     pub request_timeout: Duration,
+    /// How many requests may be in flight, 256 by default. As many idle connections are kept.
+    pub max_connections: usize,
     /// The deadline and backoff of every call.
     pub retry: RetryPolicy,
     /// Whether `HTTP_PROXY` and its kin apply. By default they do not.
@@ -51,6 +54,7 @@ impl Config {
             api_key: None,
             connect_timeout: Duration::from_secs(3),
             request_timeout: Duration::from_secs(15),
+            max_connections: 256,
             retry: RetryPolicy::default(),
             use_proxy: false,
             http: None,
@@ -85,12 +89,10 @@ impl Config {
                     .map_err(|e| e.with_context(format_args!("endpoint {number}")))
             })
             .collect::<Result<Vec<_>>>()?;
-        let http = match &self.http {
-            Some(http) => http.clone(),
-            None => self.default_http(&bases)?,
-        };
+        let (config, urls) = (self.clone(), bases.clone());
+        let build = move || (config.http.clone()).map_or_else(|| config.default_http(&urls), Ok);
         Ok(Transport {
-            http,
+            pool: Pool::new(self.max_connections, Box::new(build))?,
             bases,
             api_key: self
                 .api_key
@@ -123,10 +125,10 @@ impl Config {
         Err(Error::invalid(fault))
     }
 
-    #[cfg_attr(not(feature = "rustls"), expect(unused_variables))]
     fn default_http(&self, bases: &[Url]) -> Result<reqwest::Client> {
         let mut http = reqwest::Client::builder()
             .connect_timeout(self.connect_timeout)
+            .pool_max_idle_per_host(self.max_connections.div_ceil(bases.len()))
             .redirect(reqwest::redirect::Policy::none())
             .retry(reqwest::retry::never());
         if !self.use_proxy {

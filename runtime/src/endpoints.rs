@@ -52,12 +52,14 @@ impl Endpoints {
 
     /// An attempt that `began` then has failed.
     pub fn failed(&mut self, index: usize, began: Instant, now: Instant) {
+        // Probes of a node that fails slowly take at most a fifth of the time.
+        let cost = (now.saturating_duration_since(began) * 4).min(MAX_EJECTION);
         let (since, length) = match self.ejections[index] {
-            None => (now, MIN_EJECTION),
+            None => (now, MIN_EJECTION.max(cost)),
             // Only a probe counts: not requests in flight together, nor those sent while all
             // nodes were ejected.
             Some(Ejection { since, length, .. }) if began < since + length => (since, length),
-            Some(ejection) => (now, (ejection.length * 2).min(MAX_EJECTION)),
+            Some(ejection) => (now, (ejection.length * 2).min(MAX_EJECTION).max(cost)),
         };
         self.ejections[index] = Some(Ejection {
             since,

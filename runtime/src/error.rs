@@ -138,6 +138,21 @@ impl Error {
         self.0.extensions.get()
     }
 
+    /// Rewrites what the server said.
+    pub(crate) fn map_text(self, change: impl Fn(&str) -> String) -> Self {
+        self.edit(|details| {
+            details.message = change(&details.message);
+            if let Some(reply) = &mut details.reply {
+                reply.code = reply.code.as_deref().map(change);
+            }
+        })
+    }
+
+    /// The node judged from its own copy of the state, and another may answer otherwise.
+    pub(crate) fn is_per_node(&self) -> bool {
+        (self.0.reply.as_ref()).is_some_and(|reply| reply.classified.per_node)
+    }
+
     fn edit(mut self, change: impl FnOnce(&mut Details)) -> Self {
         change(Arc::make_mut(&mut self.0));
         self

@@ -28,6 +28,9 @@ mod name;
 mod operation;
 #[cfg(feature = "storekey")]
 mod ordered;
+mod pool;
+mod progress;
+mod redact;
 mod retry;
 #[cfg(feature = "schemars")]
 mod schemas;

@@ -28,31 +28,27 @@ pub struct Request {
 impl Request {
     /// Validates `request`, and encodes it as its contract says.
     pub fn json<O: Operation>(request: &O, buffers: &BufferPool) -> Result<Self> {
-        let encode = || {
-            request.validate()?;
-            let headers = request.headers()?.into_iter();
-            let mut body = None;
-            if O::INFO.has_body {
-                let mut buffer = buffers.take();
-                serde_json::to_writer(&mut buffer, request).map_err(|cause| {
-                    Error::invalid("the request is not JSON").with_source(cause)
-                })?;
-                check_length(O::INFO, &buffer)?;
-                body = Some((JSON, buffers.freeze(buffer)));
-            }
-            Ok(Self {
-                info: O::INFO,
-                path: request.path()?,
-                query: request.query()?,
-                headers: headers
-                    .map(|(name, value)| header(name, &value))
-                    .collect::<Result<_>>()?,
-                body,
-                accept: None,
-                safe_to_resend: request.safe_to_resend(),
-            })
-        };
-        encode().map_err(|error: Error| error.with_context(O::INFO.id))
+        request.validate()?;
+        let headers = request.headers()?.into_iter();
+        let mut body = None;
+        if O::INFO.has_body {
+            let mut buffer = buffers.take();
+            serde_json::to_writer(&mut buffer, request)
+                .map_err(|cause| Error::invalid("the request is not JSON").with_source(cause))?;
+            check_length(O::INFO, &buffer)?;
+            body = Some((JSON, buffers.freeze(buffer)));
+        }
+        Ok(Self {
+            info: O::INFO,
+            path: request.path()?,
+            query: request.query()?,
+            headers: headers
+                .map(|(name, value)| header(name, &value))
+                .collect::<Result<_>>()?,
+            body,
+            accept: None,
+            safe_to_resend: request.safe_to_resend(),
+        })
     }
 
     /// A request of `O` whose body the caller has encoded, and vouches is safe to resend. Without

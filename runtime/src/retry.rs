@@ -107,7 +107,7 @@ impl Backoff {
     ///
     /// Cancelling only cuts the sleep short.
     pub async fn wait(&mut self) -> bool {
-        let Some(next_try) = self.next_try(Instant::now()) else {
+        let Some(next_try) = self.next_try(Instant::now(), Duration::ZERO) else {
             return false;
         };
         tokio::time::sleep_until(next_try).await;
@@ -121,8 +121,9 @@ impl Backoff {
         })
     }
 
-    fn next_try(&mut self, now: Instant) -> Option<Instant> {
-        let at = saturating_deadline(now, self.next_delay());
+    /// When the next try begins, no sooner than after `min_delay`, unless that is too late.
+    pub(crate) fn next_try(&mut self, now: Instant, min_delay: Duration) -> Option<Instant> {
+        let at = saturating_deadline(now, self.next_delay().max(min_delay));
         self.deadline
             .is_none_or(|deadline| at < deadline)
             .then_some(at)
@@ -155,10 +156,13 @@ mod tests {
         let deadline = backoff.deadline.unwrap();
         assert!(
             backoff
-                .next_try(deadline - Duration::from_secs(2))
+                .next_try(deadline - Duration::from_secs(2), Duration::ZERO)
                 .is_some()
         );
-        assert_eq!(backoff.next_try(deadline - Duration::from_millis(1)), None);
+        assert_eq!(
+            backoff.next_try(deadline - Duration::from_millis(1), Duration::ZERO),
+            None
+        );
     }
 
     #[test]
@@ -169,7 +173,7 @@ mod tests {
         assert_eq!(
             policy
                 .start()
-                .next_try(Instant::now() + Duration::from_secs(1)),
+                .next_try(Instant::now() + Duration::from_secs(1), Duration::ZERO),
             None
         );
     }

@@ -68,8 +68,13 @@ impl Service {
         request: &O,
         options: CallOptions,
     ) -> Result<O::Response> {
-        let request = Request::json(request, self.buffers())?;
-        Ok(self.exchange(&request, options, Reply::json).await?.value)
+        let exchange = async {
+            let request = Request::json(request, self.buffers())?;
+            Ok(self.exchange(&request, options, Reply::json).await?.value)
+        };
+        exchange
+            .await
+            .map_err(|error: crate::Error| error.with_context(O::INFO.id))
     }
 
     /// The base URLs, in the order given.
@@ -82,7 +87,7 @@ impl Service {
         &self.0.retry
     }
 
-    /// How long one attempt may take, unless a call sets its own timeout.
+    /// How long an attempt may go without progress, unless a call sets its own timeout.
     pub fn request_timeout(&self) -> std::time::Duration {
         self.0.transport.request_timeout
     }

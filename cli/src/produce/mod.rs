@@ -113,7 +113,7 @@ async fn open_writer(args: &Args) -> Result<Writer<Vec<u8>, Vec<u8>>> {
     if args.create {
         feed.declare().await?;
     }
-    match feed.writer(&args.writer).shared_session().await {
+    match feed.writer(&args.writer).await {
         Err(error) if error.is(ErrorCode::NotFound) => {
             Err(anyhow!("there is no Feed {}; --create makes it", args.feed))
         }

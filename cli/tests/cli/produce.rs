@@ -214,3 +214,23 @@ async fn a_long_run_shows_progress() {
     };
     crate::support::patiently(shown).await;
 }
+
+#[tokio::test]
+async fn a_refused_batch_leaves_no_hole_in_a_key() {
+    let cluster = Cluster::start().await.unwrap();
+    let refusal = Fault::status(400, r#"{"error":"no"}"#).on("writer.append_batch");
+    cluster.inject(refusal.nth(6)).unwrap();
+    let line = |n: usize| format!(r#"{{"id":{},"n":{n},"pad":"{:0900}"}}"#, n % 8, 0);
+    let lines = Vec::from_iter((0..30_000).map(line));
+    let dir = tempfile::tempdir().unwrap();
+    std::fs::write(dir.path().join("in"), lines.join("\n")).unwrap();
+    let ran = produce(&cluster, &["in"]).within(&dir).run().await;
+    assert_eq!(ran.status, Some(2), "{ran}");
+
+    let stored = stored(&cluster);
+    for key in 0..8 {
+        let of_key = stored.iter().filter(|(id, _)| *id == key.to_string());
+        let written = lines.iter().skip(key).step_by(8);
+        assert!(of_key.zip(written).all(|((_, a), b)| a == b), "key {key}");
+    }
+}

@@ -47,9 +47,15 @@ impl ClientBuilder {
         self
     }
 
-    /// Sets how long one attempt may take, its reply included. The default is 15 s.
+    /// Sets how long an attempt may go without progress. The default is 15 s.
     pub fn request_timeout(mut self, timeout: Duration) -> Self {
         self.config.request_timeout = timeout;
+        self
+    }
+
+    /// Sets how many requests may be in flight, 256 by default. Others wait their turn.
+    pub fn max_connections(mut self, connections: usize) -> Self {
+        self.config.max_connections = connections;
         self
     }
 
@@ -79,8 +85,8 @@ impl ClientBuilder {
         self
     }
 
-    /// Sends through a `reqwest` client of your own, whose connect timeout, proxy and TLS settings
-    /// then apply. Build it with `redirect(Policy::none())`: a redirected reply is refused, but
+    /// Sends through a `reqwest` client of your own, whose connect timeout, proxy, TLS and pool
+    /// settings then apply. Build it with `redirect(Policy::none())`: a redirected reply is refused, but
     /// only the `reqwest` client can keep the request from being forwarded.
     pub fn http_client(mut self, http: reqwest::Client) -> Self {
         self.config.http = Some(http);

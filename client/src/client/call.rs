@@ -6,8 +6,8 @@ use whitewater_runtime::raw::{Answer, Reply, Request};
 use whitewater_runtime::{CallOptions, Operation};
 
 use super::Client;
-use crate::Result;
 use crate::protocol::fetch::{self, Fetch, Fetched};
+use crate::{Error, Result};
 
 /// One call with options of its own, from [`Client::request`].
 #[derive(Debug)]
@@ -49,7 +49,7 @@ impl<'a, O: Operation> Call<'a, O> {
         self
     }
 
-    /// Sets how long one attempt may take, as a long poll needs.
+    /// Sets how long an attempt may go without progress, as a long poll needs.
     pub fn timeout(mut self, timeout: Duration) -> Self {
         self.options.timeout = Some(timeout);
         self
@@ -87,7 +87,10 @@ impl<'a, O: Operation> Call<'a, O> {
         decode: fn(&Reply) -> Result<T>,
     ) -> Result<Answer<T>> {
         let service = self.client.service();
-        let request = Request::json(self.request, service.buffers())?.accept(accept);
-        Ok(service.exchange(&request, self.options, decode).await?)
+        let exchange = async {
+            let request = Request::json(self.request, service.buffers())?.accept(accept);
+            service.exchange(&request, self.options, decode).await
+        };
+        (exchange.await).map_err(|error| Error::from(error).while_sending(O::INFO.id, self.request))
     }
 }

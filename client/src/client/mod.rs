@@ -1,5 +1,6 @@
 //! The connection to a cluster.
 
+mod activity;
 mod builder;
 mod call;
 mod capabilities;

@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 use proc_macro2::{TokenStream, TokenTree};
 
 /// Each may import only those before it.
-const LAYERS: [&str; 9] = [
-    "wire", "codec", "error", "protocol", "client", "feed", "state", "admin", "schema",
+const LAYERS: [&str; 10] = [
+    "wire", "codec", "error", "protocol", "client", "feed", "state", "admin", "domain", "schema",
 ];
 
 fn files(path: &Path) -> Vec<PathBuf> {

@@ -83,7 +83,7 @@ async fn an_error_keeps_what_the_server_said() {
     assert!(new_code.is(ErrorCode::Unknown("teapot".into())) && new_code.is_refused());
     assert_eq!(
         answer(502, "").await.to_string(),
-        "admin.wcl: Bad Gateway (HTTP 502); the change may have been applied"
+        "running the WCL script: Bad Gateway (HTTP 502, gateway_error); the change may have been applied"
     );
 
     let unreadable = answer(200, r#"{"request_id":7}"#).await;
@@ -95,8 +95,8 @@ async fn an_error_keeps_what_the_server_said() {
 }
 
 #[tokio::test]
-async fn a_final_503_is_not_retried_and_a_passing_one_only_until_the_deadline() {
-    let fixture = Fixture::start().await;
+async fn a_final_503_is_asked_of_each_node_and_a_passing_one_retried_until_the_deadline() {
+    let fixture = Fixture::on(Cluster::builder().catalog_wait(Duration::ZERO)).await;
     let client = fixture.feed.client();
     let unknown_writer = wire::WriterAppend::new(Name::new("nobody").unwrap(), 1, b"k", b"v");
     assert!(
@@ -106,7 +106,7 @@ async fn a_final_503_is_not_retried_and_a_passing_one_only_until_the_deadline() 
             .unwrap_err()
             .is(ErrorCode::WriterUnknown)
     );
-    assert_eq!(fixture.cluster.request_count("writer.append").unwrap(), 1);
+    assert_eq!(fixture.cluster.request_count("writer.append").unwrap(), 3);
 
     fixture.inject(Fault::status(503, r#"{"error":"electing"}"#).on("admin.wcl"));
     let error = client

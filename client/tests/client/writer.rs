@@ -249,8 +249,8 @@ async fn a_full_buffer_makes_callers_wait() {
 async fn a_fenced_writer_stops_until_it_is_reopened() {
     for builder in [Cluster::builder(), Cluster::builder().older_server()] {
         let fixture = Fixture::on(builder).await;
-        let first = fixture.feed.writer("ingest").await.unwrap();
-        let second = fixture.feed.writer("ingest").await.unwrap();
+        let first = fixture.feed.writer("ingest").exclusive().await.unwrap();
+        let second = fixture.feed.writer("ingest").exclusive().await.unwrap();
 
         let error = enqueue(&first, "a1").await.await.unwrap_err();
         assert!(
@@ -442,19 +442,6 @@ fn a_dropped_writer_sends_on_and_reports_what_the_runtime_cut_off() {
 }
 
 #[tokio::test]
-async fn advice_on_a_hot_key_is_followed() {
-    let fixture = Fixture::start().await;
-    fixture.cluster.set_hot_key(FEED, "a", true).unwrap();
-    let writer = fixture.feed.writer("ingest").await.unwrap();
-    enqueue(&writer, "a0").await.await.unwrap();
-    for n in 1..=24 {
-        drop(enqueue(&writer, &format!("a{n}")).await);
-    }
-    writer.flush().await.unwrap();
-    assert_eq!(fixture.cluster.request_count(APPEND).unwrap(), 1 + 24 / 8);
-}
-
-#[tokio::test]
 async fn a_replay_writes_no_derived_record_twice_even_with_other_content_or_writer() {
     let fixture = Fixture::start().await;
     fixture.write(["a1"]).await;
@@ -546,7 +533,7 @@ async fn a_callback_that_panics_leaves_no_receipt_hanging() {
         .on_undelivered(|_| panic!("the log is closed"))
         .await
         .unwrap();
-    let _rival = fixture.feed.writer("ingest").await.unwrap();
+    let _rival = fixture.feed.writer("ingest").exclusive().await.unwrap();
     drop(enqueue(&writer, "a1").await);
     let awaited = enqueue(&writer, "a2").await;
     let outcome = tokio::time::timeout(Duration::from_secs(30), awaited).await;

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use tokio::runtime::{Builder, Runtime};
 use whitewater_client::{Error, ErrorKind, Writer};
-use whitewater_testkit::Fault;
+use whitewater_testkit::{Cluster, Fault};
 
 use crate::fixture::*;
 
@@ -131,4 +131,11 @@ fn records_that_the_end_of_main_cuts_off_are_reported_with_no_subscriber() {
         stderr.contains("100 records of the Writer shop.orders.ingest failed"),
         "{stderr}"
     );
+}
+
+#[tokio::test]
+async fn a_server_that_takes_smaller_batches_gets_them() {
+    let fixture = Fixture::on(Cluster::builder().small_batches()).await;
+    let written = fixture.write_numbered(3000).await;
+    assert_eq!(fixture.stored(), written);
 }

@@ -22,7 +22,7 @@ const MAX_BUFFER_BYTES: u32 = 1 << 28;
 
 /// The settings of a [`Writer`], from [`Feed::writer`]. Await it to open the Writer.
 ///
-/// Cancelling that may leave a new session open, which the next opening replaces.
+/// Cancelling that may leave a new session open, which the next opening joins or replaces.
 #[must_use = "await it to open the Writer"]
 pub struct WriterBuilder<K, V> {
     feed: Feed<K, V>,
@@ -37,7 +37,7 @@ pub(super) struct Settings {
     pub buffer_bytes: u32,
     pub compress: bool,
     pub retry: RetryPolicy,
-    pub on_undelivered: OnUndelivered,
+    pub on_undelivered: Option<OnUndelivered>,
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -50,11 +50,11 @@ pub(super) enum Session {
 impl<K, V> Feed<K, V> {
     /// Begins a Writer called `<feed>.<name>`, which is created if it is missing.
     ///
-    /// Opening it fences whoever held that name before. The server never frees a name, so use the
-    /// same one on every start.
+    /// Processes that use one name share its session, so replicas fence nobody. The server never
+    /// frees a name, so use the same one on every start.
     pub fn writer(&self, name: impl AsRef<str>) -> WriterBuilder<K, V> {
         let settings = Settings {
-            session: Session::Exclusive,
+            session: Session::Shared,
             batch: BatchLimits {
                 records: MAX_BATCH_RECORDS,
                 bytes: 1 << 20,
@@ -64,14 +64,7 @@ impl<K, V> Feed<K, V> {
             buffer_bytes: 8 << 20,
             compress: false,
             retry: *self.client().retry_policy(),
-            on_undelivered: Arc::new(|error| {
-                let record = error.undelivered().map(super::Undelivered::request_id);
-                tracing::error!(
-                    ?error,
-                    ?record,
-                    "a record failed, and nobody awaited its receipt"
-                );
-            }),
+            on_undelivered: None,
         };
         WriterBuilder {
             feed: self.clone(),
@@ -89,9 +82,16 @@ impl<K, V> WriterBuilder<K, V> {
     }
 
     /// Joins the Writer's open session, if it has one, so that replicas of a service can write
-    /// under one name and fence nobody. Order per key then holds within each process.
+    /// under one name and fence nobody. Order per key then holds within each process. This is the
+    /// default.
     pub fn shared_session(mut self) -> Self {
         self.settings.session = Session::Shared;
+        self
+    }
+
+    /// Opens a new session, which fences every process that writes under this name.
+    pub fn exclusive(mut self) -> Self {
+        self.settings.session = Session::Exclusive;
         self
     }
 
@@ -141,9 +141,10 @@ impl<K, V> WriterBuilder<K, V> {
     }
 
     /// Sets what is told of each failed record whose receipt was dropped unread, as when the
-    /// runtime stops with records queued. By default it is logged through `tracing`.
+    /// runtime stops with records queued. By default the first and their number are logged through
+    /// `tracing`, or on stderr if nothing takes its errors.
     pub fn on_undelivered(mut self, callback: impl Fn(&Error) + Send + Sync + 'static) -> Self {
-        self.settings.on_undelivered = Arc::new(callback);
+        self.settings.on_undelivered = Some(Arc::new(callback));
         self
     }
 }
@@ -200,9 +201,9 @@ async fn first_epoch(feed: &FeedRef, name: &Name, session: Session) -> Result<u6
 /// The epoch to write under, at the start or after being fenced.
 pub(super) async fn next_epoch(feed: &FeedRef, name: &Name, session: Session) -> Result<u64> {
     let open = wire::CommandOpenWriterSession::new(name.clone());
-    let Session::Shared = session else {
+    if let Session::Exclusive = session {
         return Ok(feed.client.command(open).await?.session_epoch);
-    };
+    }
     let describe = wire::CommandDescribe::new(ResourceKind::Writer, name.clone());
     let mut writer: WriterResource = feed.client.command_as(describe).await?;
     if !writer.session_active {

@@ -14,6 +14,7 @@ use super::append::Identity;
 use super::batch::RECORD_OVERHEAD_BYTES;
 use super::builder::Settings;
 use super::driver::Driver;
+use super::home::HomeRuntime;
 use super::lane::{self, Lane, Phase};
 use super::ledger::Ledger;
 use crate::feed::FeedRef;
@@ -29,6 +30,7 @@ pub(super) struct Core {
     pub buffer: Semaphore,
     pub ledger: Arc<Ledger>,
     pub reopening: tokio::sync::Mutex<()>,
+    home: Arc<HomeRuntime>,
     epoch: AtomicU64,
     was_fenced: Notify,
     hasher: foldhash::quality::RandomState,
@@ -48,6 +50,10 @@ pub(super) struct LaneState {
 
 impl Core {
     pub fn start(feed: FeedRef, name: Name, epoch: u64, settings: Settings) -> Arc<Self> {
+        let home = Arc::new(HomeRuntime {
+            handle: tokio::runtime::Handle::current(),
+            timeout: settings.retry.deadline(),
+        });
         let lane = |_| {
             let buffers = feed.client.service().buffers().clone();
             let lane = Lane::new(
@@ -55,6 +61,7 @@ impl Core {
                 settings.batch,
                 settings.retry,
                 buffers,
+                Some(Arc::clone(&home)),
                 Instant::now(),
             );
             LaneCell {
@@ -70,8 +77,9 @@ impl Core {
         let core = Arc::new(Self {
             lanes: (0..settings.in_flight).map(lane).collect(),
             buffer: Semaphore::new(settings.buffer_bytes as usize),
-            ledger: Ledger::new(Arc::clone(&settings.on_undelivered)),
+            ledger: Ledger::new(name.clone(), settings.on_undelivered.clone()),
             reopening: tokio::sync::Mutex::default(),
+            home,
             epoch: AtomicU64::new(epoch),
             was_fenced: Notify::new(),
             hasher: foldhash::quality::RandomState::default(),
@@ -111,7 +119,10 @@ impl Core {
 
     /// Queues a frame, once the buffer has room for it.
     pub async fn enqueue(&self, frame: &mut [u8], identity: Identity) -> Result<PendingReceipt> {
-        let room = self.wait_for_room(self.cost_of(frame)).await?;
+        let room = self
+            .home
+            .wait(self.wait_for_room(self.cost_of(frame)))
+            .await??;
         self.push(frame, identity, room, Timestamp::now())
     }
 
@@ -197,25 +208,24 @@ impl Core {
     }
 
     /// Waits until every record accepted so far has been reported.
-    pub async fn reported(&self) {
+    pub async fn reported(&self) -> Result<()> {
         let marks: Vec<_> = self
             .lanes
             .iter()
             .map(|cell| cell.state.lock().lane.accepted())
             .collect();
         for (cell, mark) in self.lanes.iter().zip(marks) {
+            let mut reported_below = cell.reported_below.subscribe();
             // The sender lives in `self`, so this cannot fail.
-            let _ = cell
-                .reported_below
-                .subscribe()
-                .wait_for(|below| *below >= mark)
-                .await;
+            let reported = async { drop(reported_below.wait_for(|below| *below >= mark).await) };
+            (self.home.wait(reported).await).map_err(|error| error.with_ambiguity(true))?;
         }
+        Ok(())
     }
 
     /// Fails if a failure has gone unseen, or if records may or may not be stored.
     pub fn check_delivered(&self) -> Result<()> {
-        self.ledger.check()?;
+        (self.ledger.check()).inspect_err(|_| self.change_lanes(Lane::reopen_failed_keys))?;
         let unsettled = self.count(Lane::unsettled_records);
         if unsettled > 0 {
             let message = format!("the outcome of {unsettled} records is not known");

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use serde_json::json;
 use tokio::time::Instant;
 
 use super::Receipt;
@@ -63,14 +64,23 @@ impl Driver {
         step
     }
 
-    async fn send(&self, dispatch: Dispatch) {
+    async fn send(&self, mut dispatch: Dispatch) {
         let client = &self.core.feed.client;
         let frames = WriterAppendBatch::INFO
             .request_frames
             .filter(|_| dispatch.is_stamped);
-        let error = match self.exchange(&dispatch, frames).await {
+        let mut outcome = self.exchange(&dispatch, frames).await;
+        // One node may not know of the session yet, so it alone cannot end it.
+        if dispatch.once && outcome.as_ref().is_err_and(Error::is_stale_session) {
+            dispatch.once = false;
+            outcome = self.exchange(&dispatch, frames).await;
+        }
+        let error = match outcome {
             Ok(reply) => return self.cell().state.lock().lane.stored(reply, Instant::now()),
-            Err(error) => error,
+            Err(error) => error.while_sending(
+                WriterAppendBatch::INFO.id,
+                &json!({"writer": self.core.name}),
+            ),
         };
         let mut failure = Failure::of(&error);
         let is_unreadable =

@@ -5,13 +5,16 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use crate::{Error, Result};
+use super::failed_keys::KeyFailure;
+use crate::error::alert;
+use crate::{Error, Name, Result};
 
 pub(super) type OnUndelivered = Arc<dyn Fn(&Error) + Send + Sync>;
 
 pub(super) struct Ledger {
     entries: Mutex<Entries>,
-    on_undelivered: OnUndelivered,
+    writer: Name,
+    on_undelivered: Option<OnUndelivered>,
 }
 
 #[derive(Default)]
@@ -22,12 +25,15 @@ struct Entries {
     /// Of the rest only the first is kept, so that they take no memory.
     first_dropped: Option<Error>,
     dropped: usize,
+    /// How many were ever dropped unread with no callback to tell.
+    unheard: u64,
 }
 
 impl Ledger {
-    pub fn new(on_undelivered: OnUndelivered) -> Arc<Self> {
+    pub fn new(writer: Name, on_undelivered: Option<OnUndelivered>) -> Arc<Self> {
         Arc::new(Self {
             entries: Mutex::default(),
+            writer,
             on_undelivered,
         })
     }
@@ -62,6 +68,34 @@ impl Ledger {
             None => Ok(()),
         }
     }
+
+    fn report_unread(&self, error: &Error) {
+        if let Some(callback) = &self.on_undelivered {
+            return error.report_to(&**callback);
+        }
+        let mut entries = self.entries.lock();
+        entries.unheard += 1;
+        let count = entries.unheard;
+        drop(entries);
+        // An outage fails thousands at once, so each power of ten is enough.
+        if count == 10u64.pow(count.ilog10()) {
+            alert(format_args!(
+                "a record of the Writer {} failed, and nobody awaited it ({count} so far): {error:?}",
+                self.writer
+            ));
+        }
+    }
+}
+
+impl Drop for Ledger {
+    fn drop(&mut self) {
+        if let count @ 2.. = self.entries.get_mut().unheard {
+            let writer = &self.writer;
+            alert(format_args!(
+                "{count} records of the Writer {writer} failed, and nobody awaited them"
+            ));
+        }
+    }
 }
 
 /// A failure on its way to a caller. Dropped unseen, it reports itself.
@@ -75,7 +109,12 @@ pub(super) struct UnseenFailure {
 impl UnseenFailure {
     pub fn observe(mut self) -> Error {
         self.is_seen = true;
+        self.key_failure().inspect(|failure| failure.mark_seen());
         self.error.clone()
+    }
+
+    fn key_failure(&self) -> Option<&KeyFailure> {
+        self.error.undelivered()?.key_failure.as_deref()
     }
 }
 
@@ -91,6 +130,7 @@ impl Drop for UnseenFailure {
             entries.first_dropped.get_or_insert(error);
         }
         drop(entries);
-        self.error.report_to(&*self.ledger.on_undelivered);
+        self.key_failure().inspect(|failure| failure.mark_dropped());
+        self.ledger.report_unread(&self.error);
     }
 }

@@ -36,6 +36,8 @@ mod batch;
 mod builder;
 mod core;
 mod driver;
+mod failed_keys;
+mod home;
 mod ids;
 mod lane;
 mod ledger;
@@ -69,7 +71,7 @@ thread_local! {
 ///
 /// - Every `Ok` is stored exactly once, whatever was retried on the way.
 /// - Records of one key are stored in the order in which they were queued. If one fails, those
-///   of its key that are queued behind it fail too.
+///   of its key that are queued behind it fail too, as do new ones until you have seen the failure.
 /// - A record leaves at once if it can, and otherwise with all that queued up meanwhile.
 ///
 /// Dropping the last clone never blocks. What is queued is still sent while the runtime lives,
@@ -173,6 +175,9 @@ impl<K: 'static, V: 'static> Writer<K, V> {
     ///
     /// If this fails or is cancelled, the record was not queued.
     pub async fn resend(&self, record: &Undelivered) -> Result<PendingReceipt> {
+        if let Some(failure) = &record.key_failure {
+            failure.mark_seen();
+        }
         let (old, mut bytes) = (Frame(&record.frame), Vec::new());
         let mut frame =
             FrameWriter::begin(&mut bytes, self.name(), old.event_time(), old.compress());
@@ -193,7 +198,7 @@ impl<K: 'static, V: 'static> Writer<K, V> {
     /// It fails if a record failed and its receipt has not been awaited, once for each such
     /// failure, and as long as any record is unsettled. It can be cancelled and called again.
     pub async fn flush(&self) -> Result<()> {
-        self.core().reported().await;
+        self.core().reported().await?;
         self.core().check_delivered()
     }
 
@@ -204,12 +209,12 @@ impl<K: 'static, V: 'static> Writer<K, V> {
     pub async fn close(&self, deadline: Duration) -> Result<()> {
         let core = self.core();
         core.advance_to(Phase::Draining);
-        if tokio::time::timeout(deadline, core.reported())
-            .await
-            .is_err()
-        {
-            core.advance_to(Phase::Aborted);
-            core.reported().await;
+        match tokio::time::timeout(deadline, core.reported()).await {
+            Ok(reported) => reported?,
+            Err(_) => {
+                core.advance_to(Phase::Aborted);
+                core.reported().await?;
+            }
         }
         core.check_delivered()
     }
@@ -217,8 +222,8 @@ impl<K: 'static, V: 'static> Writer<K, V> {
     /// Gives a fenced Writer a new session, for all its clones, and does nothing to one that is
     /// not fenced. Records that were left unsettled are then resent first.
     ///
-    /// This fences the name's present holder in turn, unless the session is
-    /// [shared](WriterBuilder::shared_session). It can be cancelled and called again.
+    /// An [exclusive](WriterBuilder::exclusive) Writer fences the name's present holder in turn.
+    /// It can be cancelled and called again.
     pub async fn reopen(&self) -> Result<()> {
         let core = self.core();
         let _one_at_a_time = core.reopening.lock().await;

@@ -4,11 +4,13 @@ use std::fmt;
 use std::pin::Pin;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
-use std::task::{Context, Poll, Waker, ready};
+use std::task::{Context, Poll, Waker};
 
+use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
 use uuid::Uuid;
 
+use super::home::HomeRuntime;
 use super::ledger::UnseenFailure;
 use crate::protocol::append_reply::Results;
 use crate::{Cursor, Error, ErrorKind, Result};
@@ -78,6 +80,7 @@ pub(super) struct Ticket {
     /// Set if one reply has them all, as is usual. A receipt then takes no lock and no copy.
     results: OnceLock<Results>,
     slots: Mutex<Vec<Slot>>,
+    home: Option<Arc<HomeRuntime>>,
 }
 
 #[derive(Default)]
@@ -90,6 +93,13 @@ pub(super) enum Slot {
 }
 
 impl Ticket {
+    pub fn new(home: Option<Arc<HomeRuntime>>) -> Arc<Self> {
+        Arc::new(Self {
+            home,
+            ..Self::default()
+        })
+    }
+
     pub fn issued(&self) -> usize {
         self.issued.load(Relaxed)
     }
@@ -147,6 +157,8 @@ fn slot_at(slots: &mut Vec<Slot>, index: usize) -> &mut Slot {
 pub struct PendingReceipt {
     ticket: Option<Arc<Ticket>>,
     index: usize,
+    /// Only for a caller on another runtime than the Writer's. The lock keeps the receipt `Sync`.
+    stalled: Option<Box<Mutex<BoxFuture<'static, Error>>>>,
 }
 
 impl PendingReceipt {
@@ -157,7 +169,34 @@ impl PendingReceipt {
         Self {
             ticket: Some(ticket),
             index,
+            stalled: None,
         }
+    }
+
+    fn poll_stalled(&mut self, context: &mut Context<'_>) -> Poll<Result<Receipt>> {
+        let home = self
+            .ticket
+            .as_ref()
+            .and_then(|ticket| ticket.home.as_deref());
+        let Some(home) = home.filter(|home| home.is_elsewhere()) else {
+            return Poll::Pending;
+        };
+        let watch = || {
+            Box::new(Mutex::new(
+                Box::pin(home.clone().stalled()) as BoxFuture<'_, _>
+            ))
+        };
+        let stalled = self
+            .stalled
+            .get_or_insert_with(watch)
+            .get_mut()
+            .as_mut()
+            .poll(context);
+        stalled.map(|error| {
+            // The record is still queued, and is sent if its runtime runs again.
+            self.ticket = None;
+            Err(error.with_ambiguity(true))
+        })
     }
 }
 
@@ -175,7 +214,10 @@ impl Future for PendingReceipt {
         let index = self.index;
         let own_outcome = match ticket.results.get() {
             Some(_) => None,
-            None => ready!(ticket.poll_slot(index, context.waker())),
+            None => match ticket.poll_slot(index, context.waker()) {
+                Poll::Ready(outcome) => outcome,
+                Poll::Pending => return self.poll_stalled(context),
+            },
         };
         let ticket = self.ticket.take();
         Poll::Ready(own_outcome.unwrap_or(Ok(Receipt { ticket, index })))

@@ -10,6 +10,7 @@ use uuid::Uuid;
 
 use super::Receipt;
 use super::append::Identity;
+use super::failed_keys::KeyFailure;
 use crate::protocol::Metadata;
 use crate::protocol::frames::append::Frame;
 use crate::{Error, ErrorKind, Result, Timestamp};
@@ -24,9 +25,19 @@ pub struct Undelivered {
     pub(super) frame: Bytes,
     pub(super) is_derived: bool,
     pub(super) settlement: Option<Arc<Settlement>>,
+    pub(super) key_failure: Option<Arc<KeyFailure>>,
 }
 
 impl Undelivered {
+    pub(super) fn new(frame: &[u8], is_derived: bool) -> Self {
+        Self {
+            frame: Bytes::copy_from_slice(frame),
+            is_derived,
+            settlement: None,
+            key_failure: None,
+        }
+    }
+
     /// The id under which the record was, or would have been, sent.
     pub fn request_id(&self) -> Uuid {
         Frame(&self.frame).request_id()

@@ -2,16 +2,21 @@
 
 use std::collections::{HashSet, VecDeque};
 use std::sync::Arc;
+use std::time::Duration;
 
-use bytes::Bytes;
 use tokio::time::Instant;
 
 use super::{InFlight, Lane, Outcome, closed, non_empty};
+use crate::protocol::frames::append::Frame;
 use crate::runtime::saturating_deadline;
 use crate::wire::ErrorCode;
 use crate::writer::batch::{Batch, Entry, Recipient};
+use crate::writer::failed_keys::FailedKeys;
 use crate::writer::undelivered::{Settlement, Undelivered};
-use crate::{Error, ErrorKind};
+use crate::{Error, ErrorKind, Result};
+
+/// A lane that wakes this long after a deadline was paused.
+const PAUSE_THRESHOLD: Duration = Duration::from_secs(1);
 
 /// What a failed request says about its batch.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -22,7 +27,7 @@ pub(in crate::writer) enum Failure {
     Resend,
     /// Some record's id is stored with other content. Others may have been stored meanwhile.
     Conflict,
-    /// The body, or some record in it, is too large.
+    /// The batch, or some record in it, is too large.
     TooLarge,
     /// No record of the batch can be sent as things stand.
     Refused,
@@ -36,7 +41,10 @@ impl Failure {
             Self::Outage
         } else if error.is(ErrorCode::RequestIdConflict) {
             Self::Conflict
-        } else if error.is(ErrorCode::BodyTooLarge) || error.kind() == ErrorKind::Invalid {
+        } else if error.is(ErrorCode::BodyTooLarge)
+            || error.is(ErrorCode::AppendInvalid)
+            || error.kind() == ErrorKind::Invalid
+        {
             Self::TooLarge
         } else {
             Self::Refused
@@ -51,6 +59,7 @@ impl Lane {
             mut batch,
             is_probe,
             deadline,
+            ..
         }) = self.in_flight.take()
         else {
             return;
@@ -66,6 +75,10 @@ impl Lane {
             // The server does not say which record it means, so halving has to find it.
             Failure::Conflict | Failure::TooLarge if batch.entries.len() > 1 => {
                 let half = batch.entries.len() / 2;
+                // Keys are checked here, so this server takes fewer records than the contract says.
+                if error.is(ErrorCode::AppendInvalid) {
+                    self.limits.records = self.limits.records.min(half);
+                }
                 let (first, second) = batch.split_at(half);
                 self.requeue(second, is_probe);
                 self.requeue(first, is_probe);
@@ -101,8 +114,12 @@ impl Lane {
     }
 
     pub(super) fn expire(&mut self, now: Instant) {
-        if self.next_expiry().is_none_or(|expiry| expiry > now) {
+        let Some(expiry) = self.next_expiry().filter(|expiry| *expiry <= now) else {
             return;
+        };
+        // Records that waited out a pause of the process have yet to have their attempt.
+        if self.last_error.is_none() && now > expiry + PAUSE_THRESHOLD {
+            self.last_progress = now;
         }
         let timeout = self.delivery_timeout;
         let timed_out =
@@ -185,11 +202,7 @@ impl Lane {
         if keys.is_empty() {
             return;
         }
-        let error = Error::new(
-            ErrorKind::PredecessorFailed,
-            "an earlier record of its key failed",
-        )
-        .with_source(cause.clone());
+        let error = predecessor_failed(cause.clone());
         for batch in std::mem::take(list(self)) {
             if !batch.keys().any(|key| keys.contains(key)) {
                 list(self).push_back(batch);
@@ -203,11 +216,30 @@ impl Lane {
 
     fn fail(&mut self, mut batch: Batch, error: &Error) {
         for entry in std::mem::take(&mut batch.entries) {
-            let error = error
-                .clone()
-                .with_undelivered(to_undelivered(&batch, &entry));
+            let mut record = to_undelivered(&batch, &entry);
+            // The caller of an unsettled record has already been told.
+            if let Recipient::Slot(_) = entry.recipient {
+                record.key_failure = Some(self.failed_keys.insert(record.key(), error));
+            }
+            let error = error.clone().with_undelivered(record);
             self.report(&batch, Outcome::Failed(entry, error));
         }
+    }
+
+    /// Refuses a record whose key has a failure that the caller has not seen.
+    #[cold]
+    pub(super) fn check_key(&mut self, frame: &[u8], is_derived: bool) -> Result<()> {
+        match self.failed_keys.refusal(Frame(frame).key()) {
+            Some(cause) => {
+                Err(predecessor_failed(cause).with_undelivered(Undelivered::new(frame, is_derived)))
+            }
+            None => Ok(()),
+        }
+    }
+
+    /// The caller has learned of every failure so far.
+    pub fn reopen_failed_keys(&mut self) {
+        self.failed_keys = FailedKeys::default();
     }
 
     fn report(&mut self, batch: &Batch, outcome: Outcome) {
@@ -264,10 +296,13 @@ fn take_where(list: &mut VecDeque<Batch>, is_taken: impl Fn(&Batch) -> bool) -> 
 }
 
 fn to_undelivered(batch: &Batch, entry: &Entry) -> Undelivered {
-    let frame = Bytes::copy_from_slice(batch.frame(entry).0);
-    Undelivered {
-        frame,
-        is_derived: entry.is_derived,
-        settlement: None,
-    }
+    Undelivered::new(batch.frame(entry).0, entry.is_derived)
+}
+
+fn predecessor_failed(cause: Error) -> Error {
+    Error::new(
+        ErrorKind::PredecessorFailed,
+        "an earlier record of its key failed",
+    )
+    .with_source(cause)
 }

@@ -3,6 +3,7 @@
 //! Each key belongs to one lane, and a lane has one request in flight. The server orders nothing
 //! between requests, so that is what keeps a key's records in order.
 
+mod batch_size;
 mod failures;
 #[cfg(test)]
 mod tests;
@@ -14,10 +15,13 @@ use std::time::Duration;
 use bytes::Bytes;
 use tokio::time::Instant;
 
+use self::batch_size::BatchSize;
 pub(super) use self::failures::Failure;
 use super::PendingReceipt;
 use super::append::Identity;
 use super::batch::{Batch, Entry, Recipient};
+use super::failed_keys::FailedKeys;
+use super::home::HomeRuntime;
 use super::ids::IdPool;
 use super::receipt::Ticket;
 use crate::protocol::append_reply::{Results, Stored};
@@ -49,6 +53,7 @@ pub(super) struct Lane {
     blocked_keys: HashSet<Vec<u8>>,
     /// Records held back until their key's earlier record is settled.
     held_back: VecDeque<Batch>,
+    failed_keys: FailedKeys,
 
     epoch: u64,
     fenced: Option<Error>,
@@ -56,9 +61,12 @@ pub(super) struct Lane {
     next_number: u64,
     ids: IdPool,
     buffers: BufferPool,
+    /// Handed on to tickets.
+    home: Option<Arc<HomeRuntime>>,
 
     limits: BatchLimits,
     advised: Option<BatchLimits>,
+    batch_size: BatchSize,
     delivery_timeout: Duration,
     /// For how many nanoseconds a batch takes records. It has one deadline, so they must be of
     /// about one age.
@@ -78,6 +86,7 @@ struct InFlight {
     batch: Batch,
     /// The batch came from `unsettled`.
     is_probe: bool,
+    sent_at: Instant,
     deadline: Instant,
 }
 
@@ -121,6 +130,7 @@ impl Lane {
         limits: BatchLimits,
         retry: RetryPolicy,
         buffers: BufferPool,
+        home: Option<Arc<HomeRuntime>>,
         now: Instant,
     ) -> Self {
         Self {
@@ -136,6 +146,9 @@ impl Lane {
             next_number: 0,
             ids: IdPool::default(),
             buffers,
+            home,
+            failed_keys: FailedKeys::default(),
+            batch_size: BatchSize::new(),
             limits,
             advised: None,
             delivery_timeout: retry.deadline(),
@@ -179,6 +192,10 @@ impl Lane {
             Identity::Given(id) | Identity::Derived(id) => id,
         };
         append::set_request_id(frame, request_id);
+        let is_derived = matches!(identity, Identity::Derived(_));
+        if !self.failed_keys.is_empty() {
+            self.check_key(frame, is_derived)?;
+        }
 
         let is_recent =
             |since: Timestamp| since.as_nanos().abs_diff(wall_time.as_nanos()) < self.max_batch_age;
@@ -190,7 +207,8 @@ impl Lane {
         let batch = match self.queue.back_mut() {
             Some(batch) if can_join => batch,
             _ => {
-                let mut batch = Batch::new(self.buffers.take(), Arc::default(), now());
+                let mut batch =
+                    Batch::new(self.buffers.take(), Ticket::new(self.home.clone()), now());
                 batch.open_since = Some(wall_time);
                 batch
                     .entries
@@ -203,7 +221,7 @@ impl Lane {
             frame: 0..0,
             number: self.next_number,
             cost,
-            is_derived: matches!(identity, Identity::Derived(_)),
+            is_derived,
             maybe_stored: false,
             recipient: Recipient::Slot(slot),
         };
@@ -259,13 +277,14 @@ impl Lane {
                 self.held_back.extend(non_empty(held));
                 batch = free;
             }
-            if let Some(advised) = self.advised {
-                let fits = |entry: &&Entry| entry.frame.end <= advised.bytes;
-                let count = batch
-                    .entries
-                    .iter()
-                    .take(advised.records)
-                    .take_while(fits)
+            let advised = self.advised.unwrap_or(self.limits);
+            let max_bytes = advised.bytes.min(self.batch_size.get());
+            if batch.entries.len() > advised.records
+                || (batch.entries.len() > 1 && batch.bytes().len() > max_bytes)
+            {
+                let entries = batch.entries.iter().take(advised.records);
+                let count = entries
+                    .take_while(|entry| entry.frame.end <= max_bytes)
                     .count();
                 let (first, rest) = batch.split_at(count.max(1));
                 self.requeue(rest, false);
@@ -303,6 +322,7 @@ impl Lane {
         self.in_flight = Some(InFlight {
             batch,
             is_probe,
+            sent_at: now,
             deadline,
         });
         dispatch
@@ -311,11 +331,15 @@ impl Lane {
     /// The batch in flight is stored. `reply` has one result for each of its records.
     pub fn stored(&mut self, reply: Stored, now: Instant) {
         let Some(InFlight {
-            batch, is_probe, ..
+            batch,
+            is_probe,
+            sent_at,
+            ..
         }) = self.in_flight.take()
         else {
             return;
         };
+        self.batch_size.observe(batch.bytes().len(), now - sent_at);
         self.last_batch_len = batch.entries.len();
         self.outcomes
             .push((batch.ticket, Outcome::Stored(batch.entries, reply.results)));
@@ -326,11 +350,16 @@ impl Lane {
         }
 
         let advice = reply.feedback;
-        let pause = Duration::from_millis(advice.retry_after_ms).min(MAX_THROTTLE);
+        let is_pressed = advice.pressure > HIGH_PRESSURE;
+        // `hot_key` measures a key's share, not load: any Feed with one busy key earns it.
+        let pause = match advice.hot_key && !is_pressed {
+            true => Duration::ZERO,
+            false => Duration::from_millis(advice.retry_after_ms).min(MAX_THROTTLE),
+        };
         // Obeying the server must not use up the records' time.
         self.not_before = now + pause;
         self.last_progress = self.not_before;
-        self.advised = (advice.hot_key || advice.pressure > HIGH_PRESSURE).then(|| BatchLimits {
+        self.advised = is_pressed.then(|| BatchLimits {
             records: advice
                 .recommended_batch_count
                 .try_into()

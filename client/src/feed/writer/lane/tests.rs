@@ -24,7 +24,7 @@ impl Harness {
             records: batch_records,
             bytes: 1 << 20,
         };
-        let lane = Lane::new(1, limits, retry, BufferPool::default(), now);
+        let lane = Lane::new(1, limits, retry, BufferPool::default(), None, now);
         Self {
             lane,
             began: now,
@@ -107,6 +107,10 @@ impl Harness {
                 });
         let describe = |error: Error| {
             let record = error.undelivered().unwrap();
+            record
+                .key_failure
+                .iter()
+                .for_each(|failure| failure.mark_seen());
             self.handed_back.push(record.clone());
             let doubt = if error.is_ambiguous() { "?" } else { "" };
             format!(
@@ -286,14 +290,18 @@ fn a_fence_fails_the_unsent_and_keeps_the_ambiguous_for_the_next_session() {
 }
 
 #[test]
-fn advice_on_a_hot_key_shrinks_and_spaces_batches_until_it_ends() {
+fn advice_under_pressure_shrinks_and_spaces_batches_until_it_ends() {
     let mut harness = Harness::new(10);
     harness.push("a1");
     harness.send();
     harness.push("a2 a3 a4 a5 a6");
-    harness.store_with(
-        wire::WriterServerFeedback::new(2, 1 << 16, 0.0, 25, 1 << 26).with_hot_key(true),
-    );
+    harness.store_with(wire::WriterServerFeedback::new(
+        2,
+        1 << 16,
+        0.95,
+        25,
+        1 << 26,
+    ));
     assert_eq!(harness.send(), "");
     harness.now += Duration::from_millis(25);
     assert_eq!(harness.send(), "a2 a3");

@@ -48,6 +48,7 @@ impl<K: 'static, V: 'static> Store<K, V> {
     /// ambiguous](Error::is_ambiguous).
     ///
     /// A cancelled write is either never sent, or carried through in the background in its turn.
+    /// If it then fails, that is logged, and [`flush`](Self::flush) returns the error.
     pub async fn put(&self, key: impl Arg<K>, value: &V) -> Result<Written> {
         self.write().put(key, value).await
     }
@@ -100,7 +101,9 @@ impl<K: 'static, V: 'static> Store<K, V> {
     }
 
     /// Waits for this client's queued writes to the store, cancelled ones included. Call it before
-    /// the process ends: a write left half done blocks the store for everyone.
+    /// the process ends.
+    ///
+    /// It fails if, since the last flush, a write has failed after its caller had gone.
     ///
     /// Cancelling is safe.
     pub async fn flush(&self) -> Result<()> {

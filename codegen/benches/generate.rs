@@ -84,7 +84,10 @@ fn rename_uses(value: &mut Value, key: &str, renamed: &dyn Fn(&str, &str) -> Str
             .iter_mut()
             .for_each(|item| rename_uses(item, key, renamed)),
         (Value::String(path), "path") => *path = format!("/{}", renamed(key, path)),
-        (Value::String(name), "min" | "max" | "max_body_bytes" | "errors" | "operations") => {
+        (
+            Value::String(name),
+            "min" | "max" | "max_body_bytes" | "max_reply_bytes" | "errors" | "operations",
+        ) => {
             *name = renamed(key, name);
         }
         // A type expression names one type at most, and only those begin with a capital.

@@ -5,6 +5,8 @@ use std::{env, fmt, fs, io};
 
 use whitewater_spec::{Contract, Mistakes};
 
+use crate::Target;
+
 /// Why a build script could not generate its code.
 #[non_exhaustive]
 pub enum BuildError {
@@ -25,24 +27,36 @@ pub enum BuildError {
 /// }
 /// ```
 pub fn build(contract: impl AsRef<Path>, file_name: &str) -> Result<(), BuildError> {
-    let contract = whitewater_spec::load(contract)?;
-    for file in &contract.files {
-        println!("cargo::rerun-if-changed={}", file.path);
-    }
-    #[cfg(feature = "upstream")]
-    for untyped in whitewater_spec::upstream::untyped(&contract) {
-        eprintln!("{untyped}");
-    }
-    write_rust(&contract, file_name)
+    Target::Client.build(contract, file_name)
 }
 
 /// Generates `$OUT_DIR/<file_name>` from a loaded contract. A file that would not change is left
 /// untouched.
 pub fn write_rust(contract: &Contract, file_name: &str) -> Result<(), BuildError> {
-    let out_dir = env::var_os("OUT_DIR").ok_or(BuildError::NoOutDir)?;
-    let path = Path::new(&out_dir).join(file_name);
-    write_if_changed(&path, &crate::rust::unformatted(contract))
-        .map_err(|error| BuildError::Write(path, error))
+    Target::Client.write_rust(contract, file_name)
+}
+
+impl Target {
+    /// As [`build`], for code that rests on this crate.
+    pub fn build(self, contract: impl AsRef<Path>, file_name: &str) -> Result<(), BuildError> {
+        let contract = whitewater_spec::load(contract)?;
+        for file in &contract.files {
+            println!("cargo::rerun-if-changed={}", file.path);
+        }
+        #[cfg(feature = "upstream")]
+        for untyped in whitewater_spec::upstream::untyped(&contract) {
+            eprintln!("{untyped}");
+        }
+        self.write_rust(&contract, file_name)
+    }
+
+    /// As [`write_rust`], for code that rests on this crate.
+    pub fn write_rust(self, contract: &Contract, file_name: &str) -> Result<(), BuildError> {
+        let out_dir = env::var_os("OUT_DIR").ok_or(BuildError::NoOutDir)?;
+        let path = Path::new(&out_dir).join(file_name);
+        let code = crate::rust::unformatted(contract, self);
+        write_if_changed(&path, &code).map_err(|error| BuildError::Write(path, error))
+    }
 }
 
 fn write_if_changed(path: &Path, code: &str) -> io::Result<()> {

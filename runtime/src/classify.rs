@@ -125,14 +125,17 @@ fn ascends(labels: &[&str], text: &str) -> bool {
     labels.windows(2).all(rises)
 }
 
-/// The length of the other rules' `prefix: ` fragments that `text` begins with, up to its `own`.
+/// The length of the other rules' `prefix: ` fragments that `text` begins with, up to its `own`,
+/// which shows once.
 fn wrapper_length(rules: &[ErrorRule], own: &str, text: &str) -> usize {
     let wrappers = rules
         .iter()
         .filter_map(|rule| rule.text)
         .filter(|text| text.ends_with(": "));
     let mut rest = text;
-    while !rest.starts_with(own)
+    while rest
+        .strip_prefix(own)
+        .is_none_or(|inner| inner.starts_with(own))
         && let Some(inner) = wrappers
             .clone()
             .find_map(|wrapper| rest.strip_prefix(wrapper))

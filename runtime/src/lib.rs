@@ -32,6 +32,7 @@ mod pool;
 mod progress;
 mod redact;
 mod retry;
+mod rfc3339;
 #[cfg(feature = "schemars")]
 mod schemas;
 mod service;
@@ -50,6 +51,7 @@ pub use operation::{
     ContractInfo, KeyPlacement, Operation, OperationInfo, OperationVisitor, Returns,
 };
 pub use retry::{Backoff, RetryPolicy, saturating_deadline};
+pub use rfc3339::Rfc3339;
 pub use service::Service;
 pub use time::{NanosNumber, Timestamp};
 pub use validate::InvalidRequest;

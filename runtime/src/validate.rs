@@ -126,7 +126,8 @@ macro_rules! bounded {
     )*};
 }
 
-bounded!(i128, "is", |number| i128::from(*number); [] u8, [] u16, [] u32, [] u64, [] i64);
+bounded!(i128, "is", |number| i128::from(*number); [] u8, [] u16, [] u32, [] u64, [] i32, [] i64);
+bounded!(f32, "is", |number| *number; [] f32);
 bounded!(f64, "is", |number| *number; [] f64);
 bounded!(i128, "has a length in bytes of", |bytes| bytes.len() as i128; [] String, [] Base64, [] ByteArray);
 bounded!(i128, "has a length in bytes of", |text| text.as_str().len() as i128; [] Name, [] Cursor);

@@ -16,6 +16,7 @@ mod mistake;
 pub mod model;
 pub mod naming;
 mod read;
+mod route;
 #[cfg(feature = "sync")]
 pub mod sync;
 mod types;
@@ -23,7 +24,8 @@ mod types;
 pub mod upstream;
 
 pub use load::{
-    BUILTIN_FILES, MANIFEST, MAX_CONTRACT_BYTES, Source, builtin, load, load_with, parse,
+    BUILTIN_FILES, MAIN_FILES, MANIFEST, MAX_CONTRACT_BYTES, Source, builtin, load, load_with,
+    parse,
 };
 pub use mistake::{Mistake, Mistakes, Place};
 pub use model::Contract;

@@ -11,6 +11,9 @@ use crate::{Contract, Mistakes, Place, check, read};
 /// The name of the file in a contract's directory that lists the others.
 pub const MANIFEST: &str = "contract.json";
 
+/// The files that a directory may hold a contract in, in the order in which they are looked for.
+pub const MAIN_FILES: [&str; 3] = [MANIFEST, "contract/contract.json", "endpoints.json"];
+
 /// The most that a contract's files may hold together.
 pub const MAX_CONTRACT_BYTES: usize = 4 << 20;
 
@@ -29,8 +32,11 @@ pub struct Source {
 impl Source {
     /// Reads the main file of whatever [`load`] takes, without looking into it.
     pub fn find(path: &Path) -> Result<Self, Mistakes> {
-        let file = main_file(path)?;
-        Self::read(&file).map_err(|error| {
+        Self::open(&main_file(path)?)
+    }
+
+    pub(crate) fn open(file: &Path) -> Result<Self, Mistakes> {
+        Self::read(file).map_err(|error| {
             unreadable(
                 &Place::start_of(file.to_string_lossy()),
                 "this file",
@@ -50,9 +56,15 @@ impl Source {
 
     /// Reads a UTF-8 file of at most [`MAX_CONTRACT_BYTES`].
     pub fn read(path: &Path) -> io::Result<Self> {
+        Self::read_from(&path.to_string_lossy(), File::open(path)?)
+    }
+
+    /// As [`read`](Self::read), from anywhere. `path` is only for places.
+    pub fn read_from(path: &str, reader: impl Read) -> io::Result<Self> {
         let mut bytes = Vec::new();
-        let limit = MAX_CONTRACT_BYTES as u64 + 1;
-        File::open(path)?.take(limit).read_to_end(&mut bytes)?;
+        reader
+            .take(MAX_CONTRACT_BYTES as u64 + 1)
+            .read_to_end(&mut bytes)?;
         if bytes.len() > MAX_CONTRACT_BYTES {
             return Err(too_large());
         }
@@ -62,8 +74,10 @@ impl Source {
                 format!("it is not UTF-8 ({cause})"),
             )
         })?;
-        let path = path.to_string_lossy().into();
-        Ok(Self { path, text })
+        Ok(Self {
+            path: path.into(),
+            text,
+        })
     }
 }
 
@@ -108,9 +122,7 @@ fn main_file(path: &Path) -> Result<PathBuf, Mistakes> {
     if !path.is_dir() {
         return Ok(path.to_owned());
     }
-    let mut candidates = [MANIFEST, "contract/contract.json", "endpoints.json"]
-        .into_iter()
-        .map(|name| path.join(name));
+    let mut candidates = MAIN_FILES.into_iter().map(|name| path.join(name));
     candidates.find(|file| file.exists()).ok_or_else(|| {
         let problem = format!("this directory has neither {MANIFEST} nor endpoints.json");
         let fix = "give a contract's directory, upstream's sdk/spec folder, or the file itself";

@@ -2,7 +2,7 @@
 
 use crate::Place;
 use crate::model::{
-    Body, Contract, Field, MAX_TYPE_DEPTH, Operation, Shape, Struct, Type, TypeDef,
+    Body, Contract, EnumValue, Field, MAX_TYPE_DEPTH, Operation, Rule, Shape, Struct, Type, TypeDef,
 };
 
 /// One step of a path such as `records[].request_id`.
@@ -46,6 +46,20 @@ impl Contract {
             Type::Named(name) => self.types.get(name),
             _ => None,
         }
+    }
+
+    /// Whether the type of this name belongs to the contract that this one extends.
+    pub fn inherits_type(&self, name: &str) -> bool {
+        self.base
+            .as_ref()
+            .is_some_and(|base| base.types.contains_key(name))
+    }
+
+    /// Whether the error of this name belongs to the contract that this one extends.
+    pub fn inherits_error(&self, name: &str) -> bool {
+        self.base
+            .as_ref()
+            .is_some_and(|base| base.errors.contains_key(name))
     }
 
     /// Follows a path such as `records[].request_id` from the request of `operation`.
@@ -198,7 +212,9 @@ impl Field {
             bounds: None,
             older_servers: None,
             mint: None,
-
+            keep_null: false,
+            rust: None,
+            deprecated: None,
             disagreement: None,
             prose: None,
             place,
@@ -221,10 +237,27 @@ impl Field {
     }
 }
 
-impl Operation {
-    /// Its query parameters and then the fields of its body, as its Rust type holds them.
-    pub fn inputs(&self) -> impl Iterator<Item = &Field> {
-        let body = self.request.iter().flat_map(|request| &request.fields);
-        self.query.iter().chain(body)
+impl EnumValue {
+    /// A value with nothing else said about it.
+    pub fn new(name: impl Into<String>, place: Place) -> Self {
+        Self {
+            name: name.into(),
+            doc: String::new(),
+            rust: None,
+            deprecated: None,
+            place,
+        }
+    }
+}
+
+impl Rule {
+    /// Whether it applies to the operation with this id.
+    pub fn covers(&self, operation: &str) -> bool {
+        let mut patterns = self.operations.iter().map(|pattern| &pattern.text);
+        self.operations.is_empty()
+            || patterns.any(|pattern| match pattern.strip_suffix('*') {
+                Some(prefix) => operation.starts_with(prefix),
+                None => operation == pattern,
+            })
     }
 }

@@ -11,6 +11,7 @@ use serde_json::Value;
 
 use crate::Place;
 pub use crate::lookup::Step;
+pub use crate::route::{Location, PathPart, path_parts};
 use crate::types::words;
 pub use crate::types::{MAX_TYPE_DEPTH, Scalar, Type};
 
@@ -34,6 +35,13 @@ pub struct Contract {
     pub dialect: Dialect,
     /// The files that it was read from, the manifest first.
     pub files: Vec<File>,
+    /// The contract that it extends. That one's errors follow its own in [`errors`](Self::errors),
+    /// and the types that it uses of that one follow its own in [`types`](Self::types).
+    pub base: Option<Box<Contract>>,
+    /// The base URLs that it is usually served at.
+    pub servers: Vec<String>,
+    /// How the API key is sent.
+    pub api_key: ApiKey,
     /// Where an error reply holds its text and its code.
     pub error_body: ErrorBody,
     /// Its limits, by name.
@@ -46,6 +54,39 @@ pub struct Contract {
     pub errors: IndexMap<String, ErrorDef>,
     /// Upstream's text that belongs to no typed item, such as its description of each scalar.
     pub remarks: Vec<Remark>,
+}
+
+/// Where in a request the API key goes.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum ApiKey {
+    /// In a header.
+    Header {
+        /// The header's name.
+        name: String,
+        /// What comes before the key.
+        prefix: String,
+    },
+    /// In the query parameter of this name.
+    Query(String),
+}
+
+/// A bearer token.
+impl Default for ApiKey {
+    fn default() -> Self {
+        Self::Header {
+            name: "Authorization".into(),
+            prefix: "Bearer ".into(),
+        }
+    }
+}
+
+impl std::fmt::Display for ApiKey {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Header { name, prefix } => write!(f, "{name}: {prefix}<key>"),
+            Self::Query(name) => write!(f, "?{name}=<key>"),
+        }
+    }
 }
 
 /// Where the JSON body of an error holds its parts, each as a JSON Pointer.
@@ -119,6 +160,8 @@ pub struct TypeDef {
     pub shape: Shape,
     /// How upstream's file differs, and why we follow the server.
     pub disagreement: Option<String>,
+    /// Why it should no longer be used, if so.
+    pub deprecated: Option<String>,
     /// Where it is defined.
     pub place: Place,
 }
@@ -173,7 +216,7 @@ pub struct Located {
     pub place: Place,
 }
 
-/// A field of an object, or a query parameter.
+/// A field of an object, or a parameter of an operation.
 #[derive(Clone, Debug)]
 pub struct Field {
     /// Its name on the wire.
@@ -186,6 +229,8 @@ pub struct Field {
     pub optional: bool,
     /// Whether it may be null.
     pub nullable: bool,
+    /// Whether null means something other than absence, so that Rust keeps the two apart.
+    pub keep_null: bool,
     /// What its absence stands for.
     pub default: Option<Value>,
     /// The bounds of its value or length.
@@ -198,6 +243,10 @@ pub struct Field {
     pub disagreement: Option<String>,
     /// Upstream's text, where it could not be typed.
     pub prose: Option<String>,
+    /// Its name in Rust, if the contract chooses one.
+    pub rust: Option<String>,
+    /// Why it should no longer be used, if so.
+    pub deprecated: Option<String>,
     /// Where it is defined.
     pub place: Place,
 }
@@ -249,6 +298,10 @@ pub struct EnumValue {
     pub name: String,
     /// What it means.
     pub doc: String,
+    /// Its name in Rust, if the contract chooses one.
+    pub rust: Option<String>,
+    /// Why it should no longer be used, if so.
+    pub deprecated: Option<String>,
     /// Where it is defined.
     pub place: Place,
 }
@@ -277,6 +330,10 @@ pub struct Variant {
     pub older_servers: Option<String>,
     /// How upstream's file differs, and why we follow the server.
     pub disagreement: Option<String>,
+    /// Its name in Rust, if the contract chooses one.
+    pub rust: Option<String>,
+    /// Why it should no longer be used, if so.
+    pub deprecated: Option<String>,
     /// Where it is defined.
     pub place: Place,
 }
@@ -299,14 +356,20 @@ pub struct Operation {
     pub doc: String,
     /// Its HTTP method.
     pub method: Method,
-    /// Its path, without a query.
+    /// Its path, without a query, and with its parameters as `{name}`.
     pub path: String,
     /// The right that it needs.
     pub auth: Auth,
+    /// The parameters of its path.
+    pub path_parameters: Vec<Field>,
     /// Its query parameters.
     pub query: Vec<Field>,
-    /// Its JSON body.
+    /// Its header parameters.
+    pub headers: Vec<Field>,
+    /// Its JSON body. Where that is given as a type, this has the one field `body`.
     pub request: Option<Struct>,
+    /// Whether the body is the value of that one field. See [`Operation::whole_body`].
+    pub request_is_type: bool,
     /// The body of a successful reply.
     pub response: Body,
     /// When it may be sent again.
@@ -327,6 +390,8 @@ pub struct Operation {
     pub disagreement: Option<String>,
     /// Paths of upstream's fields, such as `request.limit`, each with why it is not in the contract.
     pub upstream_ignores: IndexMap<String, String>,
+    /// Why it should no longer be used, if so.
+    pub deprecated: Option<String>,
     /// Where it is defined.
     pub place: Place,
 }
@@ -403,6 +468,8 @@ pub struct ErrorDef {
     pub rules: Vec<Rule>,
     /// How upstream's file differs, and why we follow the server.
     pub disagreement: Option<String>,
+    /// Why it should no longer be used, if so.
+    pub deprecated: Option<String>,
     /// Where it is defined.
     pub place: Place,
 }

@@ -4,6 +4,31 @@ use std::collections::{HashMap, HashSet};
 
 use heck::{ToSnakeCase, ToUpperCamelCase};
 
+use crate::model::{EnumValue, ErrorDef, Field, Variant};
+
+/// A member of a struct or an enum, whose Rust name depends on those of its siblings.
+pub trait Member {
+    /// The Rust name that the contract chooses for it, or else the name to make one from.
+    fn wanted_name(&self) -> &str;
+}
+
+macro_rules! members {
+    ($($member:ident),*) => {$(
+        impl Member for $member {
+            fn wanted_name(&self) -> &str {
+                self.rust.as_ref().unwrap_or(&self.name)
+            }
+        }
+    )*};
+}
+members!(EnumValue, Field, Variant);
+
+impl Member for ErrorDef {
+    fn wanted_name(&self) -> &str {
+        &self.name
+    }
+}
+
 /// Names that generated code needs for itself. A type with one of these gets a final underscore.
 const TAKEN_TYPES: &[&str] = &[
     "A",
@@ -39,14 +64,16 @@ pub fn case_name(union: &str, variant: &str) -> String {
 }
 
 /// The Rust names of an enum's values, a union's cases or a contract's errors.
-pub fn variant_names<'a>(names: impl IntoIterator<Item = &'a str>) -> Vec<String> {
+pub fn variant_names<'a, M: Member + 'a>(members: impl IntoIterator<Item = &'a M>) -> Vec<String> {
+    let names = members.into_iter().map(M::wanted_name);
     let convert = |name: &str| escape(pascal(name), &["Self", "Unknown"]);
     distinct(names, convert, "")
 }
 
 /// The Rust names of a struct's fields. Keywords among them are written as raw identifiers.
 /// `has_rest` says that `rest` is needed for the struct's other keys.
-pub fn field_names<'a>(names: impl IntoIterator<Item = &'a str>, has_rest: bool) -> Vec<String> {
+pub fn field_names<'a>(fields: impl IntoIterator<Item = &'a Field>, has_rest: bool) -> Vec<String> {
+    let names = fields.into_iter().map(Field::wanted_name);
     let taken = ["rest", "crate", "self", "super"];
     let taken = &taken[usize::from(!has_rest)..];
     distinct(names, |name| escape(snake(name), taken), "_")

@@ -52,9 +52,13 @@ words! {
         U32 = "u32",
         /// An unsigned 64-bit integer.
         U64 = "u64",
+        /// A signed 32-bit integer.
+        I32 = "i32",
         /// A signed 64-bit integer.
         I64 = "i64",
-        /// A floating-point number.
+        /// A 32-bit floating-point number.
+        F32 = "f32",
+        /// A 64-bit floating-point number.
         F64 = "f64",
         /// A UUID as a hyphenated string.
         Uuid = "uuid",
@@ -62,6 +66,8 @@ words! {
         NanosString = "nanos_string",
         /// Unix nanoseconds as a number.
         NanosNumber = "nanos_number",
+        /// A date and time with its offset, as an RFC 3339 string.
+        Rfc3339 = "rfc3339",
         /// Bytes as a base64 string.
         Base64 = "base64",
         /// Bytes as an array of numbers.
@@ -72,6 +78,8 @@ words! {
         Name = "name",
         /// Any JSON.
         Json = "json",
+        /// No content. Only a whole response can be this.
+        Empty = "empty",
     }
 }
 
@@ -83,6 +91,7 @@ impl Scalar {
             Self::U16 => (0, u16::MAX.into()),
             Self::U32 => (0, u32::MAX.into()),
             Self::U64 => (0, u64::MAX.into()),
+            Self::I32 => (i32::MIN.into(), i32::MAX.into()),
             Self::I64 => (i64::MIN.into(), i64::MAX.into()),
             _ => return None,
         })
@@ -90,7 +99,18 @@ impl Scalar {
 
     /// Whether this is an integer or a floating-point number.
     pub fn is_number(self) -> bool {
-        self == Self::F64 || self.integer_range().is_some()
+        self.is_float() || self.integer_range().is_some()
+    }
+
+    /// Whether this is a floating-point number.
+    pub fn is_float(self) -> bool {
+        matches!(self, Self::F32 | Self::F64)
+    }
+
+    /// Whether a contract may define a type of this name, which then takes its place. The first
+    /// release of the format did not reserve these.
+    pub(crate) fn may_be_redefined(self) -> bool {
+        matches!(self, Self::I32 | Self::F32 | Self::Rfc3339 | Self::Empty)
     }
 }
 
@@ -110,6 +130,16 @@ pub enum Type {
 impl Type {
     /// Opaque JSON.
     pub const JSON: Self = Self::Scalar(Scalar::Json);
+
+    /// The reply that has no content.
+    pub const EMPTY: Self = Self::Scalar(Scalar::Empty);
+
+    pub(crate) fn innermost_mut(&mut self) -> &mut Type {
+        match self {
+            Self::List(item) | Self::Map(_, item) => item.innermost_mut(),
+            _ => self,
+        }
+    }
 
     /// The type inside all its lists and maps, and how many of those there are.
     pub fn innermost(&self) -> (&Type, usize) {

@@ -9,7 +9,7 @@ use whitewater_spec::sync::{Mode, sync};
 const UPSTREAM_DIR: &str = "WHITEWATER_UPSTREAM_SPEC_DIR";
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
-    for name in ["awkward", "empty", "shapes"] {
+    for name in ["awkward", "depot", "empty", "extension", "keyed", "shapes"] {
         build(format!("contracts/{name}.json"), &format!("{name}.rs"))?;
     }
 

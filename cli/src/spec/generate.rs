@@ -2,7 +2,8 @@
 
 use std::path::PathBuf;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
+use whitewater_codegen::Target;
 
 use super::{list_untyped, load};
 use crate::Outcome;
@@ -15,11 +16,23 @@ use crate::output::print;
 pub struct Args {
     /// A contract's directory or file, or Whitewater's endpoints.json [default: the built-in contract]
     spec: Option<PathBuf>,
+    /// Rest on whitewater-runtime alone, for a service that is not Whitewater
+    #[arg(long)]
+    runtime: bool,
 }
 
 pub fn run(args: &Args) -> Result<Outcome> {
     let contract = load(args.spec.as_deref())?;
+    ensure!(
+        !args.runtime || contract.base.is_none(),
+        "a contract that extends Whitewater's uses the client's types, so leave out --runtime"
+    );
     list_untyped(&contract);
-    print(whitewater_codegen::rust(&contract))?;
+    let target = if args.runtime {
+        Target::Runtime
+    } else {
+        Target::Client
+    };
+    print(target.rust(&contract))?;
     Ok(Outcome::Clean)
 }

@@ -4,6 +4,7 @@ mod check;
 mod diff;
 mod export;
 mod generate;
+mod revision;
 mod sync;
 
 use std::path::Path;

@@ -98,7 +98,78 @@ fn a_contract_is_begun_and_then_follows_upstream() {
     let newer = UPSTREAM.replace(r#""up": "bool""#, r#""up": "string", "since": "i64ns""#);
     fs::write(dir.path().join("endpoints.json"), newer).unwrap();
     log += &run(&["sync . --check", "sync ."]);
+    log += &run(&["sync . --accept"]);
     log += &transcript(dir.path().join("spec"), "sync .. --check");
     log += &fs::read_to_string(dir.path().join("spec/contract/contract.json")).unwrap();
     insta::assert_snapshot!(log.replace('\\', "/"));
+}
+
+#[test]
+fn gen_can_rest_on_the_runtime_unless_the_contract_extends_ours() {
+    let contract = r#"{"format": 1, "name": "t", "version": "1.0.0", "protocol_major": 1, "extends": "whitewater"}"#;
+    let dir = directory_with("contract.json", contract);
+    let (status, stdout, _) = spec(&dir, "gen --runtime");
+    assert!(
+        status == 0
+            && stdout.contains("use whitewater_runtime")
+            && !stdout.contains("whitewater_client")
+    );
+    assert_eq!(spec(&dir, "gen contract.json --runtime").0, 2);
+}
+
+#[test]
+fn diff_reads_git_revisions_and_fails_as_it_is_told() {
+    let dir = tempfile::tempdir().unwrap();
+    let write = |name: &str, text: &str| fs::write(dir.path().join(name), text).unwrap();
+    let area = r#"{"operations": {"a": {"method": "GET", "path": "/old", "auth": "none", "response": "json", "resend": {"safe": "never", "why": "w"}}}}"#;
+    fs::create_dir(dir.path().join("api")).unwrap();
+    write(
+        "api/contract.json",
+        r#"{"format": 1, "name": "t", "version": "1.0.0", "protocol_major": 1, "areas": ["a.json"]}"#,
+    );
+    write("api/a.json", area);
+    for arguments in [
+        "init -q",
+        "add .",
+        "-c user.name=t -c user.email=t@t.test -c commit.gpgsign=false commit -qm first",
+    ] {
+        let git = Command::new("git")
+            .args(arguments.split(' '))
+            .current_dir(&dir)
+            .output()
+            .unwrap();
+        assert!(git.status.success(), "{git:?}");
+    }
+    write("api/a.json", &area.replace("/old", "/new"));
+    write(
+        "ok.json",
+        r#"{"format": 1, "accepted": [{"rule": "path-changed", "subject": "a", "now": "/new", "reason": "Unused."}]}"#,
+    );
+
+    for (arguments, status, expected) in [
+        ("HEAD api", 1, "now: /new"),
+        ("HEAD api/contract.json", 1, "now: /new"),
+        ("api HEAD:api", 1, "at: HEAD:api/a.json:1:17"),
+        ("HEAD HEAD:api/contract.json", 0, "No changes."),
+        ("HEAD api --fail-on source", 0, "1 breaking"),
+        ("HEAD api --fail-on source,wire", 1, "1 breaking"),
+        ("HEAD api --accepted ok.json", 0, "accepted: Unused."),
+        (
+            "api HEAD --accepted ok.json",
+            1,
+            "ok.json:1:28: no finding has",
+        ),
+        (
+            "HEAD:none api",
+            2,
+            "the revision HEAD has no contract at none",
+        ),
+        ("nowhere api", 2, "nowhere:1:1: cannot read"),
+    ] {
+        let (found, stdout, stderr) = spec(&dir, &format!("diff {arguments}"));
+        assert!(
+            found == status && format!("{stdout}{stderr}").contains(expected),
+            "{arguments}: {found}\n{stdout}{stderr}"
+        );
+    }
 }

@@ -7,7 +7,7 @@ use whitewater_spec::model::{
 };
 use whitewater_spec::naming::type_name;
 
-use super::{about_field, about_resend, labelled, older_servers, sentences, untyped};
+use super::{about_field, about_resend, deprecation, labelled, older_servers, sentences, untyped};
 
 /// A reference page with every operation, type, error and limit of the contract.
 pub fn markdown(contract: &Contract) -> String {
@@ -24,7 +24,10 @@ pub fn markdown(contract: &Contract) -> String {
     page.block("[Operations](#operations) · [Types](#types) · [Errors](#errors) · [Limits](#limits) · [Scalars](#scalars)");
 
     page.block("## Operations");
-    page.block("Bodies are JSON unless a binary form is named. The key goes in `Authorization: Bearer <key>`.");
+    page.block(format!(
+        "Bodies are JSON unless a binary form is named. The key goes in {}.",
+        code(&contract.api_key.to_string())
+    ));
     let routes = contract.operations.values().map(|operation| {
         [
             code(&operation.id),
@@ -43,8 +46,12 @@ pub fn markdown(contract: &Contract) -> String {
     contract.types.values().for_each(|def| page.definition(def));
 
     page.block("## Errors");
-    page.block("The body is `{\"error\": <text>}`, with a `code` where the server has one, or else plain text. \
-                The first rule that matches names the error. With none, a 5xx is `ambiguous` and anything else `refused`.");
+    page.block(format!(
+        "The body is JSON with the text at {} and any code at {}, or else plain text. The first rule that \
+         matches names the error. With none, a 5xx is `ambiguous` and anything else `refused`.",
+        code(&contract.error_body.text),
+        code(&contract.error_body.code)
+    ));
     page.table(
         ["Class", "Meaning"],
         ErrorClass::WORDS
@@ -57,7 +64,16 @@ pub fn markdown(contract: &Contract) -> String {
             code(&error.name),
             error.class.to_string(),
             rules,
-            sentences([prose(&error.doc), disagreement(&error.disagreement)]),
+            sentences([
+                prose(&error.doc),
+                if error.per_node {
+                    "Another node may answer otherwise.".into()
+                } else {
+                    String::new()
+                },
+                deprecation(&error.deprecated),
+                disagreement(&error.disagreement),
+            ]),
         ]
     });
     page.table(["Error", "Class", "Recognised by", "Meaning"], errors);
@@ -123,6 +139,7 @@ impl Page {
         self.block(sentences([
             prose(&operation.doc),
             older_servers(&operation.older_servers),
+            deprecation(&operation.deprecated),
             disagreement(&operation.disagreement),
         ]));
         let mut facts = vec![
@@ -155,8 +172,12 @@ impl Page {
         );
         self.block(format!("- {}", facts.join("\n- ")));
 
+        self.fields("Path parameter", &operation.path_parameters);
         self.fields("Query parameter", &operation.query);
-        if let Some(request) = &operation.request {
+        self.fields("Header", &operation.headers);
+        if let Some(body) = operation.whole_body() {
+            self.block(format!("Request: {}.", linked(&body.ty)));
+        } else if let Some(request) = &operation.request {
             self.object("Request field", request);
         }
         self.body("Response", &operation.response);
@@ -166,6 +187,7 @@ impl Page {
         self.block(format!("### Type {}", code(&type_name(&def.name))));
         self.block(sentences([
             prose(&def.doc),
+            deprecation(&def.deprecated),
             disagreement(&def.disagreement),
         ]));
         match &def.shape {
@@ -174,9 +196,12 @@ impl Page {
             Shape::Union(union) => self.union(union),
             Shape::Enum(values) => self.table(
                 ["Value", "Meaning"],
-                values
-                    .iter()
-                    .map(|value| [code(&value.name), prose(&value.doc)]),
+                values.iter().map(|value| {
+                    [
+                        code(&value.name),
+                        sentences([prose(&value.doc), deprecation(&value.deprecated)]),
+                    ]
+                }),
             ),
         }
     }
@@ -190,6 +215,7 @@ impl Page {
             let about = [
                 prose(&variant.doc),
                 older_servers(&variant.older_servers),
+                deprecation(&variant.deprecated),
                 disagreement(&variant.disagreement),
             ];
             self.block(sentences(
@@ -305,7 +331,10 @@ fn about_scalar(kind: Scalar) -> String {
     let text = match kind {
         Scalar::String => "A string.",
         Scalar::Bool => "`true` or `false`.",
+        Scalar::F32 => "A number of single precision.",
         Scalar::F64 => "A number.",
+        Scalar::Rfc3339 => "A date and time with its offset, as an RFC 3339 string.",
+        Scalar::Empty => "No content. Any body is ignored.",
         Scalar::Uuid => "A UUID, as a string with hyphens.",
         Scalar::NanosString => "Unix nanoseconds, as a decimal string.",
         Scalar::NanosNumber => "Unix nanoseconds, as a number. A double cannot hold it.",
@@ -316,7 +345,7 @@ fn about_scalar(kind: Scalar) -> String {
             "Segments joined by dots, each a lower-case letter and then such letters and digits."
         }
         Scalar::Json => "Any JSON.",
-        Scalar::U8 | Scalar::U16 | Scalar::U32 | Scalar::U64 | Scalar::I64 => {
+        Scalar::U8 | Scalar::U16 | Scalar::U32 | Scalar::U64 | Scalar::I32 | Scalar::I64 => {
             let (min, max) = kind.integer_range().unwrap_or_default();
             return format!("An integer from {min} to {max}.");
         }

@@ -1,7 +1,7 @@
 //! Writes a contract in the forms that other tools and people read.
 //!
-//! The schemas describe exactly this version of the contract: an enum has only the listed values.
-//! A client should be more tolerant than they are.
+//! The JSON Schema is for validators, so an enum has only the listed values. The OpenAPI document is
+//! for generators of clients, so an enum takes any string.
 
 mod markdown;
 mod openapi;
@@ -26,6 +26,10 @@ fn labelled(label: &str, text: &Option<String>) -> String {
 
 fn older_servers(instead: &Option<String>) -> String {
     labelled("On older servers", instead)
+}
+
+fn deprecation(why: &Option<String>) -> String {
+    labelled("Deprecated", why)
 }
 
 fn untyped(text: &Option<String>) -> String {
@@ -63,7 +67,13 @@ fn about_field(field: &Field) -> String {
         untyped(&field.prose),
         bounds.unwrap_or_default(),
         mint.into(),
+        if field.keep_null {
+            "Null and absence mean different things.".into()
+        } else {
+            String::new()
+        },
         older_servers(&field.older_servers),
+        deprecation(&field.deprecated),
     ])
 }
 

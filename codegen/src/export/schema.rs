@@ -3,35 +3,42 @@
 use serde_json::{Map, Value, json};
 use whitewater_spec::markdown::prose;
 use whitewater_spec::model::{
-    Body, Bounds, Contract, Enforcement, Field, Scalar, Shape, Struct, Type, TypeRef, Union,
-    Variant,
+    Body, Bounds, Contract, Enforcement, EnumValue, ErrorBody, Field, Operation, Scalar, Shape,
+    Struct, Type, TypeRef, Union, Variant,
 };
-use whitewater_spec::naming::type_name;
+use whitewater_spec::naming::{case_name, type_name, variant_names};
 
-use super::{about_field, older_servers, sentences, untyped};
+use super::{about_field, deprecation, older_servers, sentences, untyped};
 
 /// The definition of an error's body. No type can have this name, since it has a dot.
 pub(super) const ERROR_BODY: &str = "error.body";
 
 /// One document whose `$defs` hold every type under its Rust name, and:
 ///
-/// - `<operation>.query`, `<operation>.request` and `<operation>.response`;
+/// - `<operation>.path`, `.query`, `.header`, `.request` and `.response`;
 /// - `<union>.<variant>.returns`, for the result of each command;
 /// - `error.body`.
 pub fn json_schema(contract: &Contract) -> Value {
     let schemas = Schemas {
         contract,
-        prefix: "#/$defs/",
+        form: Form::JsonSchema,
     };
     let mut definitions = schemas.definitions();
     for (id, operation) in &contract.operations {
-        if !operation.query.is_empty() {
-            let query = Struct::new(operation.query.clone(), operation.place.clone());
-            definitions.insert(format!("{id}.query"), schemas.object(&query));
+        let lists = [
+            ("path", &operation.path_parameters),
+            ("query", &operation.query),
+            ("header", &operation.headers),
+        ];
+        for (location, fields) in lists.into_iter().filter(|(_, fields)| !fields.is_empty()) {
+            let parameters = Struct::new(fields.clone(), operation.place.clone());
+            definitions.insert(format!("{id}.{location}"), schemas.object(&parameters));
         }
-        if let Some(request) = &operation.request {
-            definitions.insert(format!("{id}.request"), schemas.object(request));
-        }
+        definitions.extend(
+            schemas
+                .request(operation)
+                .map(|schema| (format!("{id}.request"), schema)),
+        );
         definitions.insert(format!("{id}.response"), schemas.body(&operation.response));
     }
     for (name, def) in &contract.types {
@@ -69,36 +76,106 @@ pub(super) fn described(mut schema: Value, text: String) -> Value {
     schema
 }
 
+/// Marks a schema or an operation as deprecated, if it is.
+pub(super) fn flagged(mut schema: Value, deprecated: &Option<String>) -> Value {
+    if deprecated.is_some() {
+        schema["deprecated"] = true.into();
+    }
+    schema
+}
+
+/// The document that the schemas are for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Form {
+    JsonSchema,
+    OpenApi,
+}
+
 pub(super) struct Schemas<'a> {
     pub(super) contract: &'a Contract,
-    /// Where the definitions will be.
-    pub(super) prefix: &'static str,
+    pub(super) form: Form,
 }
 
 impl Schemas<'_> {
     pub(super) fn definitions(&self) -> Map<String, Value> {
-        let types = self.contract.types.values().map(|def| {
+        let mut definitions = Map::new();
+        for def in self.contract.types.values() {
             let schema = match &def.shape {
                 Shape::Struct(object) => self.object(object),
                 Shape::Alias(target) => self.target(target),
-                Shape::Union(union) => self.union(union),
-                Shape::Enum(values) => json!({"type": "string", "enum": Value::from_iter(values.iter().map(|value| &*value.name))}),
+                Shape::Union(union) => self.union(&def.name, union, &mut definitions),
+                Shape::Enum(values) => self.choice(values),
             };
-            (type_name(&def.name), described(schema, prose(&def.doc)))
-        });
-        let error = json!({
-            "type": "object",
-            "required": ["error"],
-            "properties": {
-                "error": {"type": "string", "description": "What went wrong, for people."},
-                "code": {"type": "string", "description": "Which error it is. Many have none."},
-            },
-        });
-        types.chain([(ERROR_BODY.into(), error)]).collect()
+            let about = sentences([prose(&def.doc), deprecation(&def.deprecated)]);
+            definitions.insert(
+                type_name(&def.name),
+                flagged(described(schema, about), &def.deprecated),
+            );
+        }
+        definitions.insert(ERROR_BODY.into(), self.error_body());
+        definitions
+    }
+
+    fn choice(&self, values: &[EnumValue]) -> Value {
+        let known = json!({"type": "string", "enum": Value::from_iter(values.iter().map(|value| &*value.name))});
+        match self.form {
+            Form::JsonSchema => known,
+            Form::OpenApi if values.is_empty() => json!({"type": "string"}),
+            Form::OpenApi => json!({"anyOf": [known, {"type": "string"}]}),
+        }
+    }
+
+    fn error_body(&self) -> Value {
+        let ErrorBody { text, code } = &self.contract.error_body;
+        let parts = [
+            (
+                code,
+                false,
+                json!({"type": ["string", "number"], "description": "Which error it is. Many have none."}),
+            ),
+            (
+                text,
+                true,
+                json!({"type": "string", "description": "What went wrong, for people."}),
+            ),
+        ];
+        let mut body = json!({});
+        for (pointer, is_required, part) in parts {
+            let mut schema = &mut body;
+            for step in pointer.split('/').skip(1) {
+                let key = step.replace("~1", "/").replace("~0", "~");
+                if key.parse::<usize>().is_ok() {
+                    schema["type"] = "array".into();
+                    schema = &mut schema["items"];
+                    continue;
+                }
+                schema["type"] = "object".into();
+                if is_required {
+                    schema["required"] = json!([key]);
+                }
+                schema = &mut schema["properties"][key];
+            }
+            *schema = part;
+        }
+        body
+    }
+
+    fn uri(&self, definition: &str) -> String {
+        match self.form {
+            Form::JsonSchema => format!("#/$defs/{definition}"),
+            Form::OpenApi => format!("#/components/schemas/{definition}"),
+        }
     }
 
     pub(super) fn reference(&self, definition: &str) -> Value {
-        json!({"$ref": format!("{}{definition}", self.prefix)})
+        json!({"$ref": self.uri(definition)})
+    }
+
+    pub(super) fn request(&self, operation: &Operation) -> Option<Value> {
+        Some(match operation.whole_body() {
+            Some(body) => self.ty(&body.ty),
+            None => self.object(operation.request.as_ref()?),
+        })
     }
 
     pub(super) fn body(&self, body: &Body) -> Value {
@@ -140,7 +217,7 @@ impl Schemas<'_> {
         if let Some(default) = &field.default {
             schema["default"] = default.clone();
         }
-        described(schema, about_field(field))
+        flagged(described(schema, about_field(field)), &field.deprecated)
     }
 
     fn target(&self, target: &TypeRef) -> Value {
@@ -161,18 +238,31 @@ impl Schemas<'_> {
         }
     }
 
-    fn union(&self, union: &Union) -> Value {
-        let cases = union.variants.iter().map(|variant| {
-            let mut schema = self.case(union.tag.as_deref(), variant);
-            schema["title"] = variant.name.clone().into();
-            described(
-                schema,
-                sentences([prose(&variant.doc), older_servers(&variant.older_servers)]),
-            )
-        });
-        match union.variants.is_empty() {
-            true => json!({"not": {}}),
-            false => json!({"oneOf": Value::from_iter(cases)}),
+    /// Each case is a definition of its own, since generators name their classes after those.
+    fn union(&self, name: &str, union: &Union, definitions: &mut Map<String, Value>) -> Value {
+        let (mut cases, mut mapping) = (Vec::new(), Map::new());
+        for (variant, rust_name) in union.variants.iter().zip(variant_names(&union.variants)) {
+            // Only a case with a struct has a Rust name, which nothing else can have.
+            let key = match &variant.body {
+                Some(Body::Struct(_)) => case_name(name, &rust_name),
+                _ => format!("{}.{rust_name}", type_name(name)),
+            };
+            let about = [
+                prose(&variant.doc),
+                older_servers(&variant.older_servers),
+                deprecation(&variant.deprecated),
+            ];
+            let schema = described(self.case(union.tag.as_deref(), variant), sentences(about));
+            cases.push(self.reference(&key));
+            mapping.insert(variant.name.clone(), self.uri(&key).into());
+            definitions.insert(key, flagged(schema, &variant.deprecated));
+        }
+        match (&union.tag, self.form) {
+            _ if cases.is_empty() => json!({"not": {}}),
+            (Some(tag), Form::OpenApi) => {
+                json!({"oneOf": cases, "discriminator": {"propertyName": tag, "mapping": mapping}})
+            }
+            _ => json!({"oneOf": cases}),
         }
     }
 
@@ -211,6 +301,11 @@ fn scalar(kind: Scalar) -> Value {
     match kind {
         Scalar::String | Scalar::Cursor => json!({"type": "string"}),
         Scalar::Bool => json!({"type": "boolean"}),
+        Scalar::F32 => json!({"type": "number", "format": "float"}),
+        Scalar::I32 => {
+            json!({"type": "integer", "format": "int32", "minimum": i32::MIN, "maximum": i32::MAX})
+        }
+        Scalar::Rfc3339 => json!({"type": "string", "format": "date-time"}),
         Scalar::F64 => json!({"type": "number", "format": "double"}),
         Scalar::I64 | Scalar::NanosNumber => {
             json!({"type": "integer", "format": "int64", "minimum": i64::MIN, "maximum": i64::MAX})
@@ -229,7 +324,7 @@ fn scalar(kind: Scalar) -> Value {
             json!({"type": "string", "contentEncoding": "base64", "pattern": "^[A-Za-z0-9+/]*={0,2}$"})
         }
         Scalar::ByteArray => json!({"type": "array", "items": scalar(Scalar::U8)}),
-        Scalar::Json => json!({}),
+        Scalar::Json | Scalar::Empty => json!({}),
     }
 }
 

@@ -11,6 +11,13 @@ const WIDTH: usize = 88;
 /// The lines of one doc comment.
 pub(super) struct Docs(Vec<String>);
 
+/// The attribute that marks an item as deprecated, if it is.
+pub(super) fn deprecated(why: &Option<String>) -> Option<TokenStream> {
+    // rustdoc reads the note as Markdown.
+    let note = words(why.as_ref()?).join(" ");
+    Some(quote!(#[deprecated(note = #note)]))
+}
+
 impl Docs {
     /// `text`, or if that is blank a sentence naming the item.
     pub(super) fn new(text: &str, kind: &str, name: &str) -> Self {
@@ -35,6 +42,16 @@ impl Docs {
                 self.0.push(String::new());
             }
             self.wrap(&words(&paragraph.join(" ")));
+        }
+        self
+    }
+
+    /// Adds a list under `heading`. Its items are Markdown of the generator's own.
+    pub(super) fn list(mut self, heading: &str, items: Vec<String>) -> Self {
+        if !items.is_empty() {
+            self.0
+                .extend([String::new(), format!(" # {heading}"), String::new()]);
+            self.0.extend(items.iter().map(|item| format!(" - {item}")));
         }
         self
     }

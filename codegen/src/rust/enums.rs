@@ -1,26 +1,25 @@
 //! Emits enums and tagged unions.
 
 use proc_macro2::{Ident, TokenStream};
-use quote::quote;
+use quote::{ToTokens, quote};
 use whitewater_spec::model::{Body, EnumValue, TypeDef, Union};
 use whitewater_spec::naming;
 
-use super::docs::Docs;
+use super::docs::{Docs, deprecated};
 use super::structs::Object;
 use super::types::Types;
 use super::{Module, ident, option, serde_impls, validate_impl};
 
 /// The definition of an enum of strings that keeps unknown ones, and the names of its variants.
-pub(super) fn definition(
+pub(super) fn definition<M: naming::Member>(
     name: &Ident,
-    docs: &Docs,
-    values: &[(&str, &str)],
+    docs: impl ToTokens,
+    members: &[&M],
+    attributes: impl Fn(&M) -> TokenStream,
 ) -> (TokenStream, Vec<Ident>) {
-    let variants = naming::variant_names(values.iter().map(|(name, _)| *name));
+    let variants = naming::variant_names(members.iter().copied());
     let variants: Vec<_> = variants.iter().map(|variant| ident(variant)).collect();
-    let value_docs = values
-        .iter()
-        .map(|(name, doc)| Docs::new(doc, "value", name));
+    let value_docs = members.iter().map(|member| attributes(member));
     let definition = quote! {
         #docs
         #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -42,12 +41,12 @@ pub(super) fn display_impl(name: &Ident, text: &TokenStream) -> TokenStream {
     }
 }
 
-pub(super) fn plain(name: &Ident, docs: &Docs, values: &[EnumValue]) -> TokenStream {
-    let documented: Vec<_> = values
-        .iter()
-        .map(|v| (v.name.as_str(), v.doc.as_str()))
-        .collect();
-    let (definition, variants) = definition(name, docs, &documented);
+pub(super) fn plain(name: &Ident, docs: TokenStream, values: &[EnumValue]) -> TokenStream {
+    let (definition, variants) = definition(name, docs, &Vec::from_iter(values), |value| {
+        let docs = Docs::new(&value.doc, "value", &value.name);
+        let deprecated = deprecated(&value.deprecated);
+        quote!(#docs #deprecated)
+    });
     let wire_names: Vec<_> = values.iter().map(|value| &value.name).collect();
     let display = display_impl(name, &quote!(self.as_str()));
     let serialize = quote!(to.serialize_str(self.as_str()));
@@ -83,19 +82,19 @@ struct Cases {
 pub(super) fn union(
     types: &Types<'_>,
     (index, def): (usize, &TypeDef),
-    docs: &Docs,
+    docs: TokenStream,
     union: &Union,
     module: &mut Module,
 ) {
     let name = ident(&naming::type_name(&def.name));
-    let rust_names = naming::variant_names(union.variants.iter().map(|v| v.name.as_str()));
+    let rust_names = naming::variant_names(&union.variants);
     let mut cases = Cases::default();
     for (variant, rust_name) in union.variants.iter().zip(&rust_names) {
         let (case, wire_name) = (ident(rust_name), &variant.name);
-        let docs =
-            || Docs::new(&variant.doc, "case", wire_name).older_servers(&variant.older_servers);
+        let docs = Docs::new(&variant.doc, "case", wire_name).older_servers(&variant.older_servers);
+        let deprecated = deprecated(&variant.deprecated);
+        let docs = quote!(#docs #deprecated);
         let Some(body) = &variant.body else {
-            let docs = docs();
             cases.variants.push(quote!(#docs #case));
             cases
                 .reads
@@ -118,7 +117,7 @@ pub(super) fn union(
             Body::Struct(fields) => {
                 let content = ident(&naming::case_name(&def.name, rust_name));
                 let object = Object::new(types, content.clone(), Some(index), fields);
-                let mut definition = object.emit(docs());
+                let mut definition = object.emit(&docs);
                 let data = variant.returns.iter().map(|data| types.rust(&data.ty));
                 definition.extend(quote! {
                     impl From<#content> for #name {
@@ -130,7 +129,6 @@ pub(super) fn union(
                 (quote!(#content), !object.checks().is_empty())
             }
         };
-        let docs = docs();
         cases.variants.push(quote!(#docs #case(#content)));
         cases
             .reads
@@ -155,7 +153,7 @@ pub(super) fn union(
 }
 
 impl Cases {
-    fn emit(&self, name: &Ident, docs: &Docs, union: &Union) -> TokenStream {
+    fn emit(&self, name: &Ident, docs: TokenStream, union: &Union) -> TokenStream {
         let Self {
             variants,
             writes,

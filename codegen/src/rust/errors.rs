@@ -1,27 +1,30 @@
 //! Emits the enum of errors and the classifier.
 
+use std::collections::{BTreeSet, HashMap};
+
 use proc_macro2::TokenStream;
 use quote::quote;
-use whitewater_spec::model::{Contract, ErrorDef};
+use whitewater_spec::model::{Contract, ErrorDef, Operation};
 use whitewater_spec::naming;
 
-use super::docs::Docs;
+use super::docs::{Docs, deprecated};
 use super::{Module, enums, ident, number, option};
 
 pub(super) fn emit(contract: &Contract, module: &mut Module) {
     let errors = contract.errors.values();
     let name = ident("ErrorCode");
-    let documented: Vec<_> = errors
-        .clone()
-        .map(|e| (e.name.as_str(), e.doc.as_str()))
-        .collect();
+    let own = Vec::from_iter(own_errors(contract));
     let docs = Docs::of(
         "The errors of the contract, whether the server names them by a code or only by their text.",
     );
-    let (definition, variants) = enums::definition(&name, &docs, &documented);
+    let (definition, variants) = enums::definition(&name, docs, &own, |error| {
+        let docs = Docs::new(&error.doc, "error", &error.name).and(&facts(error, None));
+        let deprecated = deprecated(&error.deprecated);
+        quote!(#docs #deprecated)
+    });
     let owner = &contract.name;
-    let names: Vec<_> = contract.errors.keys().collect();
-    let classes = errors.clone().map(class);
+    let names: Vec<_> = own.iter().map(|error| &error.name).collect();
+    let classes = own.iter().copied().map(class);
     let display = enums::display_impl(&name, &quote!(self.name()));
     module.add(quote! {
         #definition
@@ -51,6 +54,11 @@ pub(super) fn emit(contract: &Contract, module: &mut Module) {
     let rules = rules.map(|(error, rule)| {
         let (name, class) = (&error.name, class(error));
         let (per_node, ascending) = (error.per_node, &rule.ascending);
+        let owner = contract
+            .base
+            .as_ref()
+            .filter(|_| contract.inherits_error(name))
+            .map_or(owner, |base| &base.name);
         let statuses = rule.statuses.iter().map(|status| number(*status));
         let (code, text) = (option(rule.code.as_ref()), option(rule.text.as_ref()));
         let operations = rule.operations.iter().map(|pattern| &pattern.text);
@@ -81,4 +89,57 @@ pub(super) fn emit(contract: &Contract, module: &mut Module) {
 fn class(error: &ErrorDef) -> TokenStream {
     let class = ident(&naming::type_name(error.class.as_str()));
     quote!(rt::ErrorClass::#class)
+}
+
+fn own_errors(contract: &Contract) -> impl Iterator<Item = &ErrorDef> {
+    contract
+        .errors
+        .values()
+        .filter(|error| !contract.inherits_error(&error.name))
+}
+
+/// An error's statuses, on one operation or on any, and its class.
+fn facts(error: &ErrorDef, operation: Option<&str>) -> String {
+    let rules = error
+        .rules
+        .iter()
+        .filter(|rule| operation.is_none_or(|id| rule.covers(id)));
+    let statuses: BTreeSet<_> = rules.flat_map(|rule| &rule.statuses).collect();
+    let statuses = Vec::from_iter(statuses.into_iter().map(u16::to_string)).join(" or ");
+    match statuses.as_str() {
+        "" => format!("Class `{}`.", error.class),
+        _ => format!("HTTP {statuses}, class `{}`.", error.class),
+    }
+}
+
+/// How the docs of an operation refer to each error.
+pub(super) struct Links<'a>(HashMap<&'a str, (&'a ErrorDef, String)>);
+
+impl<'a> Links<'a> {
+    pub(super) fn new(contract: &'a Contract) -> Self {
+        let mut links = HashMap::new();
+        let base = contract
+            .base
+            .as_deref()
+            .map(|base| (base, "whitewater_client::wire::"));
+        for (owner, module) in base.into_iter().chain([(contract, "")]) {
+            for (error, variant) in own_errors(owner).zip(naming::variant_names(own_errors(owner)))
+            {
+                let link = format!("[`{module}ErrorCode::{variant}`]");
+                links.insert(error.name.as_str(), (&contract.errors[&error.name], link));
+            }
+        }
+        Self(links)
+    }
+
+    /// A line of Markdown for each error that is particular to `operation`.
+    pub(super) fn of(&self, operation: &Operation) -> Vec<String> {
+        let listed = operation
+            .errors
+            .iter()
+            .filter_map(|name| self.0.get(name.text.as_str()));
+        listed
+            .map(|(error, link)| format!("{link}: {}", facts(error, Some(&operation.id))))
+            .collect()
+    }
 }

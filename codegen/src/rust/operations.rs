@@ -2,13 +2,14 @@
 
 use proc_macro2::{Ident, TokenStream};
 use quote::quote;
-use whitewater_spec::model::{Auth, Body, Contract, Field, Operation, Safety, Step};
+use whitewater_spec::model::{Auth, Body, Contract, Field, Operation, Safety, Step, Type};
 use whitewater_spec::naming;
 
-use super::docs::Docs;
+use super::docs::{Docs, deprecated};
+use super::errors::Links;
 use super::structs::Object;
 use super::types::Types;
-use super::{Module, ident, number, option};
+use super::{Module, ident, number, option, parameters};
 
 /// The list of operations, and the way from an id to its types.
 pub(super) fn index(contract: &Contract) -> TokenStream {
@@ -27,7 +28,12 @@ pub(super) fn index(contract: &Contract) -> TokenStream {
     }
 }
 
-pub(super) fn emit(types: &Types<'_>, operation: &Operation, module: &mut Module) {
+pub(super) fn emit(
+    types: &Types<'_>,
+    links: &Links<'_>,
+    operation: &Operation,
+    module: &mut Module,
+) {
     let name = ident(&naming::type_name(&operation.id));
     let rest = operation
         .request
@@ -41,7 +47,8 @@ pub(super) fn emit(types: &Types<'_>, operation: &Operation, module: &mut Module
         rest,
     );
     if operation.request.is_some() {
-        request.outside_body = operation.query.len();
+        request.outside_body = operation.parameters().count();
+        request.transparent = operation.request_is_type;
     }
     let response_name = ident(&naming::response_name(&operation.id));
     let response = match &operation.response {
@@ -49,20 +56,11 @@ pub(super) fn emit(types: &Types<'_>, operation: &Operation, module: &mut Module
         Body::Struct(_) => quote!(#response_name),
     };
 
-    let mut definition = request.emit(docs(operation));
+    let docs = docs(operation).list("Errors", links.of(operation));
+    let deprecated = deprecated(&operation.deprecated);
+    let mut definition = request.emit(quote!(#docs #deprecated));
     let info = info(operation);
-    let query = (!operation.query.is_empty()).then(|| {
-        let parameters = &request.members[..operation.query.len()];
-        let names = parameters.iter().map(|member| &member.field.name);
-        let idents = parameters.iter().map(|member| &member.ident);
-        quote! {
-            fn query(&self) -> Result<Option<String>, rt::InvalidRequest> {
-                let mut query = rt::parameters::Query::default();
-                #(query.put(#names, &self.#idents)?;)*
-                Ok(query.finish())
-            }
-        }
-    });
+    let parameters = parameters::methods(types.contract, operation, &request.members);
     let safe_to_resend = safe_to_resend(types.contract, operation);
     let validate = (!request.checks().is_empty()).then(|| {
         quote! { fn validate(&self) -> Result<(), rt::InvalidRequest> { rt::validate::Validate::check(self) } }
@@ -71,7 +69,7 @@ pub(super) fn emit(types: &Types<'_>, operation: &Operation, module: &mut Module
         impl rt::Operation for #name {
             type Response = #response;
             const INFO: &'static rt::OperationInfo = &#info;
-            #query
+            #parameters
             fn safe_to_resend(&self) -> bool { #safe_to_resend }
             #validate
         }
@@ -132,6 +130,7 @@ fn info(operation: &Operation) -> TokenStream {
     let Operation { id, path, .. } = operation;
     let method = operation.method.as_str();
     let authenticated = operation.auth != Auth::None;
+    let empty_reply = matches!(&operation.response, Body::Type(target) if target.ty == Type::EMPTY);
     let has_body = operation.request.is_some();
     let read_only = operation.resend.safe == Safety::ReadOnly;
     let [max_body_bytes, max_reply_bytes] = [&operation.max_body_bytes, &operation.max_reply_bytes]
@@ -148,7 +147,7 @@ fn info(operation: &Operation) -> TokenStream {
             read_only: #read_only,
             max_body_bytes: #max_body_bytes,
             max_reply_bytes: #max_reply_bytes,
-            empty_reply: false,
+            empty_reply: #empty_reply,
             request_frames: #request_frames,
             response_frames: #response_frames,
             contract: CONTRACT,
@@ -191,7 +190,10 @@ fn is_set(operation: &Operation, holder: &TokenStream, steps: &[Step<'_>]) -> Op
             member_ident(operation.inputs().collect(), has_rest, step.field)
         }
     };
-    let value = quote!(#holder.#member);
+    let value = match step.field.keep_null {
+        true => quote!(#holder.#member.as_ref().and_then(Option::as_ref)),
+        false => quote!(#holder.#member),
+    };
     let test = |value: &TokenStream| match step.each {
         true => is_set(operation, &quote!(item), deeper)
             .map(|test| quote!(#value.iter().all(|item| #test))),
@@ -207,7 +209,7 @@ fn is_set(operation: &Operation, holder: &TokenStream, steps: &[Step<'_>]) -> Op
 }
 
 fn member_ident(fields: Vec<&Field>, has_rest: bool, wanted: &Field) -> Option<Ident> {
-    let names = naming::field_names(fields.iter().map(|field| field.name.as_str()), has_rest);
+    let names = naming::field_names(fields.iter().copied(), has_rest);
     let (_, name) = fields
         .iter()
         .zip(names)

@@ -1,11 +1,11 @@
 //! Emits a struct with its constructor, its JSON form and its bounds.
 
 use proc_macro2::{Ident, Literal, TokenStream};
-use quote::{format_ident, quote};
+use quote::{ToTokens, format_ident, quote};
 use whitewater_spec::model::{Bound, Enforcement, Field, Mint, Scalar, Struct, Type, TypeRef};
 use whitewater_spec::naming;
 
-use super::docs::Docs;
+use super::docs::{Docs, deprecated};
 use super::types::{Types, refusing_bounds};
 use super::{ident, number, option, serde_impls, validate_impl};
 
@@ -15,8 +15,10 @@ pub(super) struct Object<'a> {
     name: Ident,
     pub(super) members: Vec<Member<'a>>,
     rest: Option<&'a TypeRef>,
-    /// How many of the first members travel in the query string, and so not in the body.
+    /// How many of the first members are parameters, and so not in the body.
     pub(super) outside_body: usize,
+    /// Whether it is written as the value of its last member, and not as an object.
+    pub(super) transparent: bool,
 }
 
 /// One field of an [`Object`].
@@ -51,7 +53,7 @@ impl<'a> Object<'a> {
         fields: Vec<&'a Field>,
         rest: Option<&'a TypeRef>,
     ) -> Self {
-        let names = naming::field_names(fields.iter().map(|f| f.name.as_str()), rest.is_some());
+        let names = naming::field_names(fields.iter().copied(), rest.is_some());
         let members = fields
             .into_iter()
             .zip(names)
@@ -67,11 +69,15 @@ impl<'a> Object<'a> {
             members: members.collect(),
             rest,
             outside_body: 0,
+            transparent: false,
         }
     }
 
-    pub(super) fn emit(&self, docs: Docs) -> TokenStream {
-        let serialize = quote!(rt::object::serialize(self, to));
+    pub(super) fn emit(&self, docs: impl ToTokens) -> TokenStream {
+        let serialize = match self.members.last().filter(|_| self.transparent) {
+            Some(Member { ident, .. }) => quote!(rt::Serialize::serialize(&self.#ident, to)),
+            None => quote!(rt::object::serialize(self, to)),
+        };
         let deserialize = quote!(rt::object::deserialize(from));
         let checks = self.checks();
         TokenStream::from_iter([
@@ -86,7 +92,7 @@ impl<'a> Object<'a> {
         ])
     }
 
-    fn definition(&self, docs: Docs) -> TokenStream {
+    fn definition(&self, docs: impl ToTokens) -> TokenStream {
         let name = &self.name;
         let fields = self.members.iter().map(|member| {
             let (docs, ident) = (member.docs(), &member.ident);
@@ -97,7 +103,11 @@ impl<'a> Object<'a> {
             if member.field.is_option() {
                 ty = quote!(Option<#ty>);
             }
-            quote! { #docs pub #ident: #ty, }
+            if member.field.keep_null {
+                ty = quote!(Option<#ty>);
+            }
+            let deprecated = deprecated(&member.field.deprecated);
+            quote! { #docs #deprecated pub #ident: #ty, }
         });
         let rest = self.rest.map(|rest| {
             let docs = Docs::of("Every other key of the object.").untyped(&rest.prose);
@@ -142,14 +152,31 @@ impl<'a> Object<'a> {
             }
             let initial = self.minted(member).unwrap_or_else(|| self.default(member));
             values.push(quote!(#ident: #initial));
-            let setter = format_ident!("with_{}", member.rust_name.trim_start_matches('_'));
-            let doc = format!(" Sets `{}`.", member.rust_name);
-            let value = take(&format_ident!("value"));
+            let stem = member.rust_name.trim_start_matches('_');
+            let (setter, doc) = (
+                format_ident!("with_{stem}"),
+                format!(" Sets `{}`.", member.rust_name),
+            );
+            let (value, deprecated) =
+                (take(&format_ident!("value")), deprecated(&field.deprecated));
             setters.push(quote! {
                 #[doc = #doc]
                 #[must_use]
+                #deprecated
                 pub fn #setter(mut self, value: #ty) -> Self { self.#ident = #value; self }
             });
+            if field.keep_null {
+                let (setter, doc) = (
+                    format_ident!("clear_{stem}"),
+                    format!(" Sets `{}` to null.", member.rust_name),
+                );
+                setters.push(quote! {
+                    #[doc = #doc]
+                    #[must_use]
+                    #deprecated
+                    pub fn #setter(mut self) -> Self { self.#ident = Some(None); self }
+                });
+            }
         }
         values.extend(self.rest.map(|_| quote!(rest: rt::BTreeMap::new())));
         let name = &self.name;
@@ -208,7 +235,7 @@ impl<'a> Object<'a> {
                 quote!(#ident: slots.#index.unwrap_or_else(|| #default))
             } else if !field.optional {
                 quote!(#ident: fields.required(slots.#index, #wire_name)?)
-            } else if field.nullable {
+            } else if field.nullable && !field.keep_null {
                 quote!(#ident: slots.#index.flatten())
             } else {
                 quote!(#ident: slots.#index)
@@ -263,7 +290,9 @@ impl<'a> Object<'a> {
             let wire_name = &field.name;
             if let Some(bounds) = refusing_bounds(field) {
                 let literal = |bound: &Bound| match self.types.contract.resolve(&field.ty) {
-                    Type::Scalar(Scalar::F64) => Literal::f64_unsuffixed(bound.value as f64),
+                    Type::Scalar(scalar) if scalar.is_float() => {
+                        Literal::f64_unsuffixed(bound.value as f64)
+                    }
                     _ => number(bound.value),
                 };
                 let [min, max] =
@@ -291,6 +320,9 @@ impl Member<'_> {
             value = quote!(Box::new(#value));
         }
         if self.field.is_option() {
+            value = quote!(Some(#value));
+        }
+        if self.field.keep_null {
             value = quote!(Some(#value));
         }
         value
@@ -323,6 +355,9 @@ impl Member<'_> {
                 .iter()
                 .map(|value| format!("The default is `{value}`.")),
         );
+        if field.keep_null {
+            facts.push("`None` is absence, and `Some(None)` is null.".into());
+        }
         facts.extend(field.mint.map(|mint| match mint {
             Mint::Id => "The constructor gives it a fresh id.".to_owned(),
             Mint::Now => "The constructor sets it to the current time.".to_owned(),

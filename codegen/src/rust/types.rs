@@ -95,7 +95,7 @@ impl<'a> Types<'a> {
             (Type::Scalar(Scalar::String | Scalar::Cursor), Value::String(text)) => {
                 quote!(#text.into())
             }
-            (Type::Scalar(Scalar::F64), _) => value
+            (Type::Scalar(Scalar::F32 | Scalar::F64), _) => value
                 .as_f64()
                 .map(Literal::f64_unsuffixed)
                 .into_token_stream(),
@@ -111,10 +111,8 @@ impl<'a> Types<'a> {
     fn plain_case(&self, ty: &Type, value: &Value) -> Option<TokenStream> {
         let def = self.contract.definition(ty)?;
         let names = match &def.shape {
-            Shape::Enum(values) => naming::variant_names(values.iter().map(|v| v.name.as_str())),
-            Shape::Union(union) => {
-                naming::variant_names(union.variants.iter().map(|v| v.name.as_str()))
-            }
+            Shape::Enum(values) => naming::variant_names(values),
+            Shape::Union(union) => naming::variant_names(&union.variants),
             Shape::Struct(_) | Shape::Alias(_) => return None,
         };
         let (ty, case) = (
@@ -132,7 +130,9 @@ fn rust_scalar(scalar: Scalar) -> TokenStream {
         | Scalar::U16
         | Scalar::U32
         | Scalar::U64
+        | Scalar::I32
         | Scalar::I64
+        | Scalar::F32
         | Scalar::F64 => ident(scalar.as_str()).into_token_stream(),
         Scalar::String => quote!(String),
         Scalar::Uuid => quote!(rt::Uuid),
@@ -143,5 +143,7 @@ fn rust_scalar(scalar: Scalar) -> TokenStream {
         Scalar::Cursor => quote!(rt::Cursor),
         Scalar::Name => quote!(rt::Name),
         Scalar::Json => quote!(rt::Json),
+        Scalar::Rfc3339 => quote!(rt::Rfc3339),
+        Scalar::Empty => quote!(()),
     }
 }

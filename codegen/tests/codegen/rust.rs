@@ -19,7 +19,7 @@ const SAMPLE: &str = r#"{
       "place": {"type": "Place", "default": {"kind": "top"}, "doc": "Its place.", "older_servers": "They append."}
     }},
     "response": "cursor",
-    "resend": {"safe": "with_fields", "fields": ["id"], "why": "An id is stored once."}
+    "resend": {"safe": "with_fields", "fields": ["id"], "why": "An id is stored once."}, "errors": ["full"]
   }},
   "errors": {"full": {"doc": "There is no room.", "class": "refused", "match": [{"status": [400], "text": "no room"}]}}
 }"#;
@@ -29,6 +29,13 @@ fn a_small_contract_in_full() {
     insta::assert_snapshot!(rust(
         &whitewater_spec::parse("sample.json", SAMPLE).unwrap()
     ));
+}
+
+#[test]
+fn the_docs_give_an_operations_errors_and_an_errors_status_and_class() {
+    let code = rust(&whitewater_spec::parse("sample.json", SAMPLE).unwrap());
+    assert!(code.contains("/// - [`ErrorCode::Full`]: HTTP 400, class `refused`.\n"));
+    assert!(code.contains("/// HTTP 400, class `refused`.\n        Full,"));
 }
 
 #[test]

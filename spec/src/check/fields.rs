@@ -5,18 +5,24 @@ use std::collections::HashMap;
 use serde_json::Value;
 
 use crate::model::{Bounds, Contract, Field, Mint, Scalar, Shape, Type};
-use crate::{Mistakes, Place};
+use crate::{Mistakes, Place, naming};
 
 /// The most fields that one struct may have.
 const MAX_FIELDS: usize = 256;
 
 /// Checks the fields of the one struct that is written at `place`.
-pub(super) fn check_all<'a>(
+pub(super) fn check_all(
     contract: &Contract,
-    fields: impl Iterator<Item = &'a Field>,
+    fields: Vec<&Field>,
+    has_rest: bool,
     place: &Place,
     mistakes: &mut Mistakes,
 ) {
+    if fields.iter().any(|field| field.rust.is_some()) {
+        let names = naming::field_names(fields.iter().copied(), has_rest);
+        let chosen = fields.iter().map(|field| (&field.rust, &field.place));
+        super::types::check_chosen_names(chosen, names, "snake_case", mistakes);
+    }
     let mut seen = HashMap::new();
     for field in fields {
         match seen.insert(&field.name, &field.place) {
@@ -50,6 +56,10 @@ fn check(contract: &Contract, field: &Field, mistakes: &mut Mistakes) {
     {
         report(problem, fix);
     }
+    if field.keep_null && !(field.optional && field.nullable && field.default.is_none()) {
+        let fix = "make it \"optional\" and \"nullable\" with no default, or remove \"keep_null\"";
+        report("has no null to keep apart from absence".into(), fix);
+    }
     match (field.mint, ty) {
         (Some(_), _) if field.default.is_some() => {
             report(
@@ -59,10 +69,13 @@ fn check(contract: &Contract, field: &Field, mistakes: &mut Mistakes) {
         }
         (None, _)
         | (Some(Mint::Id), Type::Scalar(Scalar::Uuid))
-        | (Some(Mint::Now), Type::Scalar(Scalar::NanosString | Scalar::NanosNumber)) => {}
+        | (
+            Some(Mint::Now),
+            Type::Scalar(Scalar::NanosString | Scalar::NanosNumber | Scalar::Rfc3339),
+        ) => {}
         (Some(mint), _) => report(
             format!("is of type {ty}, which \"mint\": \"{mint}\" cannot fill"),
-            "\"id\" fills a uuid, and \"now\" a nanos_string or a nanos_number",
+            "\"id\" fills a uuid, and \"now\" a nanos_string, a nanos_number or an rfc3339",
         ),
     }
     let Some(default) = &field.default else {
@@ -92,12 +105,12 @@ fn check(contract: &Contract, field: &Field, mistakes: &mut Mistakes) {
 }
 
 pub(crate) fn check_bounds(ty: &Type, bounds: &Bounds) -> Result<(), (String, &'static str)> {
-    use Scalar::{Base64, ByteArray, Cursor, F64, Name, String};
+    use Scalar::{Base64, ByteArray, Cursor, F32, F64, Name, String};
     let range = match ty {
         Type::List(_)
         | Type::Map(..)
         | Type::Scalar(String | Base64 | ByteArray | Cursor | Name) => Some((0, i128::MAX)),
-        Type::Scalar(F64) => Some((i128::MIN, i128::MAX)),
+        Type::Scalar(F32 | F64) => Some((i128::MIN, i128::MAX)),
         Type::Scalar(scalar) => scalar.integer_range(),
         Type::Named(_) => None,
     };
@@ -155,6 +168,9 @@ impl Contract {
             Type::Scalar(Scalar::String | Scalar::Cursor) => value.is_string(),
             Type::Scalar(Scalar::Base64) => value == "",
             Type::Scalar(Scalar::Json) => value.is_null(),
+            Type::Scalar(Scalar::F32) => value
+                .as_f64()
+                .is_some_and(|value| (value as f32).is_finite()),
             Type::Scalar(Scalar::F64) => value.is_number(),
             Type::Scalar(Scalar::NanosNumber) => value.is_i64(),
             Type::Scalar(Scalar::NanosString) => value

@@ -2,8 +2,10 @@
 
 mod fields;
 mod operations;
+mod parameters;
 mod types;
 
+pub(crate) use parameters::is_header_name;
 #[cfg(feature = "sync")]
 pub(crate) use types::rust_types;
 #[cfg(feature = "upstream")]
@@ -15,6 +17,12 @@ pub(crate) fn contract(contract: &Contract, mistakes: &mut Mistakes) {
     types::check(contract, mistakes);
     operations::check(contract, mistakes);
     for object in contract.structs() {
-        fields::check_all(contract, object.fields.iter(), &object.place, mistakes);
+        fields::check_all(
+            contract,
+            object.fields.iter().collect(),
+            object.rest.is_some(),
+            &object.place,
+            mistakes,
+        );
     }
 }

@@ -2,16 +2,16 @@
 
 use std::collections::HashMap;
 
-use super::fields;
+use super::{fields, parameters};
 use crate::Mistakes;
-use crate::model::{Contract, Dialect, Field, Method, Operation, Rule, Scalar, Shape, Type};
+use crate::model::{Contract, Dialect, Method, Operation, Rule};
 
 pub(super) fn check(contract: &Contract, mistakes: &mut Mistakes) {
     // Upstream may describe one route or status twice, and its file is not the user's to correct.
     let is_ours = contract.dialect == Dialect::Contract;
     let mut routes = HashMap::new();
     for operation in contract.operations.values() {
-        if let Some(first) = routes.insert((operation.method, &operation.path), operation)
+        if let Some(first) = routes.insert(operation.route(), operation)
             && is_ours
         {
             let problem = format!(
@@ -25,12 +25,20 @@ pub(super) fn check(contract: &Contract, mistakes: &mut Mistakes) {
             );
         }
         check_route(operation, mistakes);
-        if !operation.query.is_empty() {
-            fields::check_all(contract, operation.inputs(), &operation.place, mistakes);
+        if operation.parameters().next().is_some() {
+            let has_rest = operation
+                .request
+                .as_ref()
+                .is_some_and(|request| request.rest.is_some());
+            fields::check_all(
+                contract,
+                operation.inputs().collect(),
+                has_rest,
+                &operation.place,
+                mistakes,
+            );
         }
-        for parameter in &operation.query {
-            check_parameter(contract, parameter, mistakes);
-        }
+        parameters::check(contract, operation, mistakes);
         for path in &operation.resend.fields {
             if contract.follow(operation, &path.text).is_none() {
                 let known = operation.inputs().map(|field| field.name.as_str());
@@ -45,8 +53,9 @@ pub(super) fn check(contract: &Contract, mistakes: &mut Mistakes) {
     }
 }
 
-/// Whether `path` reaches the server exactly as it is written.
+/// Whether `path`, but for its parameters, reaches the server exactly as it is written.
 pub(crate) fn is_plain_path(path: &str) -> bool {
+    let path = crate::route::fill(path, "x");
     let plain = |c: char| c.is_ascii_alphanumeric() || "/-._~:".contains(c);
     let odd_segment = |segment: &str| matches!(segment, "." | "..") || segment.starts_with(':');
     path.starts_with('/')
@@ -58,7 +67,7 @@ pub(crate) fn is_plain_path(path: &str) -> bool {
 fn check_route(operation: &Operation, mistakes: &mut Mistakes) {
     let mut report = |problem: String, fix| mistakes.add(&operation.place, problem, fix);
     if !is_plain_path(&operation.path) {
-        let fix = "start it with one slash, use only letters, digits and -._~ between slashes, and put parameters under \"query\"";
+        let fix = "start it with one slash, use only letters, digits and -._~ between slashes, and write parameters as {name} or under \"query\"";
         report(format!("{:?} is not a plain path", operation.path), fix);
     }
     if operation.method == Method::Get && operation.request.is_some() {
@@ -93,36 +102,14 @@ fn check_route(operation: &Operation, mistakes: &mut Mistakes) {
     }
 }
 
-fn check_parameter(contract: &Contract, parameter: &Field, mistakes: &mut Mistakes) {
-    let ty = contract.resolve(&parameter.ty);
-    let fits = match ty {
-        Type::Scalar(scalar) => !matches!(scalar, Scalar::Json | Scalar::ByteArray),
-        Type::Named(_) => contract
-            .definition(ty)
-            .is_none_or(|def| matches!(def.shape, Shape::Enum(_))),
-        Type::List(_) | Type::Map(..) => false,
-    };
-    if !fits {
-        let problem = format!(
-            "the query parameter {:?} cannot be of type {ty}",
-            parameter.name
-        );
-        mistakes.add(
-            &parameter.place,
-            problem,
-            "use text, a number, a boolean or an enum",
-        );
-    }
-    if parameter.nullable {
-        let problem = format!("the query parameter {:?} cannot be null", parameter.name);
-        mistakes.add(&parameter.place, problem, "mark it \"optional\" instead");
-    }
-}
-
 /// Reports each rule that can never match, because earlier ones take every reply that it describes.
 fn check_rule_order(contract: &Contract, mistakes: &mut Mistakes) {
     let mut earlier: HashMap<_, &Rule> = HashMap::new();
-    for rule in contract.errors.values().flat_map(|error| &error.rules) {
+    let own = contract
+        .errors
+        .values()
+        .filter(|error| !contract.inherits_error(&error.name));
+    for rule in own.flat_map(|error| &error.rules) {
         let (code, text) = (rule.code.as_deref(), rule.text.as_deref());
         let wider = [(None, None), (code, None), (None, text), (code, text)];
         let shadowing: Option<Vec<_>> = (rule.statuses.iter())

@@ -14,7 +14,16 @@ pub(super) fn check(contract: &Contract, mistakes: &mut Mistakes) {
         match &def.shape {
             Shape::Union(union) => check_union(union, mistakes),
             Shape::Alias(_) => check_alias(contract, def, mistakes),
-            Shape::Struct(_) | Shape::Enum(_) => {}
+            Shape::Enum(values) => {
+                let chosen = values.iter().map(|value| (&value.rust, &value.place));
+                check_chosen_names(
+                    chosen,
+                    naming::variant_names(values),
+                    "PascalCase",
+                    mistakes,
+                );
+            }
+            Shape::Struct(_) => {}
         }
     }
     for limit in contract
@@ -33,7 +42,31 @@ pub(super) fn check(contract: &Contract, mistakes: &mut Mistakes) {
     check_rust_names(contract, mistakes);
 }
 
+/// Reports each `rust` name that is not among the `names` which its siblings come to have.
+pub(super) fn check_chosen_names<'a>(
+    chosen: impl Iterator<Item = (&'a Option<String>, &'a Place)>,
+    names: Vec<String>,
+    case: &str,
+    mistakes: &mut Mistakes,
+) {
+    for ((chosen, place), name) in chosen.zip(names) {
+        if let Some(chosen) = chosen
+            && *chosen != name
+        {
+            let fix = format!("choose an ASCII name in {case} that is not reserved or in use here");
+            mistakes.add(place, format!("{chosen:?} cannot be its Rust name"), fix);
+        }
+    }
+}
+
 fn check_union(union: &Union, mistakes: &mut Mistakes) {
+    let chosen = union.variants.iter().map(|case| (&case.rust, &case.place));
+    check_chosen_names(
+        chosen,
+        naming::variant_names(&union.variants),
+        "PascalCase",
+        mistakes,
+    );
     let Some(tag) = &union.tag else { return };
     for body in union.variants.iter().flat_map(|variant| &variant.body) {
         match body {
@@ -133,7 +166,7 @@ pub(crate) fn rust_types(contract: &Contract) -> Vec<(String, &Place)> {
     for def in contract.types.values() {
         names.push((naming::type_name(&def.name), &def.place));
         if let Shape::Union(union) = &def.shape {
-            let cases = naming::variant_names(union.variants.iter().map(|v| v.name.as_str()));
+            let cases = naming::variant_names(&union.variants);
             for (variant, case) in union.variants.iter().zip(cases) {
                 if let Some(Body::Struct(_)) = variant.body {
                     names.push((naming::case_name(&def.name, &case), &variant.place));

@@ -76,6 +76,7 @@ fn verdicts(difference: Difference, reach: &Reach) -> Finding {
             .collect(),
         operations: reach.operations(site.scope).collect(),
         more_operations: false,
+        accepted: None,
     };
     finding.sort_and_dedup();
     finding

@@ -18,6 +18,7 @@
 
 mod bump;
 mod compare;
+mod gate;
 mod judge;
 mod reach;
 mod reference;
@@ -27,6 +28,7 @@ mod rules;
 use std::sync::Arc;
 
 pub use bump::Bump;
+pub use gate::{Acceptance, FailOn};
 pub use reach::MAX_OPERATIONS;
 pub use reference::reference;
 pub use report::Format;
@@ -35,7 +37,8 @@ pub use rules::{RULES, Rule};
 use crate::types::words;
 use crate::{Contract, Place};
 
-/// Compares two contracts, in time and memory that grow linearly with their size.
+/// Compares two contracts, in time and memory that grow linearly with their size, but for a bounded
+/// search for replies that their errors class differently.
 ///
 /// Their versions are not compared. When only one of the two is upstream's `endpoints.json`, what
 /// that format cannot state (resend safety, limits, binary frames, strictness) is left out.
@@ -110,6 +113,8 @@ pub struct Finding {
     pub operations: Vec<Arc<str>>,
     /// Whether it reaches more operations than those.
     pub more_operations: bool,
+    /// The reason for which it is [accepted](Diff::accept), if it is.
+    pub accepted: Option<String>,
 }
 
 impl Finding {

@@ -46,6 +46,10 @@ impl Diff {
             (0, _) => "No changes of substance".into(),
             _ => format!("{breaking} breaking, {review} to review, {compatible} compatible"),
         };
+        let counts = match self.all().filter(|found| found.accepted.is_some()).count() {
+            0 => counts,
+            accepted => format!("{counts}; {accepted} accepted"),
+        };
         format!("{counts}. Version bump: {}.", self.bump())
     }
 
@@ -113,6 +117,12 @@ fn details(finding: &Finding, quote: Quote) -> Vec<String> {
     let mut lines = Vec::from_iter(
         values.filter_map(|(label, value)| Some(format!("{label}: {}", quote(value.as_ref()?)))),
     );
+    lines.extend(
+        finding
+            .accepted
+            .iter()
+            .map(|why| format!("accepted: {}", quote(why))),
+    );
     let level = finding.level();
     if level == Level::Note {
         return lines;
@@ -179,6 +189,7 @@ fn annotation(finding: &Finding) -> String {
     };
     let property = |text: &str| data(text).replace(':', "%3A").replace(',', "%2C");
     let command = match finding.level() {
+        _ if finding.accepted.is_some() => "notice",
         Level::Break => "error",
         Level::Review => "warning",
         Level::Compatible | Level::Note => "notice",
@@ -222,5 +233,6 @@ fn object(finding: &Finding) -> Value {
         "operations": Value::from_iter(finding.operations.iter().map(|id| &**id)),
         "more_operations": finding.more_operations,
         "advice": finding.rule.advice,
+        "accepted": finding.accepted,
     })
 }

@@ -84,6 +84,18 @@ rules! {
     ProtocolMajorChanged "protocol-major-changed": "The protocol's major version changed",
         always Breaks, source Compiles,
         advice "A client refuses a server of another major version. Upgrade both together.";
+    ApiKeyMoved "api-key-moved": "The API key is sent in another way",
+        always Breaks, source Compiles,
+        advice "Accept the key in both ways until every client is rebuilt.";
+    ErrorBodyChanged "error-body-changed": "An error reply holds its text or its code in another place",
+        always Breaks, source Compiles,
+        advice "An old program no longer finds it, and classes the error wrongly. Send both until every client is rebuilt.";
+    Deprecated "deprecated": "An item was deprecated",
+        always Works, source Compiles,
+        advice "Its uses now compile with a warning.";
+    NoLongerDeprecated "no-longer-deprecated": "An item is no longer deprecated",
+        always Works, source Compiles,
+        advice "Its uses no longer warn.";
 
     OperationAdded "operation-added": "An operation was added",
         always Works, source Compiles,
@@ -124,6 +136,9 @@ rules! {
         always Works, source Compiles,
         old_request "They refuse bodies above the old limit.",
         advice "Upgrade the servers first.";
+    ReplyLimitChanged "reply-limit-changed": "The largest reply that a client accepts changed",
+        always Review, source Compiles,
+        advice "A program refuses a reply above its own limit. Check both limits against what the servers send.";
     FramesAdded "frames-added": "A binary form was added",
         always Works, source Compiles,
         old_request "They take only JSON.", old_response "They answer only in JSON.",
@@ -164,7 +179,7 @@ rules! {
     OptionalFieldRemoved "optional-field-removed": "A field that may be absent was removed",
         request BreaksIfRefused, response Works, source Fails,
         advice "Keep the field until nothing uses it.";
-    FieldMoved "field-moved": "A field moved between the query and the body",
+    FieldMoved "field-moved": "A field moved between the path, the query, the headers and the body",
         always Breaks, source Compiles,
         old_request "They look for it in the old place.",
         advice "Accept it in both places until every client is rebuilt.";
@@ -184,6 +199,9 @@ rules! {
         request Breaks, response Works, source Depends,
         old_response "They may send null, and then their replies do not decode.",
         advice "Keep it nullable while old programs or old servers are in use.";
+    KeepNullChanged "keep-null-changed": "Null and absence are now kept apart, or no longer are",
+        request Works, response Works, source Fails,
+        advice "In Rust the field gains or loses an Option. Set keep_null to what it was, or update the uses.";
     DefaultAdded "default-added": "A field's absence now stands for a value",
         request Works, response Works, source Depends,
         advice "In Rust a field with a default is a plain value unless it is nullable.";
@@ -251,9 +269,9 @@ rules! {
     RecursionChanged "recursion-changed": "A field joined or left a cycle of types",
         always Works, source Fails,
         advice "In Rust it gains or loses a Box. Hold the type in a list, or update the uses.";
-    RustNameChanged "rust-name-changed": "An item's Rust name changed, because another's collides with it",
+    RustNameChanged "rust-name-changed": "An item's Rust name changed",
         always Works, source Fails,
-        advice "Put the newer of the two last, or update the uses.";
+        advice "Keep the old name under the key rust, or update the uses.";
     ProseChanged "prose-changed": "Text that could not be typed changed",
         always Review, source Depends,
         advice "Read both texts, and change the typed contract if the meaning differs.";
@@ -306,6 +324,15 @@ rules! {
         always Breaks, source Compiles,
         old_response "They give the old form, which is no longer recognised.",
         advice "An old program no longer recognises it. Keep the old rule beside the new one, and rebuild the clients first.";
+    ErrorScopeChanged "error-scope-changed": "An error is now taken for one node's view, or no longer is",
+        always Review, source Compiles,
+        advice "This decides whether other nodes are asked before the error is believed.";
+    ReplyReclassified "reply-reclassified": "The same reply now says otherwise about retrying, or about what was applied",
+        always Breaks, source Compiles,
+        advice "One of the two programs acts wrongly on it. Restore the order or the scope of the rules, or rebuild every client.";
+    ReplyRefined "reply-refined": "A reply is classed otherwise, in a way that may be meant",
+        always Review, source Compiles,
+        advice "Check that old programs can live with the old reading of it.";
     OperationErrorAdded "operation-error-added": "An operation can give a further error",
         always Works, source Compiles,
         advice "Check that callers handle it.";
@@ -329,5 +356,5 @@ rules! {
         advice "No generated code but comments changes.";
     ErrorsReordered "errors-reordered": "The errors are tried in another order",
         always Note, source Compiles,
-        advice "This matters only to a reply that matches two of them, where the first wins.";
+        advice "A reply that is classed otherwise because of it is reported on its own.";
 }

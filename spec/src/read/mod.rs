@@ -1,8 +1,10 @@
 //! Reads our contract format into the model.
 
+mod extend;
 mod include;
 pub(crate) mod keys;
 mod operations;
+mod service;
 mod types;
 mod values;
 
@@ -10,9 +12,11 @@ use std::collections::HashSet;
 use std::io;
 use std::path::{Component, Path};
 
+use indexmap::IndexSet;
+
 use crate::json::{Entry, Node};
 use crate::load::unreadable;
-use crate::model::{Contract, Dialect, ErrorBody, FORMAT, File, IndexMap, Limit, Version};
+use crate::model::{Contract, Dialect, FORMAT, File, IndexMap, Limit, Version};
 use crate::{Mistakes, Source};
 use values::Keys;
 
@@ -23,10 +27,11 @@ type Section<'a> = IndexMap<&'a str, &'a Entry>;
 struct Reader<'a> {
     mistakes: &'a mut Mistakes,
     limits: &'a IndexMap<String, Limit>,
-    defined_limits: &'a Section<'a>,
-    types: &'a Section<'a>,
-    operations: &'a Section<'a>,
-    errors: &'a Section<'a>,
+    /// The names that are defined, here or in the contract that this one extends.
+    defined_limits: IndexSet<&'a str>,
+    types: IndexSet<&'a str>,
+    operations: IndexSet<&'a str>,
+    errors: IndexSet<&'a str>,
     /// False when a file could not be read: a name that seems undefined may well be in it.
     complete: bool,
 }
@@ -42,9 +47,18 @@ pub(crate) fn contract(
     let [name, version, major] =
         ["name", "version", "protocol_major"].map(|key| mistakes.required(&manifest, key));
 
-    let error_body = error_body(manifest.get("error_body"), mistakes);
+    let error_body = manifest
+        .get("error_body")
+        .and_then(|node| service::error_body(node, mistakes));
+    let api_key = manifest
+        .get("api_key")
+        .and_then(|node| service::api_key(node, mistakes));
+    let servers = mistakes.texts(manifest.get("servers"));
 
     let found_before = mistakes.0.len();
+    let base = manifest
+        .get("extends")
+        .and_then(|node| extend::base(node, mistakes));
     let areas = open_areas(&manifest, mistakes, open);
     let complete = mistakes.0.len() == found_before;
     let mut files = vec![(root, manifest)];
@@ -65,13 +79,18 @@ pub(crate) fn contract(
         .collect();
 
     let limits = read_all(&defined_limits, |entry| limit(entry, mistakes));
+    let mut all_limits = base
+        .as_ref()
+        .map(|base| base.limits.clone())
+        .unwrap_or_default();
+    all_limits.extend(limits.clone());
     let mut reader = Reader {
         mistakes,
-        limits: &limits,
-        defined_limits: &defined_limits,
-        types: &types,
-        operations: &operations,
-        errors: &errors,
+        limits: &all_limits,
+        defined_limits: names(&defined_limits, base.as_ref().map(|base| &base.limits)),
+        types: names(&types, base.as_ref().map(|base| &base.types)),
+        operations: operations.keys().copied().collect(),
+        errors: names(&errors, base.as_ref().map(|base| &base.errors)),
         complete,
     };
     let types = read_all(&types, |entry| reader.type_def(entry));
@@ -86,13 +105,23 @@ pub(crate) fn contract(
         protocol_major: mistakes.whole_number(major).unwrap_or_default(),
         dialect: Dialect::Contract,
         files,
-        error_body,
+        base: None,
+        servers: servers.into_iter().map(|url| url.text).collect(),
+        api_key: api_key
+            .or_else(|| Some(base.as_ref()?.api_key.clone()))
+            .unwrap_or_default(),
+        error_body: error_body
+            .or_else(|| Some(base.as_ref()?.error_body.clone()))
+            .unwrap_or_default(),
         limits,
         types,
         operations,
         errors,
         remarks: Vec::new(),
     };
+    if let Some(base) = base {
+        extend::inherit(&mut contract, base, mistakes);
+    }
     include::copy_fields(&mut contract, mistakes);
     Some(contract)
 }
@@ -164,6 +193,17 @@ fn section<'a>(
     section
 }
 
+fn names<'a, T>(
+    own: &Section<'a>,
+    inherited: Option<&'a IndexMap<String, T>>,
+) -> IndexSet<&'a str> {
+    let inherited = inherited.into_iter().flat_map(IndexMap::keys);
+    own.keys()
+        .copied()
+        .chain(inherited.map(String::as_str))
+        .collect()
+}
+
 fn read_all<T>(
     section: &Section<'_>,
     mut read: impl FnMut(&Entry) -> Option<T>,
@@ -188,18 +228,4 @@ fn limit(entry: &Entry, mistakes: &mut Mistakes) -> Option<Limit> {
 fn semantic_version(node: Option<&Node>, mistakes: &mut Mistakes) -> Option<Version> {
     let version = mistakes.text(node)?.parse().ok();
     version.or_else(|| mistakes.expected(node?, "a semantic version, such as \"1.0.0\""))
-}
-
-fn error_body(node: Option<&Node>, mistakes: &mut Mistakes) -> ErrorBody {
-    let keys = node.and_then(|node| mistakes.keys(node, "\"error_body\"", "ErrorBody"));
-    let [text, code] = ["text", "code"].map(|key| {
-        let node = keys.as_ref()?.get(key)?;
-        let pointer = Some(mistakes.text(Some(node))?).filter(|text| text.starts_with('/'));
-        pointer.or_else(|| mistakes.expected(node, "a JSON Pointer, such as \"/error/message\""))
-    });
-    let default = ErrorBody::default();
-    ErrorBody {
-        text: text.unwrap_or(default.text),
-        code: code.unwrap_or(default.code),
-    }
 }

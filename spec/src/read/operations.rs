@@ -23,8 +23,8 @@ impl Reader<'_> {
 
         let errors = self.mistakes.texts(keys.get("errors"));
         for name in &errors {
-            if self.complete && !self.errors.contains_key(name.text.as_str()) {
-                let known = self.errors.keys().copied();
+            if self.complete && !self.errors.contains(name.text.as_str()) {
+                let known = self.errors.iter().copied();
                 self.mistakes.unknown(
                     &name.place,
                     ("error", &name.text),
@@ -42,7 +42,7 @@ impl Reader<'_> {
             .collect();
 
         let response = response.and_then(|node| match node.as_str() {
-            Some(_) => Some(Body::Type(self.type_ref(node))),
+            Some(_) => Some(Body::Type(self.response_type(node))),
             None => self.body(node, "a response").map(Body::Struct),
         });
         let (ty, place) = (unreadable_type(), entry.place.clone());
@@ -62,10 +62,11 @@ impl Reader<'_> {
                 .mistakes
                 .word(auth, "auth", Auth::WORDS)
                 .unwrap_or(Auth::Admin),
+            path_parameters: self.fields(keys.get("path_parameters")),
             query: self.fields(keys.get("query")),
-            request: keys
-                .get("request")
-                .and_then(|node| self.body(node, "a request")),
+            headers: self.fields(keys.get("headers")),
+            request: keys.get("request").and_then(|node| self.request(node)),
+            request_is_type: keys.get("request").and_then(Node::as_str).is_some(),
             response: response.unwrap_or(Body::Type(TypeRef {
                 ty,
                 prose: None,
@@ -83,9 +84,30 @@ impl Reader<'_> {
             response_frames,
             older_servers: self.mistakes.text(keys.get("older_servers")),
             disagreement: self.mistakes.text(keys.get("disagreement")),
+            deprecated: self.mistakes.text(keys.get("deprecated")),
             upstream_ignores,
             place: entry.place.clone(),
         })
+    }
+
+    fn request(&mut self, node: &Node) -> Option<Struct> {
+        if node.as_str().is_some() {
+            return Some(Struct::holding_body(self.type_ref(node)));
+        }
+        let mut request = self.body(node, "a request")?;
+        // A request that may hold a null must be able to send one.
+        for field in &mut request.fields {
+            let stated = || node.get("fields")?.get(&field.name)?.get("keep_null");
+            if field.optional
+                && field.nullable
+                && field.default.is_none()
+                && field.mint.is_none()
+                && stated().is_none()
+            {
+                field.keep_null = true;
+            }
+        }
+        Some(request)
     }
 
     fn body(&mut self, node: &Node, kind: &'static str) -> Option<Struct> {
@@ -139,6 +161,7 @@ impl Reader<'_> {
                 .word(class, "class", ErrorClass::WORDS)
                 .unwrap_or(ErrorClass::Refused),
             disagreement: self.mistakes.text(keys.get("disagreement")),
+            deprecated: self.mistakes.text(keys.get("deprecated")),
             place: entry.place.clone(),
         })
     }
@@ -161,14 +184,14 @@ impl Reader<'_> {
         let statuses = statuses.collect();
         let operations = self.mistakes.texts(keys.get("operations"));
         for pattern in operations.iter().filter(|_| self.complete) {
-            let mut known = self.operations.keys().copied();
+            let mut known = self.operations.iter().copied();
             let matches = match pattern.text.strip_suffix('*') {
                 Some(prefix) => known.any(|id| id.starts_with(prefix)),
-                None => self.operations.contains_key(pattern.text.as_str()),
+                None => self.operations.contains(pattern.text.as_str()),
             };
             if !matches {
                 let fix = "name an operation, or the start of some followed by *";
-                let known = self.operations.keys().copied();
+                let known = self.operations.iter().copied();
                 self.mistakes
                     .unknown(&pattern.place, ("operation", &pattern.text), known, fix);
             }

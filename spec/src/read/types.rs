@@ -11,7 +11,9 @@ use crate::model::{
 
 impl Reader<'_> {
     pub(super) fn type_def(&mut self, entry: &Entry) -> Option<TypeDef> {
-        if entry.key.parse() != Ok(Type::Named(entry.key.clone())) {
+        if entry.key.parse() != Ok(Type::Named(entry.key.clone()))
+            && !Scalar::from_word(&entry.key).is_some_and(Scalar::may_be_redefined)
+        {
             let problem = format!("{:?} cannot be the name of a type", entry.key);
             let fix = "use a name in PascalCase that is not a built-in type";
             self.mistakes.add(&entry.place, problem, fix);
@@ -40,18 +42,29 @@ impl Reader<'_> {
             doc: self.mistakes.doc(&keys),
             shape,
             disagreement: self.mistakes.text(keys.get("disagreement")),
+            deprecated: self.mistakes.text(keys.get("deprecated")),
             place: entry.place.clone(),
         })
     }
 
     fn enum_values(&mut self, keys: &Keys<'_>) -> Vec<EnumValue> {
         let entries = self.mistakes.entries(keys.get("values"));
-        let values = entries.into_iter().map(|entry| EnumValue {
-            name: entry.key.clone(),
-            doc: self.mistakes.text(Some(&entry.node)).unwrap_or_default(),
-            place: entry.place.clone(),
-        });
-        values.collect()
+        entries
+            .into_iter()
+            .map(|entry| self.enum_value(entry))
+            .collect()
+    }
+
+    fn enum_value(&mut self, entry: &Entry) -> EnumValue {
+        let mut value = EnumValue::new(&entry.key, entry.place.clone());
+        if entry.node.entries().is_none() {
+            value.doc = self.mistakes.text(Some(&entry.node)).unwrap_or_default();
+        } else if let Some(keys) = self.mistakes.keys(&entry.node, "a value", "EnumValue") {
+            value.doc = self.mistakes.doc(&keys);
+            value.rust = self.mistakes.text(keys.get("rust"));
+            value.deprecated = self.mistakes.text(keys.get("deprecated"));
+        }
+        value
     }
 
     fn union(&mut self, keys: &Keys<'_>) -> Union {
@@ -88,8 +101,10 @@ impl Reader<'_> {
             doc: self.mistakes.doc(&keys),
             body,
             returns,
+            rust: self.mistakes.text(keys.get("rust")),
             older_servers: self.mistakes.text(keys.get("older_servers")),
             disagreement: self.mistakes.text(keys.get("disagreement")),
+            deprecated: self.mistakes.text(keys.get("deprecated")),
             place: entry.place.clone(),
         })
     }
@@ -125,6 +140,9 @@ impl Reader<'_> {
         field.doc = self.mistakes.doc(&keys);
         field.optional = self.mistakes.flag(keys.get("optional"));
         field.nullable = self.mistakes.flag(keys.get("nullable"));
+        field.keep_null = self.mistakes.flag(keys.get("keep_null"));
+        field.rust = self.mistakes.text(keys.get("rust"));
+        field.deprecated = self.mistakes.text(keys.get("deprecated"));
         field.default = keys.get("default").map(Node::to_value);
         field.bounds = keys.get("bounds").and_then(|node| self.bounds(node));
         field.older_servers = self.mistakes.text(keys.get("older_servers"));
@@ -151,8 +169,8 @@ impl Reader<'_> {
     pub(super) fn bound(&mut self, node: Option<&Node>) -> Option<Bound> {
         let node = node?;
         if let Some(name) = node.as_str() {
-            if self.complete && !self.defined_limits.contains_key(name) {
-                let known = self.defined_limits.keys().copied();
+            if self.complete && !self.defined_limits.contains(name) {
+                let known = self.defined_limits.iter().copied();
                 let fix = "define it under \"limits\", or write a number without quotes";
                 self.mistakes
                     .unknown(&node.place, ("limit", name), known, fix);
@@ -169,7 +187,23 @@ impl Reader<'_> {
     }
 
     pub(super) fn type_ref(&mut self, node: &Node) -> TypeRef {
-        let parsed = self.mistakes.text(Some(node)).and_then(|text| {
+        let mut target = self.response_type(node);
+        if target.ty == Type::EMPTY {
+            target.ty = self.misplaced_empty(node);
+        }
+        target
+    }
+
+    fn misplaced_empty(&mut self, node: &Node) -> Type {
+        let fix = "leave this out, or give it a type with content";
+        self.mistakes
+            .add(&node.place, "only a whole response can be empty", fix);
+        unreadable_type()
+    }
+
+    /// A type, or `empty`.
+    pub(super) fn response_type(&mut self, node: &Node) -> TypeRef {
+        let mut parsed = self.mistakes.text(Some(node)).and_then(|text| {
             let fix = "write a built-in type, a type's name, list<T> or map<K, V>";
             let report = |why| {
                 self.mistakes
@@ -177,7 +211,16 @@ impl Reader<'_> {
             };
             text.parse::<Type>().map_err(report).ok()
         });
-        if let Some(name) = parsed.as_ref().and_then(Type::mentions) {
+        if let Some(inner) = parsed.as_mut().map(Type::innermost_mut)
+            && let Type::Scalar(scalar) = *inner
+            && scalar.may_be_redefined()
+            && self.types.contains(scalar.as_str())
+        {
+            *inner = Type::Named(scalar.to_string());
+        }
+        if let Some((&Type::EMPTY, 1..)) = parsed.as_ref().map(Type::innermost) {
+            parsed = Some(self.misplaced_empty(node));
+        } else if let Some(name) = parsed.as_ref().and_then(Type::mentions) {
             self.require_type(name, &node.place);
         }
         TypeRef {
@@ -188,9 +231,9 @@ impl Reader<'_> {
     }
 
     fn require_type(&mut self, name: &str, place: &Place) {
-        if self.complete && !self.types.contains_key(name) {
+        if self.complete && !self.types.contains(name) {
             let scalars = Scalar::WORDS.iter().map(|(word, _)| *word);
-            let known = scalars.chain(self.types.keys().copied());
+            let known = scalars.chain(self.types.iter().copied());
             let fix = "define it under \"types\", or use a built-in type";
             self.mistakes.unknown(place, ("type", name), known, fix);
         }

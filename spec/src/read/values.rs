@@ -63,10 +63,19 @@ impl Mistakes {
         kind: &'static str,
         definition: &str,
     ) -> Option<Keys<'a>> {
+        self.keys_among(node, kind, &super::keys::of(definition))
+    }
+
+    /// Reads an object that is a `kind`, and may have the `allowed` keys.
+    pub(crate) fn keys_among<'a>(
+        &mut self,
+        node: &'a Node,
+        kind: &'static str,
+        allowed: &[&str],
+    ) -> Option<Keys<'a>> {
         if node.entries().is_none() {
             return self.expected(node, &format!("{kind} as an object"));
         }
-        let allowed = super::keys::of(definition);
         let mut entries = self.entries(Some(node));
         for entry in entries.extract_if(.., |entry| !allowed.contains(&entry.key.as_str())) {
             let fix = format!("remove it; {kind} may have: {}", allowed.join(", "));

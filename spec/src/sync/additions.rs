@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
-use super::compare::{Comparison, Member, Missing};
+use super::compare::{Comparison, Member, Missing, equivalent};
 use super::edit::{Edits, Fragment, Indent};
 use super::{Note, Report};
 use crate::check::rust_types;
@@ -23,10 +23,7 @@ pub(super) fn new_manifest(theirs: &Contract) -> String {
         doc(),
         ("protocol_major", Fragment::value(theirs.protocol_major)),
     ]);
-    manifest.text(Some(&Indent {
-        start: "\n".into(),
-        step: "  ".into(),
-    })) + "\n"
+    manifest.text(Some(&Indent::top())) + "\n"
 }
 
 fn doc() -> (&'static str, Fragment) {
@@ -48,18 +45,14 @@ pub(super) fn plan_edits<'a>(
         edits: Edits::default(),
         report: Report {
             differences: comparison.differences,
+            follow_ups: comparison.placements,
             ..Report::default()
         },
     };
     writer.errors();
     let mut routes = HashSet::new();
     let mut operations = comparison.operations;
-    operations.retain(|operation| {
-        writer.reserve(
-            operation,
-            routes.insert((operation.method, &operation.path)),
-        )
-    });
+    operations.retain(|operation| writer.reserve(operation, routes.insert(operation.route())));
 
     let areas = areas_by_prefix(ours);
     for operation in operations {
@@ -87,6 +80,18 @@ pub(super) fn plan_edits<'a>(
         );
     }
     (writer.edits, writer.report)
+}
+
+/// The type of ours that begins a text such as `Lease[] (oldest first)` or `Page { rows }`.
+fn named_in(ours: &Contract, prose: &str) -> Option<Type> {
+    let head = prose.split(['(', '{']).next()?.trim().trim_suffix('?');
+    let name = head.trim_suffix("[]");
+    let ty = Type::Named(ours.types.get(name)?.name.clone());
+    Some(if name == head {
+        ty
+    } else {
+        Type::List(Box::new(ty))
+    })
 }
 
 /// `a.b.c` gives `a.b.c`, `a.b` and `a`.
@@ -171,26 +176,41 @@ impl<'a> Writer<'a> {
             ("path", Fragment::value(path.as_str())),
             ("auth", Fragment::value(operation.auth.as_str())),
         ];
-        if !operation.query.is_empty() {
-            entries.push((
-                "query",
-                self.fields(&format!("{id} query"), &operation.query),
-            ));
+        for (key, fields) in [
+            ("path_parameters", &operation.path_parameters),
+            ("query", &operation.query),
+            ("headers", &operation.headers),
+        ] {
+            if !fields.is_empty() {
+                entries.push((key, self.fields(&format!("{id} {key}"), fields)));
+            }
         }
         if let Some(request) = &operation.request {
-            entries.push((
-                "request",
-                Fragment::block(self.object(&format!("{id} request"), request)),
-            ));
+            let subject = format!("{id} request");
+            let fragment = match (operation.whole_body(), self.same_struct(&subject, request)) {
+                (Some(body), _) => Fragment::value(self.our_type(&body.ty).to_string()),
+                (None, Some(name)) => {
+                    Fragment::block([("include", Fragment::list([Fragment::value(name)]))])
+                }
+                (None, None) => Fragment::block(self.object(&subject, request)),
+            };
+            entries.push(("request", fragment));
         }
         let subject = format!("{id} response");
-        entries.push((
-            "response",
-            match &operation.response {
-                Body::Struct(object) => Fragment::block(self.object(&subject, object)),
-                Body::Type(target) => self.target(&subject, target),
+        let response = match &operation.response {
+            Body::Struct(object) => match self.same_struct(&subject, object) {
+                Some(name) => Fragment::value(name),
+                None => Fragment::block(self.object(&subject, object)),
             },
-        ));
+            Body::Type(target) => self.target(&subject, target),
+        };
+        entries.push(("response", response));
+        entries.extend(
+            operation
+                .deprecated
+                .as_ref()
+                .map(|_| ("deprecated", Fragment::value(NO_DOC))),
+        );
         let why = Fragment::value("Nobody has yet checked that a resend is safe.");
         entries.push((
             "resend",
@@ -206,6 +226,49 @@ impl<'a> Writer<'a> {
         }
         self.edits
             .define(&self.file, "operations", id, Fragment::block(entries));
+    }
+
+    /// The name of our type that is the same as upstream's `shape`.
+    fn reuse(&mut self, subject: &str, shape: &Shape, place: &Place) -> Option<String> {
+        let name = equivalent(
+            self.ours,
+            self.theirs,
+            self.theirs.operations.first()?.1,
+            shape,
+        )?
+        .name
+        .clone();
+        self.reused(subject, &name, place);
+        Some(name)
+    }
+
+    fn reused(&mut self, subject: &str, name: &str, place: &Place) {
+        self.follow_up(
+            subject,
+            format!("it is taken for the contract's {name}; check that it is"),
+            place,
+        );
+    }
+
+    fn same_struct(&mut self, subject: &str, object: &Struct) -> Option<String> {
+        self.reuse(subject, &Shape::Struct(object.clone()), &object.place)
+    }
+
+    /// Our type for what upstream leaves untyped: the one that its prose names, or else opaque JSON.
+    fn type_of(&mut self, subject: &str, ty: &'a Type, prose: Option<&str>, place: &Place) -> Type {
+        let Some(prose) = prose else {
+            return self.our_type(ty);
+        };
+        let Some(named) = named_in(self.ours, prose) else {
+            self.follow_up(
+                subject,
+                "upstream gives no type, so it is opaque JSON",
+                place,
+            );
+            return self.our_type(ty);
+        };
+        self.reused(subject, &named.to_string(), place);
+        named
     }
 
     /// Adds to something that we already have, which older servers go on serving without it.
@@ -281,17 +344,8 @@ impl<'a> Writer<'a> {
         (optional, keeps_default): (bool, bool),
         older_servers: Option<&str>,
     ) -> Fragment {
-        if field.prose.is_some() {
-            self.follow_up(
-                subject,
-                "upstream gives no type, so it is opaque JSON",
-                &field.place,
-            );
-        }
-        let mut entries = vec![(
-            "type",
-            Fragment::value(self.our_type(&field.ty).to_string()),
-        )];
+        let ty = self.type_of(subject, &field.ty, field.prose.as_deref(), &field.place);
+        let mut entries = vec![("type", Fragment::value(ty.to_string()))];
         let flags = [("optional", optional), ("nullable", field.nullable)];
         entries.extend(
             flags
@@ -317,14 +371,14 @@ impl<'a> Writer<'a> {
     }
 
     fn target(&mut self, subject: &str, target: &'a TypeRef) -> Fragment {
-        if target.prose.is_some() || target.ty == Type::JSON {
-            self.follow_up(
-                subject,
-                "upstream gives no type, so it is opaque JSON",
-                &target.place,
-            );
-        }
-        Fragment::value(self.our_type(&target.ty).to_string())
+        let prose = target
+            .prose
+            .as_deref()
+            .or((target.ty == Type::JSON).then_some(""));
+        Fragment::value(
+            self.type_of(subject, &target.ty, prose, &target.place)
+                .to_string(),
+        )
     }
 
     /// Our spelling of one of upstream's types. The definitions that it needs are added.
@@ -346,6 +400,10 @@ impl<'a> Writer<'a> {
     }
 
     fn define(&mut self, def: &'a TypeDef) -> String {
+        if let Some(name) = self.reuse(&def.name, &def.shape, &def.place) {
+            self.types.insert(&def.name, name.clone());
+            return name;
+        }
         let mut name = def.name.clone();
         let mut number = 1;
         while !self.taken.insert(naming::type_name(&name)) {

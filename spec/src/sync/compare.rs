@@ -8,7 +8,9 @@ use super::Note;
 use crate::Place;
 use crate::model::{
     Body, Bounds, Contract, EnumValue, Field, IndexMap, Operation, Scalar, Shape, Struct, Type,
+    TypeDef,
 };
+use crate::route::parameter_names;
 
 /// What [`compare`] finds.
 #[derive(Default)]
@@ -19,6 +21,8 @@ pub(super) struct Comparison<'a> {
     /// Our name for each of upstream's types that we have.
     pub(super) types: HashMap<&'a str, String>,
     pub(super) differences: Vec<Note>,
+    /// Why a field goes where it does, when that is not plain.
+    pub(super) placements: Vec<Note>,
 }
 
 /// A field or an enum's value that upstream has and we lack.
@@ -36,22 +40,15 @@ pub(super) enum Member<'a> {
 }
 
 pub(super) fn compare<'a>(ours: &'a Contract, theirs: &'a Contract) -> Comparison<'a> {
-    let mut walk = Walk {
-        ours,
-        theirs,
-        found: Comparison::default(),
-        ignored: HashSet::new(),
-        reported: HashSet::new(),
-        seen: HashSet::new(),
-    };
+    let mut walk = Walk::new(ours, theirs);
     let routes: HashMap<_, _> = ours
         .operations
         .values()
-        .map(|op| ((op.method, &op.path), op))
+        .map(|op| (op.route(), op))
         .collect();
     let mut paired = HashSet::new();
     for their in theirs.operations.values() {
-        let by_route = || routes.get(&(their.method, &their.path)).copied();
+        let by_route = || routes.get(&their.route()).copied();
         match ours.operations.get(&their.id).or_else(by_route) {
             Some(our) => {
                 paired.insert(&our.id);
@@ -84,6 +81,46 @@ pub(super) fn compare<'a>(ours: &'a Contract, theirs: &'a Contract) -> Compariso
     walk.finish()
 }
 
+/// Our struct or enum that is the same as upstream's `shape`, but for what our contract explains.
+pub(super) fn equivalent<'a>(
+    ours: &'a Contract,
+    theirs: &'a Contract,
+    operation: &'a Operation,
+    shape: &'a Shape,
+) -> Option<&'a TypeDef> {
+    let names = |shape: &'a Shape| -> HashSet<_> {
+        match shape {
+            Shape::Struct(object) => object.fields.iter().map(|field| &field.name).collect(),
+            Shape::Enum(values) => values.iter().map(|value| &value.name).collect(),
+            Shape::Union(_) | Shape::Alias(_) => HashSet::new(),
+        }
+    };
+    // One name in common is no sign that two types are one.
+    let wanted = Some(names(shape)).filter(|names| names.len() > 1)?;
+    let mut candidates = ours
+        .types
+        .values()
+        .filter(|def| names(&def.shape) == wanted);
+    candidates.find(|def| match (&def.shape, shape) {
+        (Shape::Struct(our), Shape::Struct(their)) => {
+            let mut walk = Walk::new(ours, theirs);
+            walk.structs(
+                &At {
+                    operation,
+                    path: "response".into(),
+                    place: &def.place,
+                    excused: false,
+                },
+                our,
+                their,
+            );
+            walk.found.members.is_empty() && walk.found.differences.is_empty()
+        }
+        (Shape::Enum(_), Shape::Enum(_)) => true,
+        _ => false,
+    })
+}
+
 struct Walk<'a> {
     ours: &'a Contract,
     theirs: &'a Contract,
@@ -94,6 +131,8 @@ struct Walk<'a> {
     reported: HashSet<(Place, String)>,
     /// The pairs of types that the current operation has reached, and on which side.
     seen: HashSet<(&'a str, &'a Place, bool)>,
+    /// The lists of upstream's fields that each of our structs stands beside.
+    partners: HashMap<&'a Place, Vec<&'a [Field]>>,
 }
 
 /// Where the walk is.
@@ -130,6 +169,18 @@ impl<'a> At<'a> {
 }
 
 impl<'a> Walk<'a> {
+    fn new(ours: &'a Contract, theirs: &'a Contract) -> Self {
+        Self {
+            ours,
+            theirs,
+            found: Comparison::default(),
+            ignored: HashSet::new(),
+            reported: HashSet::new(),
+            seen: HashSet::new(),
+            partners: HashMap::new(),
+        }
+    }
+
     fn differs(&mut self, at: &At<'a>, text: String) {
         if !at.excused && !at.is_ignored() && self.reported.insert((at.place.clone(), text.clone()))
         {
@@ -156,13 +207,47 @@ impl<'a> Walk<'a> {
             place: &our.place,
             excused: false,
         };
-        self.differs_if(
-            &at("op"),
-            format!("{:?}", our.id),
-            format!("{:?}", their.id),
-        );
+        if our.id != their.id {
+            self.differs(
+                &at("op"),
+                format!(
+                    "upstream seems to have renamed it to {:?}, which has its route",
+                    their.id
+                ),
+            );
+        }
         self.differs_if(&at("method"), our.method, their.method);
-        self.differs_if(&at("path"), &our.path, &their.path);
+        if our.route().1 != their.route().1 {
+            self.differs_if(&at("path"), &our.path, &their.path);
+        } else {
+            let parameters = |op: &'a Operation| {
+                parameter_names(&op.path)
+                    .filter_map(|name| op.path_parameters.iter().find(|field| field.name == name))
+            };
+            for (our, their) in parameters(our).zip(parameters(their)) {
+                // Upstream's path seldom gives a type, and then the parameter is taken for text.
+                if their.ty != Type::Scalar(Scalar::String) {
+                    let at = At {
+                        place: &our.place,
+                        excused: our.disagreement.is_some(),
+                        ..at(&format!("path.{}", our.name))
+                    };
+                    self.types(&at, &our.ty, &their.ty);
+                }
+            }
+        }
+        if let (None, Some(_)) = (&our.deprecated, &their.deprecated) {
+            self.differs(&at("deprecated"), "upstream has deprecated it".into());
+        }
+        // Upstream's file has had no place for headers, so its silence about them says nothing.
+        if !their.headers.is_empty() {
+            self.fields(
+                &at("headers"),
+                (&our.headers, &our.place, &["headers"]),
+                &their.headers,
+                false,
+            );
+        }
         self.differs_if(
             &At {
                 excused: our.disagreement.is_some(),
@@ -180,6 +265,9 @@ impl<'a> Walk<'a> {
                 false,
             );
             match (&our.request, &their.request) {
+                _ if our.request_is_type || their.request_is_type => {
+                    self.whole_bodies(&at("request"), our, their)
+                }
                 (Some(our), Some(their)) => self.structs(&at("request"), our, their),
                 (None, Some(their)) => self.fields(
                     &at("request"),
@@ -218,6 +306,21 @@ impl<'a> Walk<'a> {
         }
     }
 
+    /// Compares two requests, of which one or both are given as a type.
+    fn whole_bodies(&mut self, at: &At<'a>, our: &'a Operation, their: &'a Operation) {
+        match (our.whole_body(), their.whole_body(), &their.request) {
+            (Some(our), Some(their), _) => self.types(at, &our.ty, &their.ty),
+            (Some(_), None, Some(their)) if their.rest.is_some() => {}
+            (Some(our), None, Some(their)) if let Some(our) = self.ours.struct_of(&our.ty) => {
+                self.structs(at, our, their)
+            }
+            _ => self.differs(
+                at,
+                "only one of the two is an object with known fields".into(),
+            ),
+        }
+    }
+
     fn is_excused(&self, body: &Body) -> bool {
         let Body::Type(target) = body else {
             return false;
@@ -230,6 +333,10 @@ impl<'a> Walk<'a> {
     fn structs(&mut self, at: &At<'a>, our: &'a Struct, their: &'a Struct) {
         // With `rest`, upstream's shape is prose, and says nothing of the fields.
         if their.rest.is_none() {
+            self.partners
+                .entry(&our.place)
+                .or_default()
+                .push(&their.fields);
             self.fields(
                 at,
                 (&our.fields, &our.place, &["fields"]),
@@ -249,9 +356,21 @@ impl<'a> Walk<'a> {
     ) {
         let named =
             |fields: &'a [Field], name: &str| fields.iter().find(|field| field.name == name);
+        let new = Vec::from_iter(theirs.iter().filter(|their| {
+            named(ours, &their.name).is_none() && !at.then(&format!(".{}", their.name)).is_ignored()
+        }));
+        let gone = Vec::from_iter(ours.iter().filter(|our| {
+            named(theirs, &our.name).is_none()
+                && our.disagreement.is_none()
+                && !at.excused
+                && !at.is_ignored()
+                && !at.then(&format!(".{}", our.name)).is_ignored()
+        }));
+        let renames = self.renames(&gone, &new);
+        let is_renamed = |name: &String| renames.iter().any(|(_, new)| new.name == *name);
         for field in theirs
             .iter()
-            .filter(|their| named(ours, &their.name).is_none())
+            .filter(|their| named(ours, &their.name).is_none() && !is_renamed(&their.name))
         {
             let member = if at.is_sent() {
                 Member::Sent { field, strict }
@@ -269,9 +388,45 @@ impl<'a> Walk<'a> {
             match named(theirs, &our.name) {
                 Some(their) => self.field(&here, our, their),
                 None if at.excused => {}
+                None if let Some((_, new)) =
+                    renames.iter().find(|(old, _)| old.name == our.name) =>
+                {
+                    self.differs(&here, rename_advice(&new.name))
+                }
                 None => self.differs(&here, "upstream does not list this field".into()),
             }
         }
+    }
+
+    /// Pairs each field that went with one that came, where each is the other's only match by type.
+    fn renames(&self, gone: &[&'a Field], new: &[&'a Field]) -> Vec<(&'a Field, &'a Field)> {
+        let alike = |our: &Field, their: &Field| {
+            let ((our, depth), (their, their_depth)) = (
+                self.ours.resolve(&our.ty).innermost(),
+                self.theirs.resolve(&their.ty).innermost(),
+            );
+            match (our, their) {
+                _ if their_depth == 0 && *their == Type::JSON => gone.len() == 1 && new.len() == 1,
+                _ if depth != their_depth => false,
+                (Type::Scalar(our), Type::Scalar(their)) => narrows(*our, *their),
+                (our, their) => matches!((our, their), (Type::Named(_), Type::Named(_))),
+            }
+        };
+        let pairs = Vec::from_iter(gone.iter().flat_map(|our| {
+            new.iter()
+                .filter(|their| alike(our, their))
+                .map(move |their| (*our, *their))
+        }));
+        let mut uses: HashMap<&str, usize> = HashMap::new();
+        for field in pairs.iter().flat_map(|(our, their)| [our, their]) {
+            *uses.entry(&field.name).or_default() += 1;
+        }
+        let is_only = |field: &Field| uses[field.name.as_str()] == 1;
+        pairs
+            .iter()
+            .copied()
+            .filter(|(our, their)| is_only(our) && is_only(their))
+            .collect()
     }
 
     fn missing(
@@ -407,16 +562,32 @@ impl<'a> Walk<'a> {
     ) {
         let [our_names, their_names] =
             [ours, theirs].map(|values| values.iter().map(|v| &v.name).collect::<HashSet<_>>());
-        for value in theirs
-            .iter()
-            .filter(|value| !our_names.contains(&value.name))
+        let gone = Vec::from_iter(
+            ours.iter()
+                .filter(|value| !their_names.contains(&value.name)),
+        );
+        let new = Vec::from_iter(
+            theirs
+                .iter()
+                .filter(|value| !our_names.contains(&value.name)),
+        );
+        if let ([old], [new]) = (&gone[..], &new[..])
+            && !at.excused
+            && !at.is_ignored()
+            && !at.then(&format!(".{}", new.name)).is_ignored()
         {
+            return self.differs(
+                &At {
+                    place: &old.place,
+                    ..at.then(&format!(".{}", old.name))
+                },
+                rename_advice(&new.name),
+            );
+        }
+        for value in new {
             self.missing(at, (place, &value.name), &["values"], Member::Value(value));
         }
-        for value in ours
-            .iter()
-            .filter(|value| !their_names.contains(&value.name))
-        {
+        for value in gone {
             self.differs(
                 &At {
                     place: &value.place,
@@ -452,16 +623,82 @@ impl<'a> Walk<'a> {
             }
             true
         });
+        for ((place, name), missing) in std::mem::take(&mut self.found.members) {
+            let object = structs.get(place).filter(|_| missing.path == ["fields"]);
+            let place = object.map_or(place, |object| self.home(object, name, &missing));
+            self.found.members.entry((place, name)).or_insert(missing);
+        }
         self.found
     }
+
+    /// The struct that a new field of `object` belongs in: the one that it includes, if it is
+    /// nothing but that one and upstream does not show the others who share it without the field.
+    fn home(&mut self, object: &'a Struct, name: &'a str, missing: &Missing<'a>) -> &'a Place {
+        let Some(included) = object.include.first() else {
+            return &object.place;
+        };
+        let Some(Shape::Struct(shared)) = self.ours.types.get(&included.text).map(|def| &def.shape)
+        else {
+            return &object.place;
+        };
+        let includes_it =
+            |other: &&Struct| other.include.iter().any(|name| name.text == included.text);
+        let sharers = Vec::from_iter(self.ours.structs().filter(includes_it).chain([shared]));
+        let mut lists = sharers
+            .iter()
+            .filter_map(|other| self.partners.get(&other.place))
+            .flatten();
+        let obstacle = if object.fields.len() > shared.fields.len() {
+            Some("this struct has other fields too")
+        } else if lists.any(|fields| !fields.iter().any(|field| field.name == name)) {
+            Some("upstream shows another user of that struct without it")
+        } else if sharers.iter().any(|other| other.field(name).is_some())
+            || self.ignored.contains(&(&shared.place, name))
+        {
+            Some("another user of that struct has or ignores a field of this name")
+        } else {
+            None
+        };
+        let (text, place) = match obstacle {
+            Some(why) => (
+                format!(
+                    "it is not put in the shared {}, because {why}",
+                    included.text
+                ),
+                &object.place,
+            ),
+            None => (
+                format!(
+                    "it is put in the shared {}, so all that use that struct have it",
+                    included.text
+                ),
+                &shared.place,
+            ),
+        };
+        self.found
+            .placements
+            .push(Note::new(&missing.subject, text, &included.place));
+        place
+    }
+}
+
+fn rename_advice(new: &str) -> String {
+    format!(
+        "upstream seems to have renamed it to {new:?}, so that is not added; rename it, or add that by hand"
+    )
 }
 
 /// Whether our type is upstream's, or says more exactly what it is.
 fn narrows(ours: Scalar, theirs: Scalar) -> bool {
-    use Scalar::{Cursor, I64, Name, NanosNumber, String, U8, U16, U32, U64, Uuid};
+    use Scalar::{
+        Cursor, F32, F64, I32, I64, Name, NanosNumber, Rfc3339, String, U8, U16, U32, U64, Uuid,
+    };
     ours == theirs
         || matches!(
             (ours, theirs),
-            (Cursor | Name | Uuid, String) | (U8 | U16 | U32, U64) | (NanosNumber, I64)
+            (Cursor | Name | Uuid | Rfc3339, String)
+                | (U8 | U16 | U32, U64)
+                | (NanosNumber | I32, I64)
+                | (F32, F64)
         )
 }

@@ -75,6 +75,14 @@ pub(super) struct Indent {
 }
 
 impl Indent {
+    /// That of a new file.
+    pub(super) fn top() -> Self {
+        Self {
+            start: "\n".into(),
+            step: "  ".into(),
+        }
+    }
+
     fn deeper(&self) -> Self {
         Self {
             start: format!("{}{}", self.start, self.step),

@@ -1,12 +1,15 @@
 //! Brings upstream's new operations, fields, enum values and error codes into a contract.
 //!
 //! A sync only ever inserts text and raises the version. Where the two sides differ in any other
-//! way, it says so and leaves the choice to a person.
+//! way, it says so and leaves the choice to a person. Every change to upstream's file, whether or not
+//! the contract has a place for it, is named until a person accepts it into the [`Lock`].
 
 mod additions;
 mod compare;
+mod drafts;
 mod edit;
 mod files;
+mod lock;
 mod report;
 
 use std::collections::HashMap;
@@ -16,8 +19,9 @@ use std::{fmt, io};
 
 use crate::diff::diff;
 use crate::model::Dialect;
-use crate::{Contract, Mistakes, Place, Source, load, load_with};
+use crate::{Contract, Mistakes, Place, Source, load_with};
 pub use additions::NO_DOC;
+pub use lock::{LOCK_FILE, Lock};
 pub use report::{Note, Report};
 
 /// Whether a sync may write.
@@ -25,6 +29,8 @@ pub use report::{Note, Report};
 pub enum Mode {
     /// Change the contract's files.
     Write,
+    /// As `Write`, and record upstream's file as it now is, so that its changes are no longer named.
+    Accept,
     /// Only report what would change.
     Check,
 }
@@ -48,7 +54,8 @@ pub fn sync(
     dir: impl AsRef<Path>,
     mode: Mode,
 ) -> Result<Report, SyncError> {
-    let theirs = load(upstream)?;
+    let upstream = Source::find(upstream.as_ref())?;
+    let theirs = upstream.load()?;
     require(
         &theirs,
         Dialect::Upstream,
@@ -70,18 +77,47 @@ pub fn sync(
     if !files.is_new && !report.added.is_empty() {
         let version = diff(&before, &after).bump().apply(&before.version);
         files.replace(&after.version_place, &format!("\"{version}\""));
-        report.version = Some((before.version, version));
+        report.version = Some((before.version.clone(), version));
     }
 
     let changed = after.files.iter().map(|file| &file.path);
     let changed = changed.filter(|path| files.is_new || files.texts[*path] != originals[*path]);
     report.files = changed.cloned().collect();
-    if mode == Mode::Write {
-        let changes = report
+    let mut writes = Vec::from_iter(
+        report
             .files
             .iter()
-            .map(|path| (Path::new(&**path), files.texts[path].as_str()));
-        files::replace_all(changes)?;
+            .map(|path| (PathBuf::from(&**path), files.texts[path].clone())),
+    );
+
+    let lock_path = Path::new(&*files.manifest).with_file_name(LOCK_FILE);
+    let (present, has_lock) = (Lock::of(&upstream)?, lock_path.exists());
+    if has_lock {
+        report.drift = Lock::read(&Source::open(&lock_path)?)?.changes(&present);
+    }
+    report.accepted = mode == Mode::Accept;
+    if !has_lock || (report.accepted && !report.drift.is_empty()) {
+        report.files.push(lock_path.to_string_lossy().into());
+        writes.push((lock_path.clone(), present.text()));
+    }
+
+    let added = after
+        .operations
+        .values()
+        .filter(|op| !files.is_new && !before.operations.contains_key(&op.id));
+    let home = lock_path.parent().unwrap_or(dir.as_ref());
+    for (path, text) in added.flat_map(|operation| drafts::drafts(&after, operation, home)) {
+        if !path.exists() {
+            report.drafts.push(path.to_string_lossy().into());
+            writes.push((path, text));
+        }
+    }
+    if mode != Mode::Check {
+        files::replace_all(
+            writes
+                .iter()
+                .map(|(path, text)| (path.as_path(), text.as_str())),
+        )?;
         report.written = true;
     }
     Ok(report)

@@ -17,6 +17,12 @@ pub struct Report {
     /// Where the two sides differ and the contract does not say why. These come up in every sync
     /// until they are settled.
     pub differences: Vec<Note>,
+    /// What upstream's file has added, changed or removed since a person last accepted it.
+    pub drift: Vec<Note>,
+    /// Whether this sync accepted that.
+    pub accepted: bool,
+    /// The samples and scenarios that are drafted for new operations.
+    pub drafts: Vec<Arc<str>>,
     /// The contract's version before and after, if it changes.
     pub version: Option<(Version, Version)>,
     /// The files that change.
@@ -47,9 +53,9 @@ impl Note {
 }
 
 impl Report {
-    /// Whether the contract already agreed with upstream, or reported why not.
+    /// Whether the contract already agreed with upstream, or says why not, and upstream has not moved.
     pub fn is_clean(&self) -> bool {
-        self.files.is_empty() && self.differences.is_empty()
+        self.files.is_empty() && self.differences.is_empty() && self.drift.is_empty()
     }
 }
 
@@ -60,6 +66,12 @@ impl fmt::Display for Report {
         } else {
             ["To add", "To change"]
         };
+        let drift = match self.accepted {
+            true => "Accepted from upstream",
+            false => {
+                "Changed upstream since it was last accepted; see to each, then sync with --accept"
+            }
+        };
         let sections = [
             (added, &self.added),
             ("Needs a person", &self.follow_ups),
@@ -67,6 +79,7 @@ impl fmt::Display for Report {
                 "Differs from upstream; follow upstream, or record why not in \"disagreement\" or \"upstream_ignores\"",
                 &self.differences,
             ),
+            (drift, &self.drift),
         ];
         for (heading, notes) in sections.into_iter().filter(|(_, notes)| !notes.is_empty()) {
             writeln!(f, "{heading}:")?;
@@ -79,6 +92,14 @@ impl fmt::Display for Report {
                 writeln!(f, "  {}: {text} ({place})", subject.escape_debug())?;
             }
             writeln!(f)?;
+        }
+        if !self.drafts.is_empty() {
+            let drafted = if self.written { "Drafted" } else { "To draft" };
+            writeln!(
+                f,
+                "{drafted}, with made-up values: {}",
+                self.drafts.join(", ")
+            )?;
         }
         if let Some((before, after)) = &self.version {
             writeln!(f, "Version: {before} -> {after}")?;

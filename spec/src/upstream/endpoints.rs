@@ -14,7 +14,16 @@ use crate::model::{
 use crate::{Place, naming};
 
 const KEYS: &[&str] = &[
-    "op", "method", "path", "auth", "request", "response", "errors", "notes",
+    "op",
+    "method",
+    "path",
+    "auth",
+    "request",
+    "response",
+    "errors",
+    "notes",
+    "headers",
+    "deprecated",
 ];
 
 impl<'a> Importer<'a> {
@@ -23,8 +32,9 @@ impl<'a> Importer<'a> {
         let [method, target] = ["method", "path"].map(|key| self.required_text(node, key));
         let (method, target) = (method?.trim(), target?.trim());
         let (path, parameters) = target.split_once('?').unwrap_or((target, ""));
+        let (path, mut path_parameters) = path_template(path, &node.get("path")?.place);
         let Some(method) =
-            Method::from_word(&method.to_uppercase()).filter(|_| is_plain_path(path))
+            Method::from_word(&method.to_uppercase()).filter(|_| is_plain_path(&path))
         else {
             let text =
                 format!("left out, since a contract cannot hold the route {method} {target}");
@@ -33,7 +43,26 @@ impl<'a> Importer<'a> {
         };
 
         let mut query = query(parameters, &node.get("path")?.place);
-        let mut request = self.body(id, "request", 0).map(|body| self.request(body));
+        let body = self.body(id, "request", 0);
+        let request_is_type = method != Method::Get
+            && matches!(&body, Some(Body::Type(target)) if target.prose.is_none() && self.is_not_object(&target.ty));
+        let mut request = body.map(|body| match body {
+            Body::Type(target) if request_is_type => Struct::holding_body(target),
+            body => self.request(body),
+        });
+        // A parameter of the path may be described again among the fields.
+        for parameter in &mut path_parameters {
+            if let Some(request) = request.as_mut().filter(|_| !request_is_type)
+                && let Some(field) = request
+                    .fields
+                    .extract_if(.., |field| field.name == parameter.name)
+                    .next()
+                && field.prose.is_none()
+            {
+                parameter.ty = field.ty;
+            }
+        }
+        let headers = given(node, "headers").map(|node| self.headers(id, node));
         if method == Method::Get
             && let Some(request) = request.take_if(|request| request.rest.is_none())
         {
@@ -53,7 +82,13 @@ impl<'a> Importer<'a> {
             id: id.to_owned(),
             doc: doc(node),
             method,
-            path: path.to_owned(),
+            path,
+            path_parameters,
+            headers: headers.unwrap_or_default(),
+            request_is_type,
+            deprecated: given(node, "deprecated")
+                .filter(|node| node.plain().is_none_or(|value| *value != false))
+                .map(prose),
             auth: self.auth(id, node),
             query,
             request: request.filter(|_| method != Method::Get),
@@ -73,6 +108,27 @@ impl<'a> Importer<'a> {
             upstream_ignores: IndexMap::new(),
             place: node.place.clone(),
         })
+    }
+
+    fn is_not_object(&self, ty: &Type) -> bool {
+        *self.contract.resolve(ty) != Type::JSON && self.contract.struct_of(ty).is_none()
+    }
+
+    /// A header that is described in prose is text that may be left out.
+    fn headers(&mut self, id: &str, node: &Node) -> Vec<Field> {
+        if node.entries().is_none() {
+            self.remark(format!("{id}.headers"), prose(node), &node.place);
+            return Vec::new();
+        }
+        let mut fields = self
+            .object(node, &naming::type_name(id), Writer::Client)
+            .fields;
+        for field in &mut fields {
+            if field.prose.take().is_some() {
+                (field.ty, field.optional) = (Type::Scalar(Scalar::String), true);
+            }
+        }
+        fields
     }
 
     fn auth(&mut self, id: &str, endpoint: &Node) -> Auth {
@@ -98,6 +154,13 @@ impl<'a> Importer<'a> {
         };
         let body = match (self.borrowed(id, side, node, depth), node.entries()) {
             (Some(body), _) => body,
+            _ if writer == Writer::Server && node.as_str().is_some_and(says_empty) => {
+                Body::Type(TypeRef {
+                    ty: Type::EMPTY,
+                    prose: None,
+                    place: node.place.clone(),
+                })
+            }
             (None, Some(_)) => Body::Struct(self.object(node, &name, writer)),
             (None, None) => Body::Type(self.type_ref(node, &format!("{name}Item"))),
         };
@@ -185,6 +248,7 @@ impl<'a> Importer<'a> {
                     doc: String::new(),
                     class: class(status),
                     per_node: false,
+                    deprecated: None,
                     rules: Vec::new(),
                     disagreement: None,
                     place: node.place.clone(),
@@ -239,6 +303,47 @@ fn given<'a>(node: &'a Node, key: &str) -> Option<&'a Node> {
         .filter(|node| !node.plain().is_some_and(|value| value.is_null()))
 }
 
+fn says_empty(text: &str) -> bool {
+    let head = phrase::split_remark(text).0.to_lowercase();
+    matches!(
+        head.as_str(),
+        "empty" | "none" | "204" | "no content" | "204 no content"
+    )
+}
+
+/// Rewrites the segments `{id}`, `<id>` and `:id` as `{id}`, and gives their parameters.
+fn path_template(path: &str, place: &Place) -> (String, Vec<Field>) {
+    let segments = path.split('/').map(|segment| {
+        let name = segment
+            .strip_prefix(':')
+            .or_else(|| segment.strip_prefix('<')?.strip_suffix('>'));
+        name.map_or_else(|| segment.to_owned(), |name| format!("{{{name}}}"))
+    });
+    let path = Vec::from_iter(segments).join("/");
+    let names: indexmap::IndexSet<_> = crate::route::parameter_names(&path).collect();
+    let parameters = names
+        .into_iter()
+        .map(|name| Field::new(name, placeholder_type(name), place.clone()));
+    let parameters = parameters.collect();
+    (path, parameters)
+}
+
+/// The type of `<name>` or `<n>`. Any word that is no type stands for text.
+fn placeholder_type(placeholder: &str) -> Type {
+    let word = |term: &Term<'_>| match term {
+        Term::Word("n") => Some(Type::Scalar(Scalar::U64)),
+        Term::Word(word) => {
+            scalar(word).filter(|ty| matches!(ty, Type::Scalar(_)) && *ty != Type::JSON)
+        }
+        _ => None,
+    };
+    let text = Type::Scalar(Scalar::String);
+    match Phrase::parse(placeholder).term {
+        Some(Term::List(item)) => Type::List(Box::new(word(&item).unwrap_or(text))),
+        term => term.as_ref().and_then(word).unwrap_or(text),
+    }
+}
+
 /// Reads `feed=<name>&limit=<n>`. Upstream does not say which are required, so none is.
 fn query(parameters: &str, place: &Place) -> Vec<Field> {
     let parameters = parameters
@@ -252,15 +357,7 @@ fn query(parameters: &str, place: &Place) -> Vec<Field> {
                 .strip_prefix('<')
                 .and_then(|value| value.strip_suffix('>'))
             {
-                Some("n") => field.ty = Type::Scalar(Scalar::U64),
-                Some(placeholder) => {
-                    if let Some(Term::Word(word)) = Phrase::parse(placeholder).term
-                        && let Some(ty @ Type::Scalar(_)) =
-                            scalar(word).filter(|ty| *ty != Type::JSON)
-                    {
-                        field.ty = ty;
-                    }
-                }
+                Some(placeholder) => field.ty = placeholder_type(placeholder),
                 None => field.default = Some(value.into()),
             }
             field

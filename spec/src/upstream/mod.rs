@@ -99,6 +99,9 @@ fn empty_contract(root: &Node) -> Contract {
             path: root.place.file.clone(),
             doc: String::new(),
         }],
+        base: None,
+        servers: Vec::new(),
+        api_key: Default::default(),
         error_body: Default::default(),
         limits: IndexMap::new(),
         types: IndexMap::new(),
@@ -236,7 +239,8 @@ fn drop_unsuitable_remarks(contract: &mut Contract) {
     contract
         .operations
         .values_mut()
-        .flat_map(|operation| &mut operation.query)
+        .flat_map(|op| [&mut op.path_parameters, &mut op.query, &mut op.headers])
+        .flatten()
         .for_each(drop_unsuitable);
 }
 

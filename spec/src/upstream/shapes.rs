@@ -29,8 +29,9 @@ pub(super) fn scalar(word: &str) -> Option<Type> {
         "i64ns" => Scalar::NanosString,
         "bytes" => Scalar::Base64,
         "usize" => Scalar::U64,
-        "i8" | "i16" | "i32" => Scalar::I64,
-        "f32" => Scalar::F64,
+        "i8" | "i16" => Scalar::I32,
+        "datetime" => Scalar::Rfc3339,
+        "empty" => return None,
         "boolean" => Scalar::Bool,
         "object" => Scalar::Json,
         _ => Scalar::from_word(word)?,
@@ -223,6 +224,7 @@ impl Importer<'_> {
             doc: String::new(),
             shape,
             disagreement: None,
+            deprecated: None,
             place: place.clone(),
         };
         self.contract.types.insert(name.clone(), def);
@@ -232,10 +234,8 @@ impl Importer<'_> {
 
 fn choice(words: &[&str], place: &Place) -> Shape {
     let distinct: indexmap::IndexSet<_> = words.iter().collect();
-    let values = distinct.into_iter().map(|word| EnumValue {
-        name: (*word).to_owned(),
-        doc: String::new(),
-        place: place.clone(),
-    });
+    let values = distinct
+        .into_iter()
+        .map(|word| EnumValue::new(*word, place.clone()));
     Shape::Enum(values.collect())
 }

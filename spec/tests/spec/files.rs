@@ -88,7 +88,7 @@ fn the_builtin_contract_is_all_the_files_and_is_documented() {
         "a file is not in \"areas\""
     );
     let fields = contract.structs().flat_map(|object| &object.fields);
-    let fields = fields.chain(contract.operations.values().flat_map(|op| &op.query));
+    let fields = fields.chain(contract.operations.values().flat_map(|op| op.inputs()));
     let mut docs: Vec<_> = fields.map(|field| (&field.doc, &field.place)).collect();
     docs.extend(
         contract
@@ -135,4 +135,31 @@ fn the_schema_lists_the_words_of_the_model() {
         )*};
     }
     check!(Auth Enforcement ErrorClass Method Mint Safety);
+}
+
+#[test]
+fn an_extension_takes_what_it_uses_and_lends_no_bare_status() {
+    let contract = crate::support::parse(
+        r#""extends": "whitewater", "operations": {"peek": {
+          "method": "POST", "path": "/peek", "auth": "read", "max_body_bytes": "max_body_bytes",
+          "request": {"include": ["RoleResource"]}, "response": "list<Record>",
+          "resend": {"safe": "never", "why": "w"}, "errors": ["not_found", "not_configured"]}}"#,
+    )
+    .unwrap();
+    let types = ["Record", "RecordSource", "ResourceStatus", "RoleResource"];
+    assert_eq!(Vec::from_iter(contract.types.keys()), types);
+    assert_eq!(contract.operations["peek"].inputs().count(), 4);
+    let covered = |name: &str| {
+        Vec::from_iter(
+            contract.errors[name]
+                .rules
+                .iter()
+                .map(|rule| rule.covers("peek")),
+        )
+    };
+    let expected = [vec![true], vec![false], vec![true, false]];
+    assert_eq!(
+        ["not_found", "already_exists", "not_configured"].map(covered),
+        expected
+    );
 }

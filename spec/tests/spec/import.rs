@@ -165,7 +165,7 @@ fn routes_errors_and_strangers() {
     let contract = import(
         &json!({"common_types": {"List": {"a": "u8"}}, "endpoints": [
             endpoint("list", json!({"method": "get", "path": "/l?of=<name>&n=<n>&x=<what>", "errors": errors, "response": "List", "since": 2})),
-            endpoint("one", json!({"path": "/l/{id}"})),
+            endpoint("one", json!({"path": "/l/*"})),
         ]}),
     );
     assert_eq!(
@@ -272,4 +272,31 @@ fn no_remark_is_dropped() {
     );
     assert_eq!(operation.inputs().next().unwrap().doc, "in ms");
     assert_eq!(contract.types["Id"].doc, "never nil");
+}
+
+#[test]
+fn routes_with_parameters_are_imported() {
+    let contract = import(&json!({"endpoints": [
+        endpoint("a", json!({"path": "/a/{id}/<name>/:part?tag=<uuid[]>", "request": {"id": "u64", "n": "i32"}})),
+        endpoint("b", json!({"headers": {"If-Match": "the last tag"}, "request": "f32[]", "response": "204 No Content", "deprecated": true})),
+    ]}));
+    assert_eq!(contract.operations["a"].path, "/a/{id}/{name}/{part}");
+    assert_eq!(
+        inputs(&contract, "a"),
+        [
+            "id: u64",
+            "name: name",
+            "part: string",
+            "tag: list<uuid> optional",
+            "n: i32"
+        ]
+    );
+    assert_eq!(
+        inputs(&contract, "b"),
+        ["If-Match: string optional", "body: list<f32>"]
+    );
+    let b = &contract.operations["b"];
+    assert!(
+        b.request_is_type && b.deprecated.is_some() && b.response.held_types() == [&Type::EMPTY]
+    );
 }

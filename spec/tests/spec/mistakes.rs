@@ -328,7 +328,9 @@ fn operations() {
     let adding = |text: &str| format!("{text}, \"method\"");
     assert_operation(("\"POST\"", "»\"post\""), "unknown method", "\"POST\"");
     assert_operation(("\"read\"", "»\"root\""), "unknown auth", "none, read");
-    for path in ["a", "/a?b=1", "/a/{id}", "/a/../b", "//host", "/a b"] {
+    for path in [
+        "a", "/a?b=1", "/a/{id", "/a/:id", "/a/../b", "//host", "/a b",
+    ] {
         assert_operation(("/a", path), "not a plain path", "query");
     }
     assert_operation(
@@ -354,7 +356,7 @@ fn operations() {
     assert_operation(
         (
             "\"method\"",
-            &adding(r#""query": {»"q": {"type": "list<u8>"}}"#),
+            &adding(r#""query": {»"q": {"type": "list<list<u8>>"}}"#),
         ),
         "query parameter",
         "use text",
@@ -383,6 +385,115 @@ fn operations() {
         &format!(r#""operations": {{"a": {{{OPERATION}}}, »"b": {{{OPERATION}}}}}"#),
         "already the route",
         "merge",
+    );
+}
+
+#[test]
+fn parameters() {
+    let with = |path: &str, keys: &str| format!(r#""{path}", {keys}"#);
+    assert_operation(
+        ("/a", "/a/{id}"),
+        "not among its parameters",
+        "path_parameters",
+    );
+    for (path, keys, problem) in [
+        (
+            "/a",
+            r#""path_parameters": {»"id": {"type": "u8"}}"#,
+            "is not in the path",
+        ),
+        (
+            "/{id}",
+            r#""path_parameters": {»"id": {"type": "u8", "optional": true}}"#,
+            "cannot be absent",
+        ),
+        (
+            "/{id}",
+            r#""path_parameters": {»"id": {"type": "list<u8>"}}"#,
+            "cannot be of type",
+        ),
+        (
+            "/a",
+            r#""headers": {»"a b": {"type": "u8"}}"#,
+            "cannot be set",
+        ),
+        (
+            "/a",
+            r#""headers": {»"Host": {"type": "string"}}"#,
+            "cannot be set",
+        ),
+        (
+            "/a",
+            r#""headers": {»"authorization": {"type": "string"}}"#,
+            "API key",
+        ),
+        (
+            "/a",
+            r#""headers": {"A": {"type": "u8"}, »"a": {"type": "u8"}}"#,
+            "only in case",
+        ),
+        ("/a", r#""request": »"empty""#, "whole response"),
+    ] {
+        assert_operation(("\"/a\"", &with(path, keys)), problem, "");
+    }
+    assert_operation(
+        ("\"json\"", "»\"list<empty>\""),
+        "whole response",
+        "content",
+    );
+}
+
+#[test]
+fn rust_names_and_nulls() {
+    assert_field(
+        r#"»"a": {"type": "u8", "rust": "x; y"}"#,
+        "cannot be its Rust name",
+        "snake_case",
+    );
+    assert_types(
+        r#""T": {"values": {»"<": {"rust": "Unknown"}}}"#,
+        "cannot be its Rust name",
+        "PascalCase",
+    );
+    assert_types(
+        r#""T": {"tag": "k", "variants": {»"a": {"rust": "B"}, "b": {"rust": "B"}}}"#,
+        "cannot be its Rust name",
+        "in use",
+    );
+    assert_field(
+        r#"»"a": {"type": "u8", "nullable": true, "keep_null": true}"#,
+        "no null to keep",
+        "optional",
+    );
+}
+
+#[test]
+fn the_service() {
+    assert_one(
+        r#""error_body": {"text": »"message"}"#,
+        "JSON Pointer",
+        "/error/message",
+    );
+    for key in [
+        r#"{"header": "a b"}"#,
+        r#"{"header": "a", "prefix": "\n"}"#,
+        r#"{"header": "a", "query": "b"}"#,
+    ] {
+        assert_one(
+            &format!(r#""api_key": »{key}"#),
+            "where the key goes",
+            "header",
+        );
+    }
+    assert_one(
+        r#""extends": »"kafka", "types": {"T": {"type": "Record"}}"#,
+        "unknown contract",
+        "whitewater",
+    );
+    assert_one(
+        r#""extends": "whitewater", "types": {»"Record": {"fields": {}}}"#,
+        "already defined at spec/",
+        "rename",
     );
 }
 

@@ -7,8 +7,8 @@ use std::path::{Path, PathBuf};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 use whitewater_spec::model::Safety;
-use whitewater_spec::sync::{Mode, Note, Report, SyncError, sync};
-use whitewater_spec::{BUILTIN_FILES, load};
+use whitewater_spec::sync::{LOCK_FILE, Lock, Mode, Note, Report, SyncError, sync};
+use whitewater_spec::{Source, load};
 
 use crate::support::{endpoint, upstream_files};
 
@@ -60,6 +60,14 @@ fn changed(changes: &Value) -> Value {
     file
 }
 
+fn lock_of(file: &Value) -> Lock {
+    Lock::of(&Source {
+        path: "endpoints.json".into(),
+        text: file.to_string(),
+    })
+    .unwrap()
+}
+
 struct Fixture(TempDir);
 
 impl Fixture {
@@ -73,7 +81,12 @@ impl Fixture {
     }
 
     fn new(jobs: &str) -> Self {
-        Self::with_files(&[("contract.json", MANIFEST), ("jobs.json", jobs)])
+        let lock = lock_of(&agreeing()).text();
+        Self::with_files(&[
+            ("contract.json", MANIFEST),
+            ("jobs.json", jobs),
+            (LOCK_FILE, &lock),
+        ])
     }
 
     fn dir(&self) -> PathBuf {
@@ -83,6 +96,7 @@ impl Fixture {
     fn files(&self) -> BTreeMap<String, String> {
         let entries = fs::read_dir(self.dir()).unwrap().map(Result::unwrap);
         entries
+            .filter(|entry| entry.path().is_file())
             .map(|e| {
                 (
                     e.file_name().into_string().unwrap(),
@@ -356,7 +370,15 @@ fn recorded_disagreements_stand() {
         "/endpoints/0/path": "/moved",
         "/common_types/Task": {"id": "u64", "state": "new|done|lost", "size": "u64"},
     }));
-    assert!(report.is_clean(), "{report}");
+    assert!(
+        report.differences.is_empty() && report.files.is_empty(),
+        "{report}"
+    );
+    // What they excuse is still named, until it is accepted.
+    assert!(
+        subjects(&report.drift).contains(&"Task.id") && !report.is_clean(),
+        "{report}"
+    );
 }
 
 #[test]
@@ -367,7 +389,10 @@ fn a_disagreement_does_not_hide_that_upstream_has_dropped_an_operation() {
     };
     let report = without_it(r#""disagreement": "w""#);
     assert_eq!(subjects(&report.differences), ["job.get"]);
-    assert!(without_it(r#""upstream_ignores": {"op": "w"}"#).is_clean());
+    assert_eq!(
+        without_it(r#""upstream_ignores": {"op": "w"}"#).differences,
+        []
+    );
 }
 
 #[test]
@@ -472,7 +497,239 @@ fn a_contract_begun_from_upstreams_oldest_file_follows_it_to_the_newest() {
 #[ignore = "needs WHITEWATER_UPSTREAM_SPEC_DIR"]
 fn the_builtin_contract_is_clean_against_upstreams_newest_file() {
     let [.., newest] = upstream_files();
-    let fixture = Fixture::with_files(BUILTIN_FILES);
-    let report = sync(newest, fixture.dir(), Mode::Check).unwrap();
+    let report = sync(newest, BUILTIN_DIR, Mode::Check).unwrap();
     assert!(report.is_clean(), "{report}");
+}
+
+const BUILTIN_DIR: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/contract");
+
+/// The JSON Pointer and the name of every field below `value`.
+fn field_pointers(value: &Value, pointer: &str, name: &str, found: &mut Vec<(String, String)>) {
+    match value {
+        Value::Object(fields) => {
+            for (key, field) in fields {
+                let (pointer, name) = (format!("{pointer}/{key}"), format!("{name}.{key}"));
+                field_pointers(field, &pointer, &name, found);
+                found.push((pointer, name));
+            }
+        }
+        Value::Array(items) => field_pointers(
+            &items[0],
+            &format!("{pointer}/0"),
+            &format!("{name}[]"),
+            found,
+        ),
+        _ => {}
+    }
+}
+
+#[test]
+#[ignore = "needs WHITEWATER_UPSTREAM_SPEC_DIR"]
+fn retyping_or_removing_any_of_upstreams_fields_is_named() {
+    let [.., newest] = upstream_files();
+    let file: Value = serde_json::from_slice(&fs::read(newest).unwrap()).unwrap();
+    let lock = Lock::read(&Source::read(&Path::new(BUILTIN_DIR).join(LOCK_FILE)).unwrap()).unwrap();
+    assert_eq!(lock.changes(&lock_of(&file)), []);
+
+    let mut fields = Vec::new();
+    for (name, def) in file["common_types"].as_object().unwrap() {
+        field_pointers(def, &format!("/common_types/{name}"), name, &mut fields);
+    }
+    for (index, endpoint) in file["endpoints"].as_array().unwrap().iter().enumerate() {
+        for side in ["request", "response"] {
+            let name = format!("{} {side}", endpoint["op"].as_str().unwrap());
+            field_pointers(
+                &endpoint[side],
+                &format!("/endpoints/{index}/{side}"),
+                &name,
+                &mut fields,
+            );
+        }
+    }
+    assert!(fields.len() >= 283, "{}", fields.len());
+    for (pointer, name) in fields {
+        let (mut retyped, mut removed) = (file.clone(), file.clone());
+        *retyped.pointer_mut(&pointer).unwrap() = "u16".into();
+        let (parent, key) = pointer.rsplit_once('/').unwrap();
+        removed
+            .pointer_mut(parent)
+            .unwrap()
+            .as_object_mut()
+            .unwrap()
+            .remove(key);
+        for changed in [retyped, removed] {
+            let changes = lock.changes(&lock_of(&changed));
+            assert!(
+                changes.iter().any(|note| note.subject.starts_with(&name)),
+                "{name}: {changes:?}"
+            );
+        }
+    }
+}
+
+#[test]
+fn every_change_is_named_until_it_is_accepted() {
+    for (pointer, value, subject) in [
+        (
+            "/endpoints/0/errors",
+            json!(["conflict(410)"]),
+            "job.get errors",
+        ),
+        ("/endpoints/0/notes", json!("THEIR WORDS"), "job.get notes"),
+        (
+            "/endpoints/0/request/limit",
+            json!("u64? (default 5, max 9; THEIR WORDS)"),
+            "job.get request.limit",
+        ),
+        (
+            "/common_types/Task/id",
+            json!("a | b{THEIR WORDS}"),
+            "Task.id",
+        ),
+        ("/common_types/Task/size", json!("u64"), "Task.size"),
+    ] {
+        let fixture = Fixture::new(JOBS);
+        let upstream = fixture.upstream(&changed(&json!({pointer: value})));
+        fixture.sync_file(&upstream);
+        let run = |mode| sync(&upstream, fixture.dir(), mode).unwrap();
+        let report = run(Mode::Check);
+        assert_eq!(
+            (subjects(&report.drift), report.is_clean()),
+            (vec![subject], false)
+        );
+        assert_eq!(run(Mode::Accept).drift, report.drift);
+        assert!(run(Mode::Check).is_clean() && !fixture.files()[LOCK_FILE].contains("THEIR"));
+    }
+}
+
+#[test]
+fn a_contract_without_a_lock_is_not_up_to_date() {
+    let fixture = Fixture::with_files(&[("contract.json", MANIFEST), ("jobs.json", JOBS)]);
+    let upstream = fixture.upstream(&agreeing());
+    let is_clean = |mode| sync(&upstream, fixture.dir(), mode).unwrap().is_clean();
+    assert_eq!(
+        [Mode::Check, Mode::Write, Mode::Check].map(is_clean),
+        [false, false, true]
+    );
+    fs::write(fixture.dir().join(LOCK_FILE), "{}").unwrap();
+    let error = sync(&upstream, fixture.dir(), Mode::Write).unwrap_err();
+    assert!(error.to_string().contains("not a lock file"), "{error}");
+}
+
+#[test]
+fn the_lock_file_is_stable_and_blind_to_layout() {
+    insta::assert_snapshot!(lock_of(&agreeing()).text());
+    let with = |errors, notes| {
+        lock_of(&changed(
+            &json!({"/endpoints/0/errors": errors, "/endpoints/0/notes": notes}),
+        ))
+    };
+    assert_eq!(
+        with(["a(400)", "b(409)"], "one two").changes(&with(["b(409)", "a(400)"], " one\n two")),
+        []
+    );
+}
+
+#[test]
+fn a_field_goes_into_the_struct_that_a_batch_shares_or_the_report_says_why_not() {
+    let shared = JOBS.replace(
+        r#""response": "Job""#,
+        r#""response": {"include": ["Job"]}"#,
+    );
+    let task = json!({"id": "uuid", "state": "new|done", "size": "u64"});
+    let job_fields = |fixture: &Fixture| {
+        load(fixture.dir()).unwrap().types["Job"].shape.structs()[0]
+            .fields
+            .len()
+    };
+
+    let fixture = Fixture::new(&shared);
+    let report = fixture.sync(json!({"/endpoints/0/response": task}));
+    assert!(
+        job_fields(&fixture) == 3 && report.to_string().contains("it is put in the shared Job"),
+        "{report}"
+    );
+
+    let fixture = Fixture::new(&shared);
+    let batch = endpoint("job.all", json!({"response": "Task[]"}));
+    fixture.sync(json!({"/endpoints/1": batch}));
+    let report = fixture.sync(json!({"/endpoints/0/response": task, "/endpoints/1": batch}));
+    assert!(
+        job_fields(&fixture) == 2
+            && report
+                .to_string()
+                .contains("another user of that struct without it"),
+        "{report}"
+    );
+}
+
+#[test]
+fn a_new_operation_reuses_types_and_comes_with_drafts() {
+    let fixture = Fixture::new(JOBS);
+    let put = json!({
+        "path": "/jobs/{id}", "request": {"others": "Job[] (THEIR WORDS)", "was": "done|new"},
+        "response": {"state": "new|done", "id": "uuid"},
+    });
+    let purge = json!({"headers": {"X-Why": "string?"}, "request": "uuid[]", "response": "empty"});
+    let report = fixture.sync(json!({"/endpoints/1": endpoint("job.put", put), "/endpoints/2": endpoint("job/purge", purge)}));
+    assert_eq!(subjects(&report.added), ["job.put", "job/purge"]);
+
+    let contract = load(fixture.dir()).unwrap();
+    let types = |id: &str| {
+        let operation = &contract.operations[id];
+        let types = operation
+            .inputs()
+            .map(|field| &field.ty)
+            .chain(operation.response.held_types());
+        Vec::from_iter(types.map(ToString::to_string)).join(" ")
+    };
+    assert_eq!(types("job.put"), "string list<Job> State Job");
+    assert_eq!(types("job/purge"), "string list<uuid> empty");
+
+    let draft = |name: &str| {
+        serde_json::from_slice::<Value>(&fs::read(fixture.dir().join("drafts").join(name)).unwrap())
+            .unwrap()
+    };
+    let job = json!({"id": "00000000-0000-4000-8000-000000000001", "state": "new"});
+    let request = json!({"id": "text", "others": [job], "was": "new"});
+    assert_eq!(
+        draft("samples/operations/job.put.json"),
+        json!({"request": request, "response": job})
+    );
+    assert_eq!(draft("scenarios/job.put.json")["steps"][0]["args"], request);
+    assert_eq!(
+        draft("scenarios/job_purge.json")["steps"][0]["op"],
+        "job/purge"
+    );
+}
+
+#[test]
+fn a_rename_is_suggested_and_not_made() {
+    for (task, subject, new) in [
+        (
+            json!({"job_id": "uuid", "state": "new|done"}),
+            "job.get response.id",
+            "job_id",
+        ),
+        (
+            json!({"id": "uuid", "state": "new|finished"}),
+            "job.get response.state.done",
+            "finished",
+        ),
+    ] {
+        let report = Fixture::new(JOBS).sync(json!({"/common_types/Task": task}));
+        assert_eq!(
+            (subjects(&report.differences), report.added.len()),
+            (vec![subject], 0)
+        );
+        assert!(
+            report.differences[0]
+                .text
+                .contains(&format!("renamed it to {new:?}")),
+            "{report}"
+        );
+    }
+    let other_type = Fixture::new(JOBS)
+        .sync(json!({"/common_types/Task": {"size": "u64", "state": "new|done"}}));
+    assert_eq!(subjects(&other_type.added), ["job.get response.size"]);
 }

@@ -13,6 +13,9 @@ macro_rules! generated {
 
 generated!(pub mod awkward = "awkward.rs");
 generated!(pub mod empty = "empty.rs");
+generated!(pub mod depot = "depot.rs");
+generated!(pub mod extension = "extension.rs");
+generated!(pub mod keyed = "keyed.rs");
 generated!(pub mod shapes = "shapes.rs");
 generated!(mod unused = "awkward.rs");
 

@@ -109,6 +109,97 @@ fn the_schemas_accept_what_the_contract_does_and_no_more() {
 }
 
 #[test]
+fn a_generated_client_takes_values_that_a_newer_server_adds() {
+    let request =
+        json!({"id": "00000000-0000-4000-8000-000000000001", "next": null, "colour": "blue"});
+    assert_eq!(
+        Validator::new(small()).in_openapi("put", "requestBody", &request),
+        Ok(())
+    );
+}
+
+#[test]
+fn what_other_services_need_is_exported() {
+    let contract = whitewater_spec::parse(
+        "depot.json",
+        include_str!("../../generated/contracts/depot.json"),
+    )
+    .unwrap();
+    let document = export::openapi(&contract);
+    let put = &document["paths"]["/bins/{bin}/items/{id}.json"]["put"];
+    let parameters = put["parameters"].as_array().unwrap().iter();
+    let parameters = Vec::from_iter(
+        parameters.map(|p| format!("{} {} {}", p["in"], p["name"], p["required"]).replace('"', "")),
+    );
+    assert_eq!(
+        parameters,
+        [
+            "path bin true",
+            "path id true",
+            "query tag false",
+            "header Idempotency-Key false"
+        ]
+    );
+    assert_eq!(put["responses"]["2XX"], json!({"description": "Success."}));
+    assert_eq!(document["paths"]["/items"]["get"]["deprecated"], true);
+    assert_eq!(
+        document["components"]["securitySchemes"]["apiKey"]["name"],
+        "X-Token"
+    );
+    assert!(export::markdown(&contract).contains("The key goes in `X-Token: v1 <key>`."));
+
+    let mut validator = Validator::new(contract);
+    let request =
+        |id: i64, at: &str| json!({"bin": "a", "id": id, "tag": ["<"], "body": [{"at": at}]});
+    assert_eq!(
+        validator.request("items.put", &request(-1, "2030-01-31T09:30:00Z")),
+        Ok(())
+    );
+    for wrong in [
+        request(1 << 31, "2030-01-31T09:30:00Z"),
+        request(1, "Monday"),
+    ] {
+        assert!(validator.request("items.put", &wrong).is_err(), "{wrong}");
+    }
+    let error = json!({"errors": [{"detail": "no room", "code": 7}]});
+    assert_eq!(validator.reply("items.put", 409, &error), Ok(()));
+    assert!(
+        validator
+            .reply("items.put", 409, &json!({"error": "no room"}))
+            .is_err()
+    );
+}
+
+#[test]
+fn the_schema_of_the_format_takes_real_contracts() {
+    let (mut compiler, mut schemas) = (boon::Compiler::new(), boon::Schemas::new());
+    compiler
+        .add_resource(
+            "urn:test:format",
+            serde_json::from_str(whitewater_spec::SCHEMA).unwrap(),
+        )
+        .unwrap();
+    let schema = compiler.compile("urn:test:format", &mut schemas).unwrap();
+    let others = [
+        (
+            "depot",
+            include_str!("../../generated/contracts/depot.json"),
+        ),
+        (
+            "extension",
+            include_str!("../../generated/contracts/extension.json"),
+        ),
+    ];
+    for (name, text) in whitewater_spec::BUILTIN_FILES.iter().chain(&others) {
+        let file: Value = serde_json::from_str(text).unwrap();
+        schemas
+            .validate(&file, schema)
+            .unwrap_or_else(|error| panic!("{name}: {error:#}"));
+    }
+    assert!(schemas.validate(&json!({"tpyes": {}}), schema).is_err());
+}
+
+#[test]
 fn the_openapi_document_is_stable() {
     insta::assert_snapshot!(format!("{:#}", export::openapi(&small())));
 }

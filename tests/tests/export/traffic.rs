@@ -110,8 +110,17 @@ async fn the_traffic_of_our_scenarios_is_valid() {
     let ids = whitewater_client::wire::OPERATIONS
         .iter()
         .map(|operation| operation.id);
+    // The embedded cluster does not serve the first four, and never leaves a plan to abandon.
+    let unserved = [
+        "admin.backup",
+        "admin.support_bundle",
+        "admin.diagnostics.recommend",
+        "admin.diagnostics.signals",
+        "admin.ranges.abandon",
+    ];
+    let uncovered = ids.filter(|id| !succeeded.contains(id) && !unserved.contains(id));
     assert_eq!(
-        Vec::from_iter(ids.filter(|id| !succeeded.contains(id))),
+        Vec::from_iter(uncovered),
         [""; 0],
         "no scenario covers these"
     );

@@ -1,5 +1,7 @@
 //! Validates bodies against both exports, with a validator that is not ours.
 
+use std::collections::BTreeMap;
+
 use boon::{Compiler, Schemas};
 use serde_json::{Value, json};
 use whitewater_codegen::export;
@@ -48,10 +50,14 @@ impl Validator {
         self.at(&format!("urn:test:schema#/$defs/{name}"), value)
     }
 
-    fn in_openapi(&mut self, id: &str, part: &str, value: &Value) -> Result<(), String> {
+    pub fn in_openapi(&mut self, id: &str, part: &str, value: &Value) -> Result<(), String> {
         let operation = &self.contract.operations[id];
         let (path, method) = (
-            operation.path.replace('/', "~1"),
+            operation
+                .path
+                .replace('/', "~1")
+                .replace('{', "%7B")
+                .replace('}', "%7D"),
             operation.method.as_str().to_lowercase(),
         );
         self.at(
@@ -62,17 +68,21 @@ impl Validator {
         )
     }
 
-    /// A request's body and query fields together, as a sample holds them.
+    /// A request's parameters and fields together, as a sample holds them.
     pub fn request(&mut self, id: &str, fields: &Value) -> Result<(), String> {
         let operation = self.contract.operations[id].clone();
-        let (mut body, mut query) = (fields.clone(), json!({}));
-        for parameter in &operation.query {
+        let (mut body, mut parameters) = (fields.clone(), BTreeMap::new());
+        for (location, parameter) in operation.parameters() {
+            let values = parameters.entry(location).or_insert(json!({}));
             if let Some(value) = body.as_object_mut().unwrap().remove(&parameter.name) {
-                query[&parameter.name] = value;
+                values[&parameter.name] = value;
             }
         }
-        if !operation.query.is_empty() {
-            self.definition(&format!("{id}.query"), &query)?;
+        for (location, values) in parameters {
+            self.definition(&format!("{id}.{location}"), &values)?;
+        }
+        if operation.request_is_type {
+            body = body["body"].take();
         }
         match operation.request {
             Some(_) => self.body(id, &body),

@@ -57,6 +57,9 @@ fn transcript_of_any(command: Command, data: &Value) -> String {
         DefineIndex RebuildIndex RebuildIndexesInDomain GetIndex DefinePipe PausePipe ResumePipe
         SetHistoryPolicy ClearHistoryPolicy SetSchema ClearSchema SetLegalHold DropLegalHold
         EraseFeed CreateRole Grant RevokeGrant ExplainAccess IssueApiKey RevokeApiKey
+        InspectPlacement RegisterStorageNode DrainStorageNode UndrainStorageNode
+        InspectStorageDrain RetireStorageNode MovePipeComputeLease DefineRiverbedLink
+        DefineDistributary MoveDistributaryLease
     }
 }
 

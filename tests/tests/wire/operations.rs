@@ -16,7 +16,12 @@ impl OperationVisitor for Transcript {
     fn visit<O: Operation>(self) -> String {
         let sample = samples::operation(O::INFO.id);
         let request: O = serde_json::from_value(sample["request"].clone()).expect(O::INFO.id);
-        samples::assert_nothing_lost(&sample["request"], &request, O::INFO.id);
+        // A header is not among the fields that are serialized, and shows in the snapshot.
+        let mut fields = sample["request"].clone();
+        for (name, _) in request.headers().unwrap() {
+            fields.as_object_mut().unwrap().remove(name).unwrap();
+        }
+        samples::assert_nothing_lost(&fields, &request, O::INFO.id);
 
         let answer = Answer::json(200, &sample["response"]);
         let (sent, reply) = exchange(O::INFO.path, answer, async |client| {

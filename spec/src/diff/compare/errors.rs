@@ -31,6 +31,17 @@ impl Comparer<'_> {
 
     fn error(&mut self, site: &Site, old: &ErrorDef, new: &ErrorDef) {
         self.differ(site, Change::ErrorClassChanged, old.class, new.class);
+        if self.same_dialect {
+            let scope = |error: &ErrorDef| {
+                if error.per_node {
+                    "one node"
+                } else {
+                    "every node"
+                }
+            };
+            self.differ(site, Change::ErrorScopeChanged, scope(old), scope(new));
+        }
+        self.deprecation(site, &old.deprecated, &new.deprecated);
         let (before, after) = (Forms::of(old, self.new), Forms::of(new, self.old));
         let (lost, gained) = (before.beyond(&after), after.beyond(&before));
         let change = match (&lost, &gained) {
@@ -49,7 +60,10 @@ impl Comparer<'_> {
 
 /// The replies that an error's rules match, however they are grouped into rules: for each code and
 /// text, and then for each operation pattern, the statuses.
-struct Forms<'a>(HashMap<[Option<&'a str>; 2], HashMap<&'a str, Rc<Statuses>>>);
+struct Forms<'a>(HashMap<Discriminant<'a>, HashMap<&'a str, Rc<Statuses>>>);
+
+/// A rule's code, text and ascending numbers.
+type Discriminant<'a> = (Option<&'a str>, Option<&'a str>, &'a [String]);
 
 type Statuses = BTreeSet<u16>;
 
@@ -68,7 +82,11 @@ impl<'a> Forms<'a> {
             let patterns =
                 patterns.filter(|id| id.ends_with('*') || other.operations.contains_key(*id));
             let by_operation = forms
-                .entry([rule.code.as_deref(), rule.text.as_deref()])
+                .entry((
+                    rule.code.as_deref(),
+                    rule.text.as_deref(),
+                    &rule.ascending[..],
+                ))
                 .or_default();
             for pattern in patterns.chain(rule.operations.is_empty().then_some(ANY_OPERATION)) {
                 (by_operation.entry(pattern))
@@ -96,16 +114,20 @@ impl<'a> Forms<'a> {
                 extra.extend(status.map(|status| (status, pattern, parts)));
             }
         }
-        let shown = extra
-            .iter()
-            .take(MAX_SHOWN)
-            .map(|(status, pattern, [code, text])| {
-                let mut words = vec![status.to_string()];
-                words.extend(code.map(|code| format!("code {code:?}")));
-                words.extend(text.map(|text| format!("text {text:?}")));
-                words.extend((*pattern != ANY_OPERATION).then(|| format!("on {pattern}")));
-                words.join(" ")
-            });
+        let shown =
+            extra
+                .iter()
+                .take(MAX_SHOWN)
+                .map(|(status, pattern, (code, text, ascending))| {
+                    let mut words = vec![status.to_string()];
+                    words.extend(code.map(|code| format!("code {code:?}")));
+                    words.extend(text.map(|text| format!("text {text:?}")));
+                    words.extend(
+                        (!ascending.is_empty()).then(|| format!("ascending {ascending:?}")),
+                    );
+                    words.extend((*pattern != ANY_OPERATION).then(|| format!("on {pattern}")));
+                    words.join(" ")
+                });
         let more = (extra.len() > MAX_SHOWN).then(|| format!("{} more", extra.len() - MAX_SHOWN));
         (!extra.is_empty()).then(|| Vec::from_iter(shown.chain(more)).join("; "))
     }

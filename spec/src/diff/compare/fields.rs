@@ -2,35 +2,46 @@
 
 use serde_json::Value;
 
-use super::{Change, Comparer, Effect, Pair, Site, names, reordered};
-use crate::model::{Bounds, Dialect, Enforcement, Field, Operation, Struct, Type, TypeRef};
+use super::{Change, Comparer, Effect, Pair, Site, reordered};
+use crate::model::{
+    Bounds, Dialect, Enforcement, Field, Location, Operation, Scalar, Struct, Type, TypeRef,
+};
 use crate::{Place, naming};
 
 /// What becomes one Rust struct.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Object<'a> {
-    query: &'a [Field],
+    /// The operation whose parameters it has.
+    operation: Option<&'a Operation>,
     body: Option<&'a Struct>,
 }
 
 impl<'a> Object<'a> {
     pub(super) fn of(body: &'a Struct) -> Self {
         Self {
-            query: &[],
+            operation: None,
             body: Some(body),
+        }
+    }
+
+    pub(super) fn parameters(operation: &'a Operation) -> Self {
+        Self {
+            operation: Some(operation),
+            body: None,
         }
     }
 
     pub(super) fn request(operation: &'a Operation) -> Self {
         Self {
-            query: &operation.query,
+            operation: Some(operation),
             body: operation.request.as_ref(),
         }
     }
 
     fn fields(self) -> Vec<&'a Field> {
+        let parameters = self.operation.into_iter().flat_map(Operation::parameters);
         let in_body = self.body.iter().flat_map(|body| &body.fields);
-        self.query.iter().chain(in_body).collect()
+        parameters.map(|(_, field)| field).chain(in_body).collect()
     }
 
     fn rest(self) -> Option<&'a TypeRef> {
@@ -41,10 +52,10 @@ impl<'a> Object<'a> {
         self.body.is_some_and(|body| body.strict)
     }
 
-    fn in_query(self, field: &Field) -> bool {
-        self.query
-            .as_ptr_range()
-            .contains(&std::ptr::from_ref(field))
+    fn location(self, field: &Field) -> Location {
+        let mut parameters = self.operation.into_iter().flat_map(Operation::parameters);
+        let found = parameters.find(|(_, parameter)| std::ptr::eq(*parameter, field));
+        found.map_or(Location::Body, |(location, _)| location)
     }
 
     /// Whether `field` is written outside this struct.
@@ -52,15 +63,16 @@ impl<'a> Object<'a> {
         let inside = |outer: &Place| {
             outer.file == field.place.file && outer.span.contains(&field.place.span.start)
         };
-        !self.in_query(field) && self.body.is_some_and(|body| !inside(&body.place))
+        self.location(field) == Location::Body && self.body.is_some_and(|body| !inside(&body.place))
     }
 }
 
 impl Comparer<'_> {
     pub(super) fn objects(&mut self, parent: &Site, old: Object<'_>, new: Object<'_>) {
         let [before, after] = [old.fields(), new.fields()];
-        let rust = [(&before, old), (&after, new)]
-            .map(|(fields, object)| naming::field_names(names(fields), object.rest().is_some()));
+        let rust = [(&before, old), (&after, new)].map(|(fields, object)| {
+            naming::field_names(fields.iter().copied(), object.rest().is_some())
+        });
         self.rust_names(parent, [&before, &after], rust);
         self.argument_order(parent, &before, &after);
         if self.same_dialect && old.body.is_some() && new.body.is_some() {
@@ -98,17 +110,15 @@ impl Comparer<'_> {
                         false => Change::RequiredFieldRemoved,
                     };
                     let found = self.found(&site, change).before(describe(field));
-                    found.refused = new.is_strict() && !old.in_query(field);
+                    found.refused = new.is_strict() && old.location(field) == Location::Body;
                 }
                 Pair::Kept(was, is) => {
-                    let home = |object: Object<'_>, field| {
-                        if object.in_query(field) {
-                            "query"
-                        } else {
-                            "body"
-                        }
-                    };
-                    self.differ(&site, Change::FieldMoved, home(old, was), home(new, is));
+                    self.differ(
+                        &site,
+                        Change::FieldMoved,
+                        old.location(was),
+                        new.location(is),
+                    );
                     self.field(&site, was, is);
                 }
             }
@@ -154,7 +164,13 @@ impl Comparer<'_> {
 
     fn field(&mut self, site: &Site, old: &Field, new: &Field) {
         self.types(site, old.into(), new.into());
-        self.bounds(site, old.bounds.as_ref(), new.bounds.as_ref());
+        let (before, after) = (
+            natural_range(self.old.resolve(&old.ty)),
+            natural_range(self.new.resolve(&new.ty)),
+        );
+        let shared = (before.0.max(after.0), before.1.min(after.1));
+        self.bounds(site, old.bounds.as_ref(), new.bounds.as_ref(), shared);
+        self.deprecation(site, &old.deprecated, &new.deprecated);
 
         let presence = match (
             old.may_be_absent(),
@@ -175,7 +191,10 @@ impl Comparer<'_> {
             _ => None,
         };
         let mint = (self.same_dialect && old.mint != new.mint).then_some(Change::MintChanged);
-        let effect = if old.is_option() != new.is_option() {
+        let keep_null =
+            (self.same_dialect && old.keep_null != new.keep_null && presence.or(null).is_none())
+                .then_some(Change::KeepNullChanged);
+        let effect = if (old.is_option(), old.keep_null) != (new.is_option(), new.keep_null) {
             Effect::Type
         } else if old.is_argument() != new.is_argument() {
             Effect::Constructor
@@ -186,7 +205,7 @@ impl Comparer<'_> {
         let is_prose = |field: &Field| field.prose.is_some() && field.ty == Type::JSON;
         let is_typed = old.ty == new.ty || !(is_prose(old) || is_prose(new));
         let stated = [presence, null].map(|change| change.filter(|_| is_typed));
-        for change in stated.into_iter().chain([mint]).flatten() {
+        for change in stated.into_iter().chain([mint, keep_null]).flatten() {
             self.found(site, change)
                 .before(describe(old))
                 .after(describe(new))
@@ -203,13 +222,24 @@ impl Comparer<'_> {
         );
     }
 
-    fn bounds(&mut self, site: &Site, old: Option<&Bounds>, new: Option<&Bounds>) {
+    /// A bound matters only within `natural`, the values or lengths that both types can have.
+    fn bounds(
+        &mut self,
+        site: &Site,
+        old: Option<&Bounds>,
+        new: Option<&Bounds>,
+        natural: (i128, i128),
+    ) {
         let ends = |bounds: Option<&Bounds>| {
             let [min, max] = bounds.map_or([&None; 2], |bounds| [&bounds.min, &bounds.max]);
             [min, max].map(|bound| Some(bound.as_ref()?.value))
         };
-        let range =
-            |[min, max]: [Option<i128>; 2]| (min.unwrap_or(i128::MIN), max.unwrap_or(i128::MAX));
+        let range = |[min, max]: [Option<i128>; 2]| {
+            (
+                min.map_or(natural.0, |min| min.max(natural.0)),
+                max.map_or(natural.1, |max| max.min(natural.1)),
+            )
+        };
         let ((old_min, old_max), (new_min, new_max)) = (range(ends(old)), range(ends(new)));
         let servers = [old, new].map(|bounds| Some(bounds?.server));
         let [clamps, refuses] = [Enforcement::Clamps, Enforcement::Refuses].map(Some);
@@ -222,8 +252,14 @@ impl Comparer<'_> {
                 new_min < old_min || new_max > old_max,
                 Change::BoundsWidened,
             ),
-            (servers == [clamps, refuses], Change::BoundsNowRefuse),
-            (servers == [refuses, clamps], Change::BoundsNowClamp),
+            (
+                servers == [clamps, refuses] && (new_min, new_max) != natural,
+                Change::BoundsNowRefuse,
+            ),
+            (
+                servers == [refuses, clamps] && (old_min, old_max) != natural,
+                Change::BoundsNowClamp,
+            ),
         ];
         let text = |bounds: Option<&Bounds>| {
             let [min, max] =
@@ -241,6 +277,17 @@ impl Comparer<'_> {
     }
 }
 
+/// The least and the greatest value of a number, or length of anything else.
+fn natural_range(ty: &Type) -> (i128, i128) {
+    match ty {
+        Type::Scalar(scalar) if scalar.is_number() => {
+            scalar.integer_range().unwrap_or((i128::MIN, i128::MAX))
+        }
+        Type::Scalar(Scalar::Name) => (1, i128::MAX),
+        _ => (0, i128::MAX),
+    }
+}
+
 /// `1` and `1.0` are one default, differently written.
 fn same_value(old: &Value, new: &Value) -> bool {
     old == new || (old.is_f64() != new.is_f64() && old.as_f64() == new.as_f64())
@@ -251,6 +298,7 @@ fn describe(field: &Field) -> String {
     let mut parts = vec![field.prose.clone().unwrap_or_else(|| field.ty.to_string())];
     parts.extend((field.optional && field.default.is_none()).then(|| "optional".to_owned()));
     parts.extend(field.nullable.then(|| "nullable".to_owned()));
+    parts.extend(field.keep_null.then(|| "keep_null".to_owned()));
     parts.extend(field.default.iter().map(|value| format!("default {value}")));
     parts.extend(field.mint.map(|mint| format!("mint {mint}")));
     parts.join(", ")

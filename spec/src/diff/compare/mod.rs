@@ -1,5 +1,6 @@
 //! Finds the differences between two contracts. Nothing here says whether one is harmful.
 
+mod classifier;
 mod errors;
 mod fields;
 mod operations;
@@ -12,7 +13,8 @@ use super::Direction;
 use super::reach::{Graph, Scope};
 use super::rules::Change;
 use crate::model::{
-    Contract, EnumValue, ErrorDef, Field, Limit, Located, Operation, Remark, TypeDef, Variant,
+    ApiKey, Contract, Dialect, EnumValue, ErrorDef, Field, Limit, Located, Operation, Remark,
+    TypeDef, Variant,
 };
 use crate::{Place, naming};
 
@@ -70,6 +72,7 @@ pub(super) fn compare(old: &Contract, new: &Contract) -> Differences {
         same_dialect: old.dialect == new.dialect,
         pairs: types::Pairs::new(old, new),
         errors: HashMap::new(),
+        kept_operations: Vec::new(),
         out: Differences {
             list: Vec::new(),
             graph,
@@ -79,6 +82,9 @@ pub(super) fn compare(old: &Contract, new: &Contract) -> Differences {
     comparer.errors(&whole);
     comparer.operations(&whole);
     comparer.named_types(&whole);
+    if [old.dialect, new.dialect] == [Dialect::Contract; 2] {
+        comparer.classifiers(&whole);
+    }
     if comparer.same_dialect {
         comparer.limits(&whole.named("limits"));
         comparer.remarks(&whole);
@@ -94,6 +100,8 @@ struct Comparer<'a> {
     pairs: types::Pairs,
     /// The scope of each error.
     errors: HashMap<&'a str, Scope>,
+    /// The old id, the new id and the scope of each operation that both have.
+    kept_operations: Vec<([&'a str; 2], Scope)>,
     out: Differences,
 }
 
@@ -142,6 +150,18 @@ impl Comparer<'_> {
         }
     }
 
+    fn deprecation(&mut self, site: &Site, old: &Option<String>, new: &Option<String>) {
+        match (old, new) {
+            (None, Some(why)) if self.same_dialect => {
+                _ = self.found(site, Change::Deprecated).after(why)
+            }
+            (Some(why), None) if self.same_dialect => {
+                _ = self.found(site, Change::NoLongerDeprecated).before(why)
+            }
+            _ => self.wording(site, [[old.as_ref(), new.as_ref()]]),
+        }
+    }
+
     /// Reports the items that both sides have under different Rust names.
     fn rust_names<T: Item>(
         &mut self,
@@ -159,13 +179,13 @@ impl Comparer<'_> {
     }
 
     /// Pairs up the values of an enum, the cases of a union or the errors.
-    fn cases<'t, T: Item + 't>(
+    fn cases<'t, T: Item + naming::Member + 't>(
         &mut self,
         parent: &Site,
         sides: [impl IntoIterator<Item = &'t T>; 2],
     ) -> Vec<(Site, Pair<'t, T>)> {
         let [old, new] = sides.map(Vec::from_iter);
-        let rust = [&old, &new].map(|items| naming::variant_names(names(items)));
+        let rust = [&old, &new].map(|items| naming::variant_names(items.iter().copied()));
         self.rust_names(parent, [&old, &new], rust);
         parent.children([old, new])
     }
@@ -178,6 +198,24 @@ impl Comparer<'_> {
             old.protocol_major,
             new.protocol_major,
         );
+        if self.same_dialect {
+            // A header's name has no case.
+            let [before, after] = [old, new].map(|contract| match contract.api_key.clone() {
+                ApiKey::Header { name, prefix } => ApiKey::Header {
+                    name: name.to_lowercase(),
+                    prefix,
+                },
+                in_query => in_query,
+            });
+            self.differ(site, Change::ApiKeyMoved, before, after);
+            let [before, after] = [old, new].map(|contract| {
+                format!(
+                    "text at {}, code at {}",
+                    contract.error_body.text, contract.error_body.code
+                )
+            });
+            self.differ(site, Change::ErrorBodyChanged, before, after);
+        }
         self.wording(
             site,
             [

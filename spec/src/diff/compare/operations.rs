@@ -1,10 +1,13 @@
 //! Compares routes, rights, resend rules and what each operation carries.
 
+use std::borrow::Cow;
 use std::collections::{BTreeSet, HashMap};
 
 use super::fields::Object;
 use super::{Change, Comparer, Direction, Pair, Site};
-use crate::model::{Auth, Operation, Resend, Safety};
+use crate::model::{Auth, Body, Field, Operation, Resend, Safety, TypeRef};
+use crate::naming;
+use crate::route::parameter_names;
 
 impl Comparer<'_> {
     pub(super) fn operations(&mut self, whole: &Site) {
@@ -14,16 +17,16 @@ impl Comparer<'_> {
         let mut gone = HashMap::new();
         for (_, pair) in &pairs {
             if let Pair::Removed(old) = pair {
-                gone.insert((old.method, &old.path), *old);
+                gone.insert(old.route(), *old);
             }
         }
         // The removed ones come first in `pairs`, and are known only once the rest are paired.
         for (_, pair) in pairs.into_iter().rev() {
             let pair = match pair {
                 Pair::Added(new) => {
-                    (gone.remove(&(new.method, &new.path))).map_or(pair, |old| Pair::Kept(old, new))
+                    (gone.remove(&new.route())).map_or(pair, |old| Pair::Kept(old, new))
                 }
-                Pair::Removed(old) if !gone.contains_key(&(old.method, &old.path)) => continue,
+                Pair::Removed(old) if !gone.contains_key(&old.route()) => continue,
                 pair => pair,
             };
             let mut site = whole.child(&pair);
@@ -36,7 +39,10 @@ impl Comparer<'_> {
                         .found(&site, Change::OperationRemoved)
                         .before(route(old))
                 }
-                Pair::Kept(old, new) => self.operation(&site, old, new),
+                Pair::Kept(old, new) => {
+                    self.kept_operations.push(([&old.id, &new.id], site.scope));
+                    self.operation(&site, &respelled(old, new), new);
+                }
             }
         }
     }
@@ -46,7 +52,10 @@ impl Comparer<'_> {
         let response = self.part(site, Direction::Response);
         self.differ(site, Change::OperationRenamed, &old.id, &new.id);
         self.differ(&request, Change::MethodChanged, old.method, new.method);
-        self.differ(&request, Change::PathChanged, &old.path, &new.path);
+        if old.route().1 != new.route().1 {
+            self.differ(&request, Change::PathChanged, &old.path, &new.path);
+        }
+        self.deprecation(site, &old.deprecated, &new.deprecated);
         let auth = match (old.auth, new.auth) {
             // A key that may manage may also read and write.
             (Auth::Admin, _) | (_, Auth::None) | (Auth::Manage, Auth::Read | Auth::Write) => {
@@ -63,14 +72,15 @@ impl Comparer<'_> {
         if self.same_dialect {
             self.resend(&request, &old.resend, &new.resend);
             self.body_limit(&request, old, new);
+            let [before, after] = [old, new].map(|op| Some(op.max_reply_bytes.as_ref()?.value));
+            if before != after {
+                self.found(&response, Change::ReplyLimitChanged)
+                    .values(before, after);
+            }
             self.frames(&request, &old.request_frames, &new.request_frames);
             self.frames(&response, &old.response_frames, &new.response_frames);
         }
-        self.objects(
-            &request.named(format!("{} request", new.id)),
-            Object::request(old),
-            Object::request(new),
-        );
+        self.requests(&request.named(format!("{} request", new.id)), old, new);
         let reply = response.at(Some(old.response.place()), Some(new.response.place()));
         self.bodies(
             &reply.named(format!("{} response", new.id)),
@@ -87,6 +97,27 @@ impl Comparer<'_> {
                 [old.disagreement.as_ref(), new.disagreement.as_ref()],
             ],
         );
+    }
+
+    fn requests(&mut self, site: &Site, old: &Operation, new: &Operation) {
+        let body = |operation: &Operation| match operation.whole_body() {
+            Some(Field {
+                ty, prose, place, ..
+            }) => Some(Body::Type(TypeRef {
+                ty: ty.clone(),
+                prose: prose.clone(),
+                place: place.clone(),
+            })),
+            None => operation.request.clone().map(Body::Struct),
+        };
+        if old.request_is_type != new.request_is_type
+            && let (Some(before), Some(after)) = (body(old), body(new))
+        {
+            self.objects(site, Object::parameters(old), Object::parameters(new));
+            self.bodies(site, &before, &after);
+        } else {
+            self.objects(site, Object::request(old), Object::request(new));
+        }
     }
 
     fn resend(&mut self, site: &Site, old: &Resend, new: &Resend) {
@@ -146,4 +177,39 @@ impl Comparer<'_> {
             }
         }
     }
+}
+
+/// `old` with the names that `new` gives to the same parameters. Neither the name of a path's
+/// parameter nor the case of a header's reaches the server, so only the Rust name can differ.
+fn respelled<'a>(old: &'a Operation, new: &Operation) -> Cow<'a, Operation> {
+    if old.path_parameters.is_empty() && old.headers.is_empty() {
+        return Cow::Borrowed(old);
+    }
+    let mut same = old.clone();
+    let rename = |field: &mut Field, name: &str| {
+        if field.name != name {
+            field.rust = naming::field_names([&*field], false).pop();
+            field.name = name.to_owned();
+        }
+    };
+    if old.route().1 == new.route().1 {
+        let names: HashMap<_, _> = parameter_names(&old.path)
+            .zip(parameter_names(&new.path))
+            .collect();
+        for field in &mut same.path_parameters {
+            if let Some(name) = names.get(field.name.as_str()).copied() {
+                rename(field, name);
+            }
+        }
+    }
+    for field in &mut same.headers {
+        if let Some(header) = new
+            .headers
+            .iter()
+            .find(|header| header.name.eq_ignore_ascii_case(&field.name))
+        {
+            rename(field, &header.name);
+        }
+    }
+    Cow::Owned(same)
 }

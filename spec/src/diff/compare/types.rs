@@ -152,7 +152,8 @@ impl Comparer<'_> {
                         Pair::Added(_) => _ = self.found(&site, Change::EnumValueAdded),
                         Pair::Removed(_) => _ = self.found(&site, Change::EnumValueRemoved),
                         Pair::Kept(old, new) => {
-                            self.wording(&site, [[Some(&old.doc), Some(&new.doc)]])
+                            self.deprecation(&site, &old.deprecated, &new.deprecated);
+                            self.wording(&site, [[Some(&old.doc), Some(&new.doc)]]);
                         }
                     }
                 }
@@ -183,6 +184,7 @@ impl Comparer<'_> {
             }
         }
         if old.name == new.name {
+            self.deprecation(site, &old.deprecated, &new.deprecated);
             let disagreements = [old.disagreement.as_ref(), new.disagreement.as_ref()];
             self.wording(site, [[Some(&old.doc), Some(&new.doc)], disagreements]);
         }
@@ -224,6 +226,7 @@ impl Comparer<'_> {
             }
         }
 
+        self.deprecation(site, &old.deprecated, &new.deprecated);
         let mut result = self.part(site, Direction::Response);
         result.subject += " returns";
         result.holders = None;
@@ -263,8 +266,9 @@ impl Comparer<'_> {
         let Some(side) = targets.iter().position(Option::is_some) else {
             return;
         };
-        let is_json =
-            targets[side].is_some_and(|target| *sides[side].0.resolve(&target.ty) == Type::JSON);
+        let is_json = targets[side].is_some_and(|target| {
+            matches!(*sides[side].0.resolve(&target.ty), Type::JSON | Type::EMPTY)
+        });
         let change = match structs[side] {
             Some(_) => Change::TypeRenamed,
             None if targets[side].is_some_and(|target| target.prose.is_some()) => {
@@ -347,13 +351,20 @@ impl Comparer<'_> {
 
 /// Whether every value of the second type is read by the first, with the same meaning.
 fn accepts(outer: (&Contract, &Type), inner: (&Contract, &Type)) -> bool {
-    use Scalar::{Cursor, F64, I64, Json, Name, NanosNumber, String, Uuid};
+    use Scalar::{Cursor, Empty, F32, F64, I64, Json, Name, NanosNumber, Rfc3339, String, Uuid};
     let is_enum = |(contract, ty): (&Contract, &Type)| {
         (contract.definition(ty)).is_some_and(|def| matches!(def.shape, Shape::Enum(_)))
     };
     let range = |scalar: Scalar| if scalar == NanosNumber { I64 } else { scalar }.integer_range();
     match (outer.1, inner.1) {
+        // Whatever an empty reply holds is ignored, and need not be JSON.
+        (Type::Scalar(Empty), _) => true,
+        (_, Type::Scalar(Empty)) => false,
         (Type::Scalar(Json), _) => true,
+        (Type::Scalar(String), Type::Scalar(Rfc3339)) => true,
+        (Type::Scalar(F32), Type::Scalar(inner)) => inner
+            .integer_range()
+            .is_some_and(|(_, max)| max < 1 << f32::MANTISSA_DIGITS),
         (Type::Scalar(String | Cursor), Type::Scalar(String | Cursor | Name | Uuid)) => true,
         (Type::Scalar(String), _) => is_enum(inner),
         (Type::Scalar(F64), Type::Scalar(inner)) => inner.is_number(),

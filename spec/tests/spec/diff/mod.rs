@@ -1,5 +1,7 @@
 //! Comparing contracts.
 
+mod behaviour;
+mod gate;
 mod reports;
 mod rules;
 mod structure;

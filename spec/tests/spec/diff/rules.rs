@@ -56,6 +56,18 @@ rules! {
     protocol_major_changed: "contract: none no yes",
         fires changes(&[(r#""protocol_major": 1"#, r#""protocol_major": 2"#)]),
         not changes(&[(r#""1.0.0""#, r#""2.0.0""#)]);
+    api_key_moved: "contract: none no yes",
+        fires changes(&[(r#""limits""#, r#""api_key": {"header": "X-Key"}, "limits""#)]),
+        not changes(&[(r#""limits""#, r#""api_key": {"header": "authorization", "prefix": "Bearer "}, "limits""#)]);
+    error_body_changed: "contract: none no yes",
+        fires changes(&[(r#""limits""#, r#""error_body": {"code": "/type"}, "limits""#)]),
+        not changes(&[(r#""limits""#, r#""error_body": {"code": "/code"}, "limits""#)]);
+    deprecated: "Colour.red: both yes yes",
+        fires changes(&[(r#""red": """#, r#""red": {"deprecated": "Too loud."}"#)]),
+        not changes(&[(r#""red": """#, r#""red": {"doc": "Loud."}"#)]);
+    no_longer_deprecated: "get: both yes yes",
+        fires diff(&edited(&[(r#""/get""#, r#""/get", "deprecated": "Use put.""#)]), &edited(&[])),
+        not changes(&[(r#""/get""#, r#""/get", "deprecated": "Use put.""#)]);
     operation_added: "pong: both yes yes",
         fires changes(&[(r#""ping": {"method": "GET", "path": "/ping""#, r#""pong": {"method": "GET", "path": "/pong""#)]),
         not changes(&[(r#""ping":"#, r#""pong":"#)]);
@@ -88,6 +100,9 @@ rules! {
         not changes(&[("100", "101")]);
     body_limit_raised: "put: request yes yes",
         fires changes(&[(r#""max_body_bytes": 100,"#, "")]),
+        not changes(&[("100", "99")]);
+    reply_limit_changed: "get: response review yes",
+        fires changes(&[(r#""/get""#, r#""/get", "max_reply_bytes": 5"#)]),
         not changes(&[("100", "99")]);
     frames_added: "put: response yes yes",
         fires changes(&[(r#""a/b""#, r#""a/b", "response": "c/d""#)]),
@@ -134,6 +149,9 @@ rules! {
     field_became_non_null: "In.in_null: request no no",
         fires changes(&[(r#""in_null": {"type": "u32", "nullable": true}"#, r#""in_null": {"type": "u32"}"#)]),
         not changes(&[(r#""in_opt": {"type": "u32", "optional": true}"#, r#""in_opt": {"type": "u32"}"#)]);
+    keep_null_changed: "In.in_null: request yes no",
+        fires diff(&edited(&[(r#""nullable": true"#, r#""nullable": true, "optional": true"#)]), &edited(&[(r#""in_null": {"#, r#""in_null": {"keep_null": true, "#), (r#""nullable": true"#, r#""nullable": true, "optional": true"#)])),
+        not changes(&[(r#""nullable": true"#, r#""nullable": true, "optional": true"#)]);
     default_added: "In.in_opt: request yes no",
         fires changes(&[(r#""in_opt": {"type": "u32", "optional": true}"#, r#""in_opt": {"type": "u32", "default": 1}"#)]),
         not changes(&[(r#""out_default": {"type": "u32", "default": 1}"#, r#""out_default": {"type": "u32", "default": 2}"#)]);
@@ -236,6 +254,15 @@ rules! {
     error_match_changed: "errors.busy: response no yes",
         fires changes(&[(r#""code": "busy""#, r#""code": "full""#)]),
         not changes(&[(r#""code": "busy""#, r#""code": "busy", "operations": ["put"]"#)]);
+    error_scope_changed: "errors.gone: response review yes",
+        fires changes(&[(r#""gone": {"#, r#""gone": {"per_node": true, "#)]),
+        not changes(&[(r#""gone": {"#, r#""gone": {"per_node": false, "#)]);
+    reply_reclassified: "errors.down: response no yes",
+        fires changes(&[(r#""gone":"#, r#""down": {"class": "unavailable", "match": [{"status": [500]}]}, "gone":"#)]),
+        not changes(&[(r#""gone":"#, r#""down": {"class": "ambiguous", "match": [{"status": [500]}]}, "gone":"#)]);
+    reply_refined: "errors.down: response review yes",
+        fires changes(&[(r#""gone":"#, r#""down": {"class": "unavailable", "match": [{"status": [500], "code": "down"}]}, "gone":"#)]),
+        not changes(&[(r#""gone":"#, r#""down": {"class": "conflict", "match": [{"status": [410], "code": "down"}]}, "gone":"#)]);
     operation_error_added: "put errors.gone: response yes yes",
         fires changes(&[(r#"["busy"]"#, r#"["busy", "gone"]"#)]),
         not changes(&[(r#""gone":"#, r#""odd": {"class": "refused", "match": [{"status": [418]}]}, "gone":"#)]);

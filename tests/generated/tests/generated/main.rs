@@ -3,6 +3,7 @@
 mod json;
 mod names;
 mod operations;
+mod services;
 mod upstream;
 
 use std::fmt::Debug;

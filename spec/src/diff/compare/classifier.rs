@@ -1,0 +1,276 @@
+//! Compares what two classifiers make of the same replies.
+//!
+//! The first rule that matches wins. So if any reply is classed differently, then so is the least
+//! reply that matches both of its winners, and it is enough to try that one for each pair of rules.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+
+use super::{Change, Comparer, Direction, Site};
+use crate::model::{Contract, ErrorClass, ErrorDef, IndexMap, Rule};
+
+/// The most times that one diff tries a rule on a reply, which takes about a second.
+const MAX_TRIES: usize = 50_000_000;
+
+/// A rule that applies to some operation and status, and the error that it gives.
+#[derive(Clone, Copy)]
+struct Entry<'a> {
+    error: &'a ErrorDef,
+    rule: &'a Rule,
+}
+
+/// A reply that has what one or two rules ask for, and nothing more.
+#[derive(Clone, Copy)]
+struct Reply<'a> {
+    status: u16,
+    rules: [Option<&'a Rule>; 2],
+}
+
+/// What a client makes of an error.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Outcome {
+    Final,
+    Retry,
+    MaybeApplied,
+}
+
+/// One side's rules for one operation and status, in order.
+type Table<'a> = Vec<Entry<'a>>;
+
+impl<'a> Comparer<'a> {
+    pub(super) fn classifiers(&mut self, whole: &Site) {
+        let entries = [self.old, self.new].map(entries);
+        let known = entries.each_ref().map(|side| Vocabulary::of(side));
+        // Operations that the same rules apply to are compared once.
+        let mut groups: IndexMap<[Vec<usize>; 2], Vec<_>> = IndexMap::new();
+        let indexes = entries.each_ref().map(|side| ByOperation::of(side));
+        for &(ids, scope) in &self.kept_operations {
+            let applying = [0, 1].map(|side| indexes[side].applying(ids[side]));
+            groups.entry(applying).or_default().push(scope);
+        }
+
+        let (mut reported, mut tries) = (HashMap::new(), 0);
+        for (applying, operations) in groups {
+            let mut by_status: BTreeMap<u16, [Table<'a>; 2]> = BTreeMap::new();
+            for side in 0..2 {
+                for entry in applying[side].iter().map(|&index| entries[side][index]) {
+                    for status in &entry.rule.statuses {
+                        by_status.entry(*status).or_default()[side].push(entry);
+                    }
+                }
+            }
+            let mut reached = HashSet::new();
+            for (status, tables) in by_status {
+                for reply in replies(status, &tables) {
+                    tries += tables[0].len() + tables[1].len();
+                    if tries > MAX_TRIES {
+                        let why = "so many rules changed that not every reply was compared";
+                        self.found(&whole.named("errors"), Change::ReplyReclassified)
+                            .after(why);
+                        return;
+                    }
+                    let winners = tables.each_ref().map(|table| {
+                        table
+                            .iter()
+                            .copied()
+                            .find(|entry| reply.matches(entry.rule))
+                    });
+                    let Some(change) = judge(reply, winners, &tables[1], &known) else {
+                        continue;
+                    };
+                    let names = winners.map(|winner| Some(winner?.error.name.as_str()));
+                    let scope = *reported.entry((change, names)).or_insert_with(|| {
+                        let subject =
+                            format!("errors.{}", names[1].or(names[0]).unwrap_or_default());
+                        let [old, new] = winners.map(|winner| Some(&winner?.rule.place));
+                        let site =
+                            self.part(&whole.named(subject).at(old, new), Direction::Response);
+                        let [before, after] = winners.map(|winner| reply.describe(winner));
+                        self.found(&site, change).before(before).after(after);
+                        site.scope
+                    });
+                    if reached.insert((change, names)) {
+                        operations
+                            .iter()
+                            .for_each(|holder| self.out.graph.hold(*holder, scope));
+                    }
+                }
+            }
+        }
+    }
+}
+
+fn entries(contract: &Contract) -> Vec<Entry<'_>> {
+    let errors = contract.errors.values();
+    errors
+        .flat_map(|error| error.rules.iter().map(move |rule| Entry { error, rule }))
+        .collect()
+}
+
+/// The indexes of one side's rules, by their operation patterns.
+struct ByOperation<'a>(HashMap<&'a str, Vec<usize>>);
+
+impl<'a> ByOperation<'a> {
+    fn of(entries: &[Entry<'a>]) -> Self {
+        let mut patterns: HashMap<_, Vec<_>> = HashMap::new();
+        for (index, Entry { rule, .. }) in entries.iter().enumerate() {
+            let listed = rule.operations.iter().map(|pattern| pattern.text.as_str());
+            for pattern in listed.chain(rule.operations.is_empty().then_some("*")) {
+                patterns.entry(pattern).or_default().push(index);
+            }
+        }
+        Self(patterns)
+    }
+
+    fn applying(&self, id: &str) -> Vec<usize> {
+        let ends = id.char_indices().map(|(end, _)| end).chain([id.len()]);
+        let patterns = ends
+            .map(|end| format!("{}*", &id[..end]))
+            .chain([id.to_owned()]);
+        let indexes = patterns
+            .filter_map(|pattern| self.0.get(pattern.as_str()))
+            .flatten();
+        Vec::from_iter(BTreeSet::from_iter(indexes.copied()))
+    }
+}
+
+/// The replies worth trying. One that is classed differently is won, on one side at least, by a rule
+/// between the start and the end that the two tables share.
+fn replies<'a, 't>(
+    status: u16,
+    [old, new]: &'t [Table<'a>; 2],
+) -> impl Iterator<Item = Reply<'a>> + 't {
+    let same = |(a, b): &(&Entry<'_>, &Entry<'_>)| {
+        (&a.error.name, &a.rule.code, &a.rule.text, &a.rule.ascending)
+            == (&b.error.name, &b.rule.code, &b.rule.text, &b.rule.ascending)
+    };
+    let start = old.iter().zip(new).take_while(same).count();
+    let end = old[start..]
+        .iter()
+        .rev()
+        .zip(new[start..].iter().rev())
+        .take_while(same)
+        .count();
+    let changed = [(old, new), (new, old)]
+        .into_iter()
+        .flat_map(move |(own, other)| {
+            own[start..own.len() - end]
+                .iter()
+                .map(move |entry| (entry.rule, other))
+        });
+    let alone = changed.clone().map(|(rule, _)| [Some(rule), None]);
+    let paired = changed.flat_map(|(rule, other)| {
+        other
+            .iter()
+            .map(move |entry| [Some(rule), Some(entry.rule)])
+    });
+    alone
+        .chain(paired)
+        .map(move |rules| Reply { status, rules })
+}
+
+impl<'a> Reply<'a> {
+    fn parts(self) -> impl Iterator<Item = &'a Rule> {
+        self.rules.into_iter().flatten()
+    }
+
+    fn code(self) -> Option<&'a String> {
+        self.parts().find_map(|rule| rule.code.as_ref())
+    }
+
+    fn matches(self, rule: &Rule) -> bool {
+        let has = |fragment: &String| {
+            self.parts()
+                .flat_map(|own| &own.text)
+                .any(|text| text.contains(fragment))
+        };
+        (rule.code.is_none() || rule.code.as_ref() == self.code())
+            && rule.text.as_ref().is_none_or(has)
+            && (rule.ascending.is_empty()
+                || self.parts().any(|own| own.ascending == rule.ascending))
+    }
+
+    fn describe(self, winner: Option<Entry<'_>>) -> String {
+        let mut words = vec![self.status.to_string()];
+        words.extend(self.code().map(|code| format!("code {code:?}")));
+        let texts = BTreeSet::from_iter(self.parts().flat_map(|rule| &rule.text));
+        words.extend(texts.into_iter().map(|text| format!("text {text:?}")));
+        let name = winner.map_or("unnamed", |winner| &winner.error.name);
+        format!("{} is {name} ({})", words.join(" "), self.class(winner))
+    }
+
+    fn class(self, winner: Option<Entry<'_>>) -> ErrorClass {
+        match (winner, self.status) {
+            (Some(winner), _) => winner.error.class,
+            (None, 500..) => ErrorClass::Ambiguous,
+            (None, _) => ErrorClass::Refused,
+        }
+    }
+
+    fn outcome(self, winner: Option<Entry<'_>>) -> Outcome {
+        match self.class(winner) {
+            ErrorClass::Ambiguous => Outcome::MaybeApplied,
+            ErrorClass::Contended | ErrorClass::Unavailable => Outcome::Retry,
+            _ => Outcome::Final,
+        }
+    }
+}
+
+/// The codes, texts and numbers that one side's rules mention.
+struct Vocabulary<'a> {
+    codes: HashSet<&'a String>,
+    texts: HashSet<&'a String>,
+    numbers: HashSet<&'a [String]>,
+}
+
+impl<'a> Vocabulary<'a> {
+    fn of(entries: &[Entry<'a>]) -> Self {
+        let rules = || entries.iter().map(|entry| entry.rule);
+        Self {
+            codes: rules().flat_map(|rule| &rule.code).collect(),
+            texts: rules().flat_map(|rule| &rule.text).collect(),
+            numbers: rules().map(|rule| &rule.ascending[..]).collect(),
+        }
+    }
+
+    fn describes(&self, reply: Reply<'_>) -> bool {
+        reply.parts().all(|rule| {
+            rule.code.iter().all(|code| self.codes.contains(code))
+                && rule.text.iter().all(|text| self.texts.contains(text))
+                && (rule.ascending.is_empty() || self.numbers.contains(&rule.ascending[..]))
+        })
+    }
+}
+
+fn judge(
+    reply: Reply<'_>,
+    [old, new]: [Option<Entry<'_>>; 2],
+    new_table: &Table<'_>,
+    known: &[Vocabulary<'_>; 2],
+) -> Option<Change> {
+    // One error whose class changed is reported as that.
+    if old.map(|old| &old.error.name) == new.map(|new| &new.error.name) {
+        return None;
+    }
+    // Only a new server may give a reply that the old contract has no words for, and the reverse.
+    let is_new = !known[0].describes(reply);
+    let is_dropped = old.is_some_and(|old| {
+        !new_table
+            .iter()
+            .any(|entry| entry.error.name == old.error.name && reply.matches(entry.rule))
+    });
+    if reply.rules[1].is_some() && (is_new || !known[1].describes(reply)) {
+        return None;
+    }
+    let both_name_it = old.is_some() && new.is_some() && !is_new && !is_dropped;
+    let breaks = match (reply.outcome(old), reply.outcome(new)) {
+        (before, after) if before == after => return both_name_it.then_some(Change::ReplyRefined),
+        (Outcome::MaybeApplied, _) => !is_new,
+        (_, Outcome::MaybeApplied) => !is_dropped,
+        _ => both_name_it,
+    };
+    Some(if breaks {
+        Change::ReplyReclassified
+    } else {
+        Change::ReplyRefined
+    })
+}

@@ -3,6 +3,7 @@
 pub mod contenders;
 pub mod process;
 pub mod report;
+pub mod scenario;
 pub mod servers;
 pub mod suites;
 pub mod workload;

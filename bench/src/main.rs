@@ -7,7 +7,7 @@ use whitewater_bench::report::Report;
 use whitewater_bench::suites::{Options, Suite, memory};
 use whitewater_bench::{contenders, servers};
 
-/// Measures the Whitewater client. Every ratio is theirs divided by ours, so higher is better.
+/// Measures the Whitewater client. A ratio above 1 means that ours is better.
 #[derive(Parser)]
 #[command(args_conflicts_with_subcommands = true)]
 struct Arguments {

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use serde::Serialize;
 
-/// One comparison. `ratio` is `theirs / ours`.
+/// One comparison. Its `ratio` is above 1 where ours is better.
 #[derive(Debug, Clone, Serialize)]
 pub struct Row {
     name: String,
@@ -35,6 +35,15 @@ impl Row {
             unit,
             against,
             floor: None,
+        }
+    }
+
+    /// Marks the figures as ones of which more is better, such as rates.
+    #[must_use]
+    pub fn higher_is_better(self) -> Self {
+        Self {
+            ratio: (self.ours / self.theirs * 1000.0).round() / 1000.0,
+            ..self
         }
     }
 

@@ -104,6 +104,7 @@ pub async fn serve(kind: Kind) -> Result<()> {
         Kind::Whitewater(delay) => {
             let cluster = Cluster::builder()
                 .memory_limit(CLUSTER_MEMORY_BYTES)
+                .manual_splits()
                 .start()
                 .await?;
             if !delay.is_zero() {
@@ -112,7 +113,8 @@ pub async fn serve(kind: Kind) -> Result<()> {
             report_to_parent(&cluster.endpoints().join(","))
         }
         Kind::TrimmedWhitewater => {
-            let cluster = Cluster::start().await?;
+            let builder = Cluster::builder().manual_splits().segment_bytes(1 << 20);
+            let cluster = builder.retention_interval(Duration::ZERO).start().await?;
             let client = cluster.client();
             client.feed::<Bytes, Bytes>(FEED)?.declare().await?;
             let policy = Retention::default().max_bytes(RETAINED_BYTES);

@@ -36,7 +36,9 @@ async fn main() -> Result<(), Box<dyn std::error::Error>> {
         println!("read {:?}", record?.value);
     }
     reader.ack(&page).await?;
-    println!("acknowledged; {} records are left", reader.lag().await?);
+    if let Some(lag) = reader.lag().await? {
+        println!("acknowledged; {lag} records are left");
+    }
 
     let fetch = traffic
         .of("reader.fetch")

@@ -2,14 +2,17 @@
 
 use std::io::{BufRead, BufReader};
 use std::process::{Command, Stdio};
+use std::sync::atomic::AtomicUsize;
+use std::time::Instant;
 
 use anyhow::{Context, Result, anyhow};
 use async_nats::jetstream::consumer::{AckPolicy, pull};
 use async_nats::jetstream::stream::{Config, StorageType};
 use async_nats::{Subject, jetstream};
-use futures_util::StreamExt;
+use futures_util::{StreamExt, TryStreamExt};
 
 use crate::process::cpu_per_record;
+use crate::scenario::{self, BACKLOG, HANDLERS, Handlers};
 use crate::workload::{Outstanding, RETAINED_BYTES, Tally, Workload};
 
 const WRITE_STREAM: &str = "write";
@@ -117,4 +120,47 @@ pub(super) async fn read(address: &str, workload: &Workload) -> Result<f64> {
         tally.check()
     })
     .await
+}
+
+/// The records a second of a pull consumer that acknowledges each by itself, in no order.
+pub async fn backlog(address: &str, handlers: Handlers) -> Result<f64> {
+    let context = jetstream::new(async_nats::connect(address).await?);
+    let name = format!("{handlers:?}");
+    let stream = context.create_stream(in_memory(&name)).await?;
+    let mut receipts = Outstanding::new(BATCH);
+    for record in (0..BACKLOG).map(scenario::record) {
+        receipts
+            .push(context.publish(name.clone(), record).await?)
+            .await?;
+    }
+    receipts.finish().await?;
+
+    let consumer = stream.create_consumer(pull::Config::default()).await?;
+    let (messages, finished) = (consumer.messages().await?, AtomicUsize::new(0));
+    let consuming = messages
+        .err_into()
+        .try_for_each_concurrent(HANDLERS, async |message| {
+            handlers.handle(&message.payload, &finished).await;
+            message.ack().await.map_err(|error| anyhow!(error))
+        });
+    scenario::rate(consuming, &finished).await
+}
+
+/// The median milliseconds from a publish to a pull consumer's handler.
+pub async fn quiet(address: &str) -> Result<f64> {
+    let context = jetstream::new(async_nats::connect(address).await?);
+    let stream = context.create_stream(in_memory("quiet")).await?;
+    let consumer = stream.create_consumer(pull::Config::default()).await?;
+    let mut messages = consumer.messages().await?;
+    let (handled, times) = tokio::sync::mpsc::unbounded_channel();
+    let consuming = tokio::spawn(async move {
+        while let Some(Ok(message)) = messages.next().await
+            && handled.send(Instant::now()).is_ok()
+            && message.ack().await.is_ok()
+        {}
+    });
+    let append = async |record| Ok(context.publish("quiet", record).await?.await.map(drop)?);
+    let latency = scenario::quiet_latency(append, times).await;
+    consuming.abort();
+    latency
 }

@@ -6,6 +6,7 @@ mod cpu;
 mod latency;
 pub mod memory;
 mod scaling;
+mod service;
 
 use anyhow::Result;
 
@@ -16,6 +17,8 @@ use crate::report::Report;
 pub enum Suite {
     /// Client CPU per record, beside the peers, the stand-in and the floor.
     Cpu,
+    /// Handlers that wait, a quiet Feed and a failing record, beside a JetStream pull consumer.
+    Service,
     /// A lone append and a Store get, beside a bare POST.
     Latency,
     /// Peak memory at 1 and 10 million records.
@@ -47,6 +50,7 @@ impl Suite {
     pub async fn run(self, options: &Options, report: &Report) -> Result<()> {
         match self {
             Self::Cpu => cpu::run(options, report),
+            Self::Service => service::run(report).await,
             Self::Latency => latency::run(report).await,
             Self::CommandLine => command_line::run(options, report).await,
             Self::CleanBuild => clean_build::run(report),

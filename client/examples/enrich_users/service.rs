@@ -3,12 +3,16 @@
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
+use whitewater_client::consumer::Failure;
 use whitewater_client::store::Totals;
 use whitewater_client::writer::derived_request_id;
-use whitewater_client::{Append, Client, Feed, Record, Result, Store, Writer, WwCodec};
+use whitewater_client::{
+    Append, BoxError, Client, Feed, RawRecord, Record, Result, Store, Writer, WwCodec,
+};
 
-/// The name of the service's Reader, Writers and stage.
+/// The name of the service's Reader, Writer and stage.
 pub const NAME: &str = "enrich";
+const REGISTRATION_DELAY: Duration = Duration::from_millis(50);
 
 #[derive(Debug, Serialize, Deserialize, WwCodec)]
 pub struct User {
@@ -52,6 +56,7 @@ impl Outcome {
     }
 }
 
+#[derive(Clone)]
 pub struct Resources {
     pub requests: Feed<String, UpdateRequest>,
     pub enriched: Feed<String, EnrichedUpdate>,
@@ -82,71 +87,68 @@ impl Resources {
     }
 }
 
-/// Serves until `shutdown`, then finishes the requests in hand and commits.
-pub async fn run(resources: &Resources, shutdown: impl Future<Output = ()>) -> Result<()> {
-    // Shared sessions let a second replica start without fencing the first one's Writers.
+/// Serves until `shutdown`, then finishes the running calls and commits.
+pub async fn run(
+    resources: &Resources,
+    shutdown: impl Future<Output = ()>,
+) -> Result<(), BoxError> {
+    let enriched = resources.enriched.writer(NAME).await?;
     let service = Service {
-        enriched: resources.enriched.writer(NAME).shared_session().await?,
-        rejected: resources.rejected.writer(NAME).shared_session().await?,
-        resources,
+        enriched: enriched.clone(),
+        resources: resources.clone(),
     };
-    // The handler fails only in an outage, which is no reason to reject a request. So the
-    // consumer's own dead letters are just the records that do not decode.
     let consumer = (resources.requests.consumer(NAME))
-        .attempts(u32::MAX)
         .dead_letter(resources.rejected.name())
         .on_error(|error| eprintln!("{error:?}"));
 
     let handle = consumer.handle();
-    let stop_on_shutdown = async {
-        shutdown.await;
-        handle.stop();
-        std::future::pending().await
-    };
+    let handler = async move |record| service.handle(record).await;
+    let mut task = tokio::spawn(consumer.run_concurrent(16, handler));
     let consumed = tokio::select! {
-        outcome = consumer.run_concurrent(16, async |record| service.handle(record).await) => outcome,
-        never = stop_on_shutdown => never,
+        outcome = &mut task => outcome,
+        () = shutdown => {
+            handle.stop();
+            task.await
+        }
     };
 
-    let deadline = Duration::from_secs(10);
-    let (counters, enriched, rejected) = tokio::join!(
+    let (counters, enriched) = tokio::join!(
         resources.counters.flush(),
-        service.enriched.close(deadline),
-        service.rejected.close(deadline),
+        enriched.close(Duration::from_secs(10)),
     );
-    consumed.and(counters).and(enriched).and(rejected)
+    Ok(consumed?.and(counters).and(enriched)?)
 }
 
-struct Service<'a> {
-    resources: &'a Resources,
+struct Service {
+    resources: Resources,
     enriched: Writer<String, EnrichedUpdate>,
-    rejected: Writer<String, UpdateRequest>,
 }
 
-impl Service<'_> {
-    async fn handle(&self, record: Record<String, UpdateRequest>) -> Result<()> {
-        let Record {
-            key, value, raw, ..
-        } = record;
-        let (outcome, user) = self.look_up(&value.user).await?;
+impl Service {
+    /// An outage of the cluster uses up no attempts, so `?` never gets a request rejected for one.
+    async fn handle(&self, record: Record<String, UpdateRequest>) -> Result<(), BoxError> {
+        let (outcome, user) = self.look_up(&record.value.user).await?;
+        let Some(user) = user else {
+            // The user may be registering at this very moment.
+            if record.attempt() == 1 {
+                return Err(Failure::retry_after(REGISTRATION_DELAY, "no such user yet").into());
+            }
+            self.count(&record.raw, outcome).await?;
+            return Err(Failure::reject("no such user").into());
+        };
 
         // A derived id is recognised only under the same key, so outputs keep the request's.
-        if let Some(user) = user {
-            let plan = value.plan;
-            let update = EnrichedUpdate { user, plan };
-            let output = Append::new(&key, &update).derived_from(&raw, NAME, 0);
-            self.enriched.reopen().await?;
-            self.enriched.append(output).await?;
-        } else {
-            let letter = Append::new(&key, &value)
-                .metadata("dead_letter.error", "no such user")
-                .derived_from(&raw, NAME, 0);
-            self.rejected.reopen().await?;
-            self.rejected.append(letter).await?;
-        }
+        let plan = record.value.plan;
+        let update = EnrichedUpdate { user, plan };
+        let output = Append::new(&record.key, &update).derived_from(&record.raw, NAME, 0);
+        self.enriched.reopen().await?;
+        self.enriched.append(output).await?;
+        Ok(self.count(&record.raw, outcome).await?)
+    }
 
-        // The store admits an id once, so a request counts once, under its first outcome.
-        let once = derived_request_id(&raw, NAME, 1);
+    /// The store admits an id once, so a request counts once, under its first outcome.
+    async fn count(&self, request: &RawRecord, outcome: Outcome) -> Result<()> {
+        let once = derived_request_id(request, NAME, 1);
         let write = self.resources.counters.write().id(once);
         match write.accumulate([(outcome.name(), 1, 0)]).await {
             Err(error) if !error.is_conflict() => Err(error),

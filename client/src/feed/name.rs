@@ -23,15 +23,6 @@ impl ScopedName {
         }
     }
 
-    pub fn resolve(&self, feed: &FeedRef) -> Result<Name> {
-        let given = Name::new(&self.given)?;
-        if self.is_exact {
-            Ok(given)
-        } else {
-            Ok(Name::new(&format!("{}.{given}", feed.name))?)
-        }
-    }
-
     /// The whole name of the resource of this `kind`. A consumer also gives its `start`.
     ///
     /// A name that begins with the Feed's Domain is whole already, unless the resource exists

@@ -27,11 +27,17 @@ impl RawPage {
         RawRecord::new(&self.0, index)
     }
 
-    pub fn cursor_texts(&self) -> impl Iterator<Item = &[u8]> {
-        self.0
-            .entries
-            .iter()
-            .map(|entry| &self.0.received[entry.cursor])
+    /// Each record's message id and key.
+    pub fn ids_and_keys(&self) -> impl Iterator<Item = (uuid::Uuid, &[u8])> {
+        let page = &*self.0;
+        page.entries.iter().map(|entry| {
+            let buffer = if entry.is_inflated {
+                &page.inflated
+            } else {
+                &page.received
+            };
+            (entry.message_id, &buffer[entry.key])
+        })
     }
 
     pub fn iter(&self) -> impl ExactSizeIterator<Item = RawRecord> + DoubleEndedIterator + use<> {

@@ -42,7 +42,7 @@ async fn a_reader_goes_on_from_its_last_ack_in_every_wire_form() {
                 .to_string()
                 .contains("only the latest page")
         );
-        assert_eq!(reader.lag().await.unwrap(), 3);
+        assert_eq!(reader.lag().await.unwrap(), Some(3));
         reader.close().await.unwrap();
 
         assert_eq!(
@@ -289,4 +289,44 @@ async fn long_records_are_read_in_whichever_order_their_frames_come() {
         let mut reader = fixture.feed.reader("audit").capacity(10).await.unwrap();
         assert!(next(&mut reader).await == written);
     }
+}
+
+#[tokio::test]
+async fn a_reader_leaves_an_isolated_node_that_shows_it_no_new_records() {
+    let fixture = Fixture::start().await;
+    let traffic = fixture.cluster.record();
+    let mut reader = fixture.feed.reader("billing").await.unwrap();
+    assert!(reader.fetch().await.unwrap().is_empty());
+    let node = traffic.of(FETCH)[0].node;
+    fixture.cluster.isolate_node(node).await.unwrap();
+    fixture.write(["a1"]).await;
+
+    let mut fetched = 0;
+    for _ in 0..20 {
+        fetched += reader.fetch().await.unwrap().len();
+    }
+    assert_eq!(fetched, 1);
+}
+
+#[tokio::test]
+async fn a_reader_that_starts_midway_on_a_split_feed_has_a_lag_and_blocks_no_split() {
+    let fixture = Fixture::start().await;
+    fixture.cluster.split_feed(FEED).unwrap();
+    fixture.write_numbered(300).await;
+    let cursor = Cursor::new(&fixture.cluster.records(FEED).unwrap()[199].cursor);
+    let open = |name, start| fixture.feed.reader(name).start(start).into_future();
+    let (now, twin) = tokio::join!(open("now", Start::Now), open("now", Start::Now));
+    assert_eq!(now.and(twin).unwrap().lag().await.unwrap(), Some(0));
+    let mut after = open("after", Start::After(cursor.clone())).await.unwrap();
+    assert_eq!(after.lag().await.unwrap(), Some(100));
+    assert_eq!(next(&mut after).await[0], "a200");
+    fixture.cluster.split_feed(FEED).unwrap();
+
+    fixture
+        .wcl(&format!(
+            "SEEK READER {} TO CURSOR '{cursor}'",
+            after.name()
+        ))
+        .await;
+    assert_eq!(after.lag().await.unwrap(), None);
 }

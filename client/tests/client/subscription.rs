@@ -411,7 +411,7 @@ async fn a_seek_mends_a_subscription_stranded_by_a_split() {
             .send()
             .await
             .unwrap_err()
-            .is(ErrorCode::SubscriptionRace)
+            .is(ErrorCode::FrontierStale)
     );
 
     subscription.evict(&lease).await.unwrap();
@@ -529,4 +529,48 @@ async fn an_ingest_time_is_past_by_the_clusters_clock() {
     assert_eq!(next_page(&subscription).await, ["b"]);
     subscription.seek(Start::At(time_of_b)).await.unwrap();
     assert_eq!(next_page(&subscription).await, ["b"]);
+}
+
+#[tokio::test]
+async fn a_domain_with_no_feed_can_be_subscribed_to_and_its_members_wait() {
+    let shop = Shop::open().await;
+    shop.client
+        .admin()
+        .wcl("CREATE DOMAIN depot")
+        .await
+        .unwrap();
+    let subscription = handle(&shop, "depot.all");
+    subscription.on_domain("depot").declare().await.unwrap();
+    let joins = || {
+        shop.cluster
+            .request_count("subscription.member.join")
+            .unwrap()
+    };
+    let first_feed = async {
+        eventually(async || (joins() > 3).then_some(())).await;
+        shop.declare_feed("depot.stock").await;
+    };
+    let (mut member, ()) = tokio::join!(holder(&subscription, "one"), first_feed);
+    assert!(member.fetch_feed("depot.stock").await.unwrap().is_empty());
+}
+
+#[tokio::test]
+async fn its_feed_may_be_in_another_domain() {
+    let shop = Shop::open().await;
+    shop.client
+        .admin()
+        .wcl("CREATE DOMAIN depot")
+        .await
+        .unwrap();
+    let subscription = handle(&shop, "depot.pack");
+    subscription.on_feed(ORDERS).declare().await.unwrap();
+    shop.put_each(&["a"]).await;
+    assert_eq!(next_page(&subscription).await, ["a"]);
+    assert!(
+        handle(&shop, "depot.all")
+            .on_domain("shop")
+            .declare()
+            .await
+            .is_err()
+    );
 }

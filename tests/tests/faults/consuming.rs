@@ -8,13 +8,15 @@ use fastrand::Rng;
 use futures_util::{StreamExt, TryStreamExt};
 use tokio::time::sleep;
 use whitewater_client::consumer::PendingRecord;
-use whitewater_client::{Consumer, MemberOptions, Result};
+use whitewater_client::{Consumer, MemberOptions, Record, Result};
 
 use crate::journal::{Event, Serial};
 use crate::plan::{Source, Style, millis};
 use crate::run::{DEAD_LETTERS, World, cancel_at_random, until_ok};
 
 pub const CONSUMER: &str = "billing";
+/// The record whose handler outlasts the takeover time.
+const SLOWEST: Serial = 20;
 
 pub fn consumer(world: &World, replica: u8) -> Consumer<String, Serial> {
     let (plan, feed, options) = (&world.plan, world.feed(), MemberOptions::default());
@@ -29,8 +31,8 @@ pub fn consumer(world: &World, replica: u8) -> Consumer<String, Serial> {
         .capacity(plan.capacity)
         .backoff(Duration::from_millis(4), Duration::from_millis(80))
         .idle_poll(Duration::from_millis(80))
-        .takeover_after(Duration::from_millis(600))
-        .stop_timeout(Duration::from_secs(1))
+        .takeover_after(plan.takeover_after())
+        .stop_timeout(Duration::from_secs(if plan.is_healthy { 30 } else { 1 }))
         .on_error(move |error| journal.note(format_args!("replica {replica}: {error:?}")));
     if plan.has_poison {
         consumer.attempts(2).dead_letter(DEAD_LETTERS)
@@ -50,20 +52,17 @@ impl Handler<'_> {
         match self.world.plan.style {
             Style::Run => {
                 consumer
-                    .run(async |record| self.handle(&[record.value]).await)
+                    .run(async |record| self.handle(&[record]).await)
                     .await
             }
             Style::Concurrent => {
                 consumer
-                    .run_concurrent(4, async |record| self.handle(&[record.value]).await)
+                    .run_concurrent(4, async |record| self.handle(&[record]).await)
                     .await
             }
             Style::Pages => {
                 consumer
-                    .run_pages(async |page| {
-                        let serials = Vec::from_iter(page.iter().map(|record| record.value));
-                        self.handle(&serials).await
-                    })
+                    .run_pages(async |page| self.handle(&page).await)
                     .await
             }
             Style::Stream => {
@@ -91,9 +90,15 @@ impl Handler<'_> {
         self.rng.borrow_mut().fork()
     }
 
-    async fn handle(&self, serials: &[Serial]) -> Result<(), &'static str> {
+    async fn handle(&self, records: &[Record<String, Serial>]) -> Result<(), &'static str> {
         let (world, rng) = (self.world, &mut self.fork());
+        let call = world.journal.start_call(records[0].fencing_token());
+        let serials = Vec::from_iter(records.iter().map(|record| record.value));
         match rng.u8(..40) {
+            _ if serials.contains(&SLOWEST) && !world.is_calm() => {
+                world.journal.count("call slower than a takeover", 1);
+                sleep(world.plan.takeover_after().mul_f64(1.3)).await;
+            }
             0 if !world.is_calm() => sleep(millis(rng, 50..=400)).await,
             0..8 => sleep(millis(rng, 1..=4)).await,
             _ => {}
@@ -109,17 +114,17 @@ impl Handler<'_> {
             return Err("out of paper");
         }
         for serial in serials {
-            world.journal.add(Event::Processed(*serial));
+            world.journal.add(Event::Processed(serial, call));
         }
         Ok(())
     }
 
     async fn settle(&self, delivery: PendingRecord<String, Serial>) {
-        let (rng, serials) = (&mut self.fork(), [delivery.value]);
-        match cancel_at_random(self.world, rng, self.handle(&serials)).await {
-            Some(Ok(())) => delivery.done(),
-            Some(Err(cause)) => delivery.fail(cause),
-            None => drop(delivery),
+        let (rng, (record, completion)) = (&mut self.fork(), delivery.into_parts());
+        match cancel_at_random(self.world, rng, self.handle(&[record])).await {
+            Some(Ok(())) => completion.done(),
+            Some(Err(cause)) => completion.fail(cause),
+            None => drop(completion),
         }
     }
 
@@ -145,8 +150,8 @@ impl Handler<'_> {
                 drop(reader.ack(&page).await);
             }
             for record in page.records() {
-                let serials = [record.unwrap().value];
-                while self.handle(&serials).await.is_err() {}
+                let records = [record.unwrap()];
+                while self.handle(&records).await.is_err() {}
             }
             // An ack that fails is made up for by the next one.
             cancel_at_random(world, rng, reader.ack(&page)).await;

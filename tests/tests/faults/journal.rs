@@ -17,8 +17,11 @@ pub enum Event {
     Unsent(Serial),
     /// The writer let later records of the key overtake this one.
     Abandoned(Serial),
-    /// A consumer finished a record, or its dead letter was stored.
-    Processed(Serial),
+    /// A call of the handler began, under this fencing token. Calls are numbered in this order.
+    Started(Option<u64>),
+    /// The call of this number finished a record.
+    Processed(Serial, usize),
+    DeadLettered(Serial),
     /// The cluster committed a consumer's progress.
     Committed(Progress),
     /// The client broke a promise that needs no comparison with other events.
@@ -67,6 +70,13 @@ impl Journal {
     pub fn add(&self, event: Event) {
         self.note(format_args!("{event:?}"));
         self.entries().events.push(event);
+    }
+
+    /// Notes that a call of the handler begins, and gives its number.
+    pub fn start_call(&self, fencing_token: Option<u64>) -> usize {
+        let mut entries = self.entries();
+        entries.events.push(Event::Started(fencing_token));
+        entries.events.len()
     }
 
     pub fn count(&self, what: &'static str, times: u64) {

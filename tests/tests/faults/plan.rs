@@ -6,10 +6,16 @@ use std::time::Duration;
 use fastrand::Rng;
 use whitewater_testkit::{Cluster, ClusterBuilder};
 
+use crate::checker::Promises;
+
 #[derive(Debug, Clone)]
 pub struct Plan {
     pub seed: u64,
     pub server: Server,
+    /// The server does all that its source leaves open, at its worst.
+    pub is_worst_case: bool,
+    /// Nothing goes wrong but the handlers, and no process dies.
+    pub is_healthy: bool,
     pub writing: Writing,
     pub source: Source,
     pub style: Style,
@@ -23,7 +29,7 @@ pub struct Plan {
 pub enum Server {
     Current,
     Older,
-    /// Refusals wrapped in a 503, the first frame format, and slow answers to unknown names.
+    /// Refusals wrapped in a 503, and the first frame format.
     Quirky,
 }
 
@@ -78,6 +84,8 @@ impl Plan {
         let plan = Self {
             seed,
             server: pick(rng, [Server::Current, Server::Older, Server::Quirky]),
+            is_worst_case: seed % 2 == 1,
+            is_healthy: false,
             writing: Writing::Writer {
                 in_flight: rng.usize(1..=4),
                 batch_records: pick(rng, [2, 7, 1000]),
@@ -91,6 +99,12 @@ impl Plan {
         };
         if is_by_hand {
             plan.by_hand(false)
+        } else if source != KeyWindows && rng.u8(..6) == 0 {
+            Self {
+                is_healthy: true,
+                replicas: 2,
+                ..plan
+            }
         } else {
             plan
         }
@@ -103,25 +117,40 @@ impl Plan {
             style: Style::ByHand { acks_first },
             replicas: 1,
             has_poison: false,
+            is_healthy: false,
             ..self
         }
     }
 
     pub fn cluster(&self) -> ClusterBuilder {
-        let builder = Cluster::builder();
+        let mut builder = Cluster::builder().catalog_wait(Duration::from_millis(50));
+        if self.is_worst_case {
+            builder = builder.worst_case();
+        }
         match self.server {
             Server::Current => builder,
             Server::Older => builder.older_server(),
-            Server::Quirky => builder
-                .follower_refusals_unavailable()
-                .fsr1_frames()
-                .catalog_wait(Duration::from_millis(50)),
+            Server::Quirky => builder.follower_refusals_unavailable().fsr1_frames(),
         }
     }
 
-    /// Whether the client promises to hand over each key's records in order.
-    pub fn consumes_in_order(&self) -> bool {
-        self.source != Source::KeyWindows && self.style != Style::BufferUnordered
+    /// A healthy run's is long enough that a loaded machine does not pass for a dead process.
+    pub fn takeover_after(&self) -> Duration {
+        Duration::from_millis(if self.is_healthy { 3000 } else { 600 })
+    }
+
+    /// Whether a stop can commit all that was finished, which is so only if it was in order.
+    pub fn finishes_in_feed_order(&self) -> bool {
+        matches!(self.style, Style::Run | Style::Pages)
+    }
+
+    pub fn promises(&self) -> Promises {
+        let one_at_a_time = self.source != Source::KeyWindows;
+        Promises {
+            order: one_at_a_time && self.style != Style::BufferUnordered,
+            one_at_a_time,
+            no_repeats: self.is_healthy,
+        }
     }
 }
 

@@ -1,10 +1,11 @@
-//! The lives of a consuming process: it is killed, cancelled or stopped, and starts again.
+//! The lives of a consuming process: it is frozen, killed, cancelled or stopped, and starts again.
 
 use std::cell::RefCell;
 use std::pin::pin;
 
 use fastrand::Rng;
 use tokio::time::{sleep, timeout};
+use whitewater_client::wire::ErrorCode;
 use whitewater_client::{ErrorKind, Result};
 
 use crate::consuming::{Handler, consumer};
@@ -25,7 +26,7 @@ enum Ending {
 pub fn run(world: &World, replica: u8) {
     let rng = &mut world.seeded_rng(&format!("replica {replica}"));
     // One of two may stay dead after the storm, so that the other has to take over.
-    let stays_dead = replica > 0 && rng.bool();
+    let stays_dead = replica > 0 && rng.bool() && !world.plan.is_healthy;
     while !(world.is_over() || (stays_dead && world.is_calm())) {
         runtime().block_on(run_process(world, replica, stays_dead, rng.fork()));
     }
@@ -34,6 +35,12 @@ pub fn run(world: &World, replica: u8) {
 async fn run_process(world: &World, replica: u8, stays_dead: bool, mut rng: Rng) {
     let span = millis(&mut rng, 30..=1200);
     let mut ending = pick(&mut rng, [Ending::Kill, Ending::Cancel, Ending::Stop]);
+    let freeze = (rng.u8(..3) == 0 && !world.plan.is_healthy).then(|| millis(&mut rng, 100..=1200));
+    // Healthy replicas are deployed anew, each beside the other, where that can repeat nothing.
+    let is_left_alone = world.plan.is_healthy && !world.plan.finishes_in_feed_order();
+    if world.plan.is_healthy {
+        ending = Ending::Stop;
+    }
     let consumer = consumer(world, replica);
     let handle = consumer.handle();
     let rng = RefCell::new(rng);
@@ -48,7 +55,16 @@ async fn run_process(world: &World, replica: u8, stays_dead: bool, mut rng: Rng)
             () = sleep(span) => {}
             () = &mut is_over => return,
         }
-        if world.is_calm() && !stays_dead {
+        if let Some(length) = freeze.filter(|_| !world.is_calm()) {
+            world.journal.count("frozen consumer", 1);
+            world
+                .journal
+                .note(format_args!("replica {replica} freezes for {length:?}"));
+            // The process has this one thread.
+            std::thread::sleep(length);
+            sleep(span).await;
+        }
+        if is_left_alone || (world.is_calm() && !stays_dead) {
             is_over.await;
         }
     };
@@ -99,6 +115,7 @@ fn is_excusable(outcome: &Result<()>) -> bool {
     outcome.as_ref().err().is_none_or(|error| {
         error.is_transient()
             || error.is_unauthorized()
+            || error.is(ErrorCode::FrontierStale)
             || matches!(error.kind(), ErrorKind::TimedOut | ErrorKind::Protocol)
     })
 }

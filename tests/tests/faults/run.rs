@@ -78,8 +78,8 @@ pub fn run(plan: Plan) -> Outcome {
     let records = world.cluster.records(FEED).unwrap();
     let feed = Vec::from_iter(records.iter().map(Stored::of));
     world.journal.count("stored record", feed.len() as u64);
-    let in_order = world.plan.consumes_in_order();
-    let mut violations = checker::check(&world.journal.entries().events, &feed, in_order);
+    let promises = world.plan.promises();
+    let mut violations = checker::check(&world.journal.entries().events, &feed, promises);
     violations.extend(world.repeated_dead_letters());
     Outcome {
         plan: world.plan.clone(),
@@ -94,6 +94,9 @@ impl World {
     }
 
     pub fn client(&self) -> Client {
+        if self.plan.is_healthy {
+            return self.cluster.client();
+        }
         let retry = RetryPolicy::default()
             .with_deadline(DEADLINE)
             .with_backoff(Duration::from_millis(10), Duration::from_millis(100));
@@ -129,7 +132,10 @@ impl World {
 
     async fn direct(&self) {
         let storm = async {
-            Storm::run(self).await;
+            match self.plan.is_healthy {
+                true => sleep(Duration::from_secs(2)).await,
+                false => Storm::run(self).await,
+            }
             self.journal.note("the storm is over");
             self.stage.send_replace(Stage::Calm);
         };
@@ -202,7 +208,7 @@ impl World {
                 }
                 "writer.append_batch" if is_of_dead_letters(&exchange.body) => {
                     for letter in cluster.records(DEAD_LETTERS).unwrap() {
-                        journal.add(Event::Processed(serial_in(&letter.payload)));
+                        journal.add(Event::DeadLettered(serial_in(&letter.payload)));
                     }
                 }
                 _ => {}

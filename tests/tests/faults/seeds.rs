@@ -96,7 +96,15 @@ fn every_seed_passes() {
 
     // A storm that misses proves nothing.
     if seeds.count() >= QUICK_SET.count() {
-        let others = ["split", "killed consumer", "ambiguous append"];
+        let others = [
+            "split",
+            "killed consumer",
+            "frozen consumer",
+            "call slower than a takeover",
+            "ambiguous append",
+            "hung node",
+            "dead connections",
+        ];
         for what in FAULTS.map(|(name, _)| name).into_iter().chain(others) {
             assert!(tally.get(what) > Some(&0), "no {what} in any run");
         }

@@ -13,7 +13,11 @@ use crate::writing::{WRITER, key_name};
 
 const STEPS: usize = 16;
 const APPENDS: &[&str] = &["writer.append_batch"];
-const FETCHES: &[&str] = &["reader.fetch", "subscription.member.fetch"];
+const FETCHES: &[&str] = &[
+    "reader.fetch",
+    "reader.temporary_fetch",
+    "subscription.member.fetch",
+];
 const ACKS: &[&str] = &["reader.ack", "subscription.member.ack"];
 const SESSIONS: &[&str] = &[
     "admin.commands",
@@ -29,8 +33,8 @@ const EVERYTHING: &[&str] = &[];
 
 type Maker = fn(&mut Rng) -> Fault;
 
-/// Every kind of fault that the embedded cluster has.
-pub const FAULTS: [(&str, Maker); 10] = [
+/// What can happen to one request.
+pub const FAULTS: [(&str, Maker); 13] = [
     ("lost request", |_| Fault::lose_request()),
     ("lost reply", |_| Fault::lose_reply()),
     ("cut body", |_| Fault::cut_body()),
@@ -44,6 +48,16 @@ pub const FAULTS: [(&str, Maker); 10] = [
     ("half commit", |_| Fault::commit_half()),
     ("delayed request", |rng| Fault::delay_request(delay(rng))),
     ("delayed reply", |rng| Fault::delay_reply(delay(rng))),
+    ("stalled body", |_| Fault::stall_body()),
+    ("slow link", |rng| Fault::slow_link(rng.u64(4_000..100_000))),
+    ("balancer's reply", |rng| match rng.u8(..4) {
+        0 => Fault::status(408, ""),
+        1 => Fault::status(404, "").node(1),
+        2 => Fault::status(504, "")
+            .after(delay(rng))
+            .node(rng.usize(1..=3)),
+        _ => Fault::status(429, "").header("retry-after", "1"),
+    }),
     // It runs when the fault is cleared, long after the client has moved on.
     ("held request", |_| Fault::delay_request(Duration::MAX)),
 ];
@@ -84,7 +98,7 @@ impl<'a> Storm<'a> {
 
     async fn step(&mut self) {
         let (cluster, node) = (self.cluster(), self.rng.usize(1..=3));
-        match self.rng.u8(..20) {
+        match self.rng.u8(..23) {
             0..8 => self.arm(),
             8..10 => self.disarm_oldest(),
             10 => self.take_away(node).await,
@@ -111,6 +125,16 @@ impl<'a> Storm<'a> {
                 self.did("load", (pressure, is_hot));
             }
             18 => self.fence_the_writer().await,
+            19 => self.inject("hung node", Fault::hang().node(node), EVERYTHING),
+            20 => {
+                cluster.silence_connections();
+                self.did("dead connections", ());
+            }
+            21 => {
+                let lag = millis(&mut self.rng, 0..=300);
+                cluster.set_catalog_lag(node, lag).unwrap();
+                self.did("lagging catalog", (node, lag));
+            }
             _ => self.refuse_or_garble(),
         }
     }
@@ -170,6 +194,9 @@ impl<'a> Storm<'a> {
         for node in 1..=3 {
             self.cluster().heal_node(node).await.unwrap();
             self.cluster().set_lag(node, Duration::ZERO).unwrap();
+            self.cluster()
+                .set_catalog_lag(node, Duration::ZERO)
+                .unwrap();
         }
         self.world.journal.note("healed");
     }

@@ -1,16 +1,17 @@
-//! What a consumer's fetching task, its handlers and its handles share.
+//! What a consumer's driver, its handlers and its handles share.
 
-use std::fmt;
-use std::sync::Arc;
-use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-use std::sync::atomic::{AtomicBool, AtomicUsize};
-use std::time::{Duration, Instant};
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
+use std::sync::{Arc, OnceLock};
+use std::time::Instant;
 
 use parking_lot::Mutex;
 use tokio::sync::{Notify, watch};
 use tokio_util::sync::CancellationToken;
 
-use crate::{Error, Result};
+use super::State;
+use super::source::Position;
+use crate::{Error, ErrorKind, Result};
 
 pub(super) type OnError = Arc<dyn Fn(&Error) + Send + Sync>;
 
@@ -24,16 +25,31 @@ pub(super) struct Control {
     stop: CancellationToken,
     /// Mirrors `stop`, whose own check takes a lock, for the check before each record.
     is_stopping: AtomicBool,
-    /// How many records the application has in hand.
-    in_hand: AtomicUsize,
-    /// Wakes the fetching task when a page is finished, or the last record is let go.
+    /// The handlers' task is gone, so no record that is marked as running really is.
+    pub calls_are_cancelled: AtomicBool,
+    /// The application has asked its stream for a record, and has got none yet.
+    pub stream_is_waiting: AtomicBool,
+    /// Batches that the driver has sent and the handlers' task has not yet taken.
+    pub queued_batches: AtomicUsize,
+    /// Wakes the driver when a batch is taken or finished, or something is asked of it.
     pub progress: Notify,
-    pub is_standing_by: AtomicBool,
-    pub caught_up_at: Mutex<Option<Instant>>,
+    pub status: watch::Sender<Status>,
+    pub position: OnceLock<Position>,
+    pub handled: AtomicU64,
+    pub retried: AtomicU64,
+    pub failed: AtomicU64,
+    pub dead_lettered: AtomicU64,
     pub on_error: Mutex<Option<OnError>>,
-    last_error: Mutex<Option<Error>>,
+    pub last_error: Mutex<Option<Error>>,
     fatal_error: Mutex<Option<Error>>,
-    has_ended: watch::Sender<bool>,
+}
+
+#[derive(Debug, Clone, Copy, Default)]
+pub(super) struct Status {
+    pub state: State,
+    pub caught_up_at: Option<Instant>,
+    /// When somebody last began to wait for the consumer to catch up.
+    pub awaited_at: Option<Instant>,
 }
 
 impl Control {
@@ -62,13 +78,6 @@ impl Control {
         }
     }
 
-    /// Returns `false` if the consumer is told to stop meanwhile.
-    pub async fn pause(&self, duration: Duration) -> bool {
-        self.unless_stopped(tokio::time::sleep(duration))
-            .await
-            .is_some()
-    }
-
     pub fn report(&self, error: &Error) {
         *self.last_error.lock() = Some(error.clone());
         let callback = self.on_error.lock().clone();
@@ -78,43 +87,41 @@ impl Control {
         }
     }
 
-    /// Holds the final commit back until the guard is dropped. Fails once stopping.
-    pub fn take_in_hand(self: &Arc<Self>) -> Option<InHand> {
-        self.in_hand.fetch_add(1, SeqCst);
-        let guard = InHand(Arc::clone(self));
-        (!self.is_stopping()).then_some(guard)
+    pub fn state(&self) -> State {
+        self.status.borrow().state
     }
 
-    pub fn has_records_in_hand(&self) -> bool {
-        self.in_hand.load(SeqCst) > 0
+    pub fn set_state(&self, state: State) {
+        self.status.send_modify(|status| status.state = state);
+    }
+
+    pub fn note_caught_up(&self, time: Instant) {
+        (self.status)
+            .send_modify(|status| status.caught_up_at = status.caught_up_at.max(Some(time)));
     }
 
     pub async fn as_handler<T>(self: &Arc<Self>, work: impl Future<Output = T>) -> T {
         HANDLING.scope(Arc::clone(self), work).await
     }
 
+    pub fn is_inside_handler(self: &Arc<Self>) -> bool {
+        HANDLING.try_with(|running| Arc::ptr_eq(running, self)) == Ok(true)
+    }
+
+    /// Waits until `holds`, or the consumer has ended. Returns whether it holds.
+    pub async fn wait_for(&self, holds: impl Fn(&Status) -> bool) -> bool {
+        let mut changes = self.status.subscribe();
+        let status = changes.wait_for(|status| holds(status) || status.state == State::Ended);
+        status.await.is_ok_and(|status| holds(&status))
+    }
+
     pub async fn ended(&self) -> Result<()> {
-        // The sender lives in `self`, so this cannot fail.
-        let _ = self
-            .has_ended
-            .subscribe()
-            .wait_for(|has_ended| *has_ended)
-            .await;
+        self.wait_for(|_| false).await;
         self.outcome()
     }
 
     pub fn outcome(&self) -> Result<()> {
         self.fatal_error.lock().clone().map_or(Ok(()), Err)
-    }
-}
-
-pub(super) struct InHand(Arc<Control>);
-
-impl Drop for InHand {
-    fn drop(&mut self) {
-        if self.0.in_hand.fetch_sub(1, SeqCst) == 1 && self.0.is_stopping() {
-            self.0.progress.notify_one();
-        }
     }
 }
 
@@ -126,61 +133,11 @@ impl Drop for Lifetime {
     fn drop(&mut self) {
         if std::thread::panicking() {
             self.0.fail(Error::new(
-                crate::ErrorKind::Handler,
+                ErrorKind::Handler,
                 "the consumer's task, or the task that owned it, panicked",
             ));
         }
         self.0.stop();
-        self.0.has_ended.send_replace(true);
-    }
-}
-
-/// Watches and stops a [`Consumer`](crate::Consumer) from any task, its own handler included.
-#[derive(Clone)]
-pub struct ConsumerHandle(pub(super) Arc<Control>);
-
-impl ConsumerHandle {
-    /// Asks the consumer to stop. It hands out no further record, waits for those in hand, commits
-    /// what was finished, and lets another process take over.
-    pub fn stop(&self) {
-        self.0.stop();
-    }
-
-    /// Waits until the consumer has ended, and gives the error that ended it, if any.
-    ///
-    /// Inside the consumer's own handler it returns at once, as the consumer is waiting for that
-    /// handler. Cancelling only ends the wait.
-    pub async fn stopped(&self) -> Result<()> {
-        if HANDLING
-            .try_with(|running| Arc::ptr_eq(running, &self.0))
-            .unwrap_or(false)
-        {
-            return self.0.outcome();
-        }
-        self.0.ended().await
-    }
-
-    /// The latest error that the consumer met, whether or not it has recovered since.
-    pub fn last_error(&self) -> Option<Error> {
-        self.0.last_error.lock().clone()
-    }
-
-    /// The latest moment at which the Feed was seen to hold nothing that is not committed. It
-    /// stands still during an outage, and while standing by.
-    pub fn caught_up_at(&self) -> Option<Instant> {
-        *self.0.caught_up_at.lock()
-    }
-
-    /// Whether another process is the active one, and this one waits to take over.
-    pub fn is_standing_by(&self) -> bool {
-        self.0.is_standing_by.load(Relaxed)
-    }
-}
-
-impl fmt::Debug for ConsumerHandle {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("ConsumerHandle")
-            .field("is_stopping", &self.0.is_stopping())
-            .finish()
+        self.0.set_state(State::Ended);
     }
 }

@@ -1,22 +1,23 @@
 //! A consumer as a `Stream`, whose items the application marks as finished.
 
-use std::collections::BTreeMap;
 use std::fmt;
 use std::ops::Deref;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::{Acquire, Release};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::task::{Context, Poll};
 
 use futures_util::stream::{self, BoxStream, Stream, StreamExt};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
+use tokio::time::Instant;
 
-use super::control::InHand;
-use super::failure::{Attempts, handler_failed};
-use super::window::Work;
-use super::{Consumer, ConsumerHandle, Running};
+use super::batch::RecordState;
+use super::dispatcher::{Dispatcher, Inbox};
+use super::failure::handler_failed;
+use super::scheduler::{Job, Scheduler};
+use super::{Consumer, ConsumerHandle};
 use crate::{BoxError, Error, ErrorKind, Record, Result};
 
 impl<K: Send + 'static, V: Send + 'static> Consumer<K, V> {
@@ -26,24 +27,24 @@ impl<K: Send + 'static, V: Send + 'static> Consumer<K, V> {
     /// consumer, and what was finished is committed in the background.
     pub async fn stream(self) -> Result<Deliveries<K, V>> {
         let handle = self.handle();
-        let dispenser = self.launch().await?.map(|running| Dispenser {
-            running,
-            returns: Arc::default(),
-            page: None,
-            next_index: 0,
-            next_number: 0,
+        let state = self.launch().await?.map(|(dispatcher, inbox)| {
+            Box::new(StreamState {
+                dispatcher,
+                inbox,
+                scheduler: Scheduler::new(false),
+                failed: Arc::default(),
+            })
         });
-        let items = stream::unfold(dispenser, async |dispenser| {
-            let mut dispenser = dispenser?;
-            if let Some(delivery) = dispenser.next().await {
-                return Some((Ok(delivery), Some(dispenser)));
+        let items = stream::unfold(state, async |state| {
+            let mut state = state?;
+            if let Some(record) = state.next().await {
+                return Some((Ok(record), Some(state)));
             }
-            let control = &dispenser.running.failures.control;
-            // The final commit waits for records in hand, whose holder may be waiting for this.
-            let outcome = if control.has_records_in_hand() {
-                control.outcome()
-            } else {
-                control.ended().await
+            let control = &state.dispatcher.control;
+            // The final commit waits for pending records, whose holder may be waiting for this.
+            let outcome = match Arc::strong_count(&state.failed) {
+                1 => Box::pin(control.ended()).await,
+                _ => control.outcome(),
             };
             outcome.err().map(|error| (Err(error), None))
         });
@@ -56,16 +57,15 @@ impl<K: Send + 'static, V: Send + 'static> Consumer<K, V> {
 
 /// A consumer's records. An `Err` is what ended the consumer, and is the last item.
 ///
-/// Progress is committed when every record fetched so far is done, and after a few pages the
-/// stream waits for that. So never hold deliveries while waiting for more without a time limit:
-/// gather them with `ready_chunks`, not `chunks`.
+/// Records may be held and finished in any order, up to 32 MiB of them. Order per key among those
+/// that are held at once is the application's to keep.
 pub struct Deliveries<K, V> {
     items: BoxStream<'static, Result<PendingRecord<K, V>>>,
     handle: ConsumerHandle,
 }
 
 impl<K, V> Deliveries<K, V> {
-    /// A handle that stops this consumer, waits for it and shows its last error.
+    /// A handle that stops this consumer, waits for it and shows how it is doing.
     pub fn handle(&self) -> ConsumerHandle {
         self.handle.clone()
     }
@@ -75,7 +75,9 @@ impl<K, V> Stream for Deliveries<K, V> {
     type Item = Result<PendingRecord<K, V>>;
 
     fn poll_next(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Self::Item>> {
-        self.items.poll_next_unpin(context)
+        let item = self.items.poll_next_unpin(context);
+        (self.handle.0.stream_is_waiting).store(item.is_pending(), Relaxed);
+        item
     }
 }
 
@@ -88,7 +90,7 @@ impl<K, V> fmt::Debug for Deliveries<K, V> {
 /// A record in the application's hands.
 ///
 /// Dropping it without [`done`](Self::done) is a failed attempt: the record comes again, ahead of
-/// any that the stream has not yet given out.
+/// those of its key that the stream has not yet given out.
 #[derive(Debug)]
 #[must_use = "call `done`, or the record counts as failed"]
 pub struct PendingRecord<K, V> {
@@ -102,9 +104,16 @@ impl<K, V> PendingRecord<K, V> {
         self.completion.done();
     }
 
-    /// Marks this attempt as failed, for this reason.
+    /// Marks this attempt as failed, for this reason, which may be a [`Failure`](super::Failure).
     pub fn fail(self, cause: impl Into<BoxError>) {
         self.completion.fail(cause);
+    }
+
+    /// Whether work on the record may still begin. It may not once this process has lost its turn,
+    /// or while it cannot tell, which matters for a record that has waited in a buffer.
+    pub fn is_current(&self) -> bool {
+        let job = self.completion.job.as_ref();
+        job.is_some_and(|job| job.batch.turn.is_valid())
     }
 
     /// Separates the record from the duty to finish it.
@@ -124,42 +133,33 @@ impl<K, V> Deref for PendingRecord<K, V> {
 /// The duty to finish one record. Dropping it is a failed attempt.
 #[must_use = "call `done`, or the record counts as failed"]
 pub struct Completion {
-    claim: Option<Claim>,
-    returns: Arc<Returns>,
-    _in_hand: InHand,
-}
-
-struct Claim {
-    work: Arc<Work>,
-    index: usize,
-    /// The record's place in the stream.
-    number: u64,
-    attempts: Option<Attempts>,
+    job: Option<Job>,
+    failed: Arc<FailedJobs>,
 }
 
 impl Completion {
     /// Marks the record as finished, so that progress can be committed past it.
     pub fn done(mut self) {
-        if let Some(claim) = self.claim.take() {
-            claim.work.finish(claim.index);
+        if let Some(Job { batch, index, .. }) = self.job.take() {
+            batch.turn.control.handled.fetch_add(1, Relaxed);
+            batch.finish(index);
         }
     }
 
-    /// Marks this attempt as failed, for this reason.
+    /// Marks this attempt as failed, for this reason, which may be a [`Failure`](super::Failure).
     pub fn fail(mut self, cause: impl Into<BoxError>) {
-        self.give_back(|| handler_failed(cause));
-    }
-
-    fn give_back(&mut self, error: impl FnOnce() -> Error) {
-        if let Some(claim) = self.claim.take() {
-            self.returns.add(claim, error());
+        if let Some(job) = self.job.take() {
+            self.failed.push(job, handler_failed(cause));
         }
     }
 }
 
 impl Drop for Completion {
     fn drop(&mut self) {
-        self.give_back(|| Error::new(ErrorKind::Handler, "the delivery was dropped unfinished"));
+        if let Some(job) = self.job.take() {
+            let error = Error::new(ErrorKind::Handler, "the record was dropped unfinished");
+            self.failed.push(job, error);
+        }
     }
 }
 
@@ -169,113 +169,85 @@ impl fmt::Debug for Completion {
     }
 }
 
-/// Records whose attempt has failed, oldest first.
+/// Attempts that have failed, which the stream deals with before it gives out another record.
 #[derive(Default)]
-struct Returns {
-    claims: Mutex<BTreeMap<u64, (Claim, Error)>>,
+struct FailedJobs {
+    jobs: Mutex<Vec<(Job, Error)>>,
     /// Spares the usual record a lock.
     has_any: AtomicBool,
     added: Notify,
 }
 
-impl Returns {
-    fn add(&self, claim: Claim, error: Error) {
-        let mut claims = self.claims.lock();
-        claims.insert(claim.number, (claim, error));
+impl FailedJobs {
+    fn push(&self, job: Job, error: Error) {
+        job.batch.set_state(job.index, RecordState::WAITING);
+        let mut jobs = self.jobs.lock();
+        jobs.push((job, error));
         self.has_any.store(true, Release);
         self.added.notify_one();
     }
 
-    fn take_oldest(&self) -> Option<(Claim, Error)> {
-        if !self.has_any.load(Acquire) {
-            return None;
-        }
-        let mut claims = self.claims.lock();
-        self.has_any.store(claims.len() > 1, Release);
-        claims.pop_first().map(|(_, returned)| returned)
+    fn take(&self) -> Vec<(Job, Error)> {
+        let mut jobs = self.jobs.lock();
+        self.has_any.store(false, Release);
+        std::mem::take(&mut jobs)
     }
 }
 
-struct Dispenser<K, V> {
-    running: Running<K, V>,
-    returns: Arc<Returns>,
-    page: Option<Arc<Work>>,
-    next_index: usize,
-    next_number: u64,
+struct StreamState<K, V> {
+    dispatcher: Dispatcher<K, V>,
+    inbox: Inbox,
+    scheduler: Scheduler,
+    failed: Arc<FailedJobs>,
 }
 
-impl<K: 'static, V: 'static> Dispenser<K, V> {
+impl<K: 'static, V: 'static> StreamState<K, V> {
     /// The next record, or `None` once the consumer is stopping.
     async fn next(&mut self) -> Option<PendingRecord<K, V>> {
-        while !self.running.failures.control.is_stopping() {
-            let claim = if let Some((mut claim, error)) = self.returns.take_oldest() {
-                let verdict = self.running.failures.should_retry(
-                    &claim.work,
-                    claim.index,
-                    error,
-                    &mut claim.attempts,
-                );
-                if !Box::pin(verdict).await {
-                    continue;
-                }
-                claim
-            } else if let Some(claim) = self.next_of_page() {
-                claim
-            } else {
-                Box::pin(self.wait_for_work()).await?;
+        while !self.dispatcher.control.is_stopping() {
+            if self.failed.has_any.load(Acquire) {
+                Box::pin(self.settle_failures()).await;
+                continue;
+            }
+            let handled = self.dispatcher.control.handled.load(Relaxed);
+            let Some(job) = self.scheduler.next(handled, Instant::now) else {
+                Box::pin(self.wait()).await;
                 continue;
             };
-            match claim
-                .work
-                .records
-                .record(claim.index)
-                .decode(&self.running.codecs)
-            {
+            let (batch, index, number) = (&job.batch, job.index, job.attempts.number());
+            if !batch.try_start(index, number) && !Box::pin(batch.start(index, number)).await {
+                continue;
+            }
+            match self.dispatcher.decode(batch, index, number) {
                 Ok(record) => {
-                    let _in_hand = self.running.failures.control.take_in_hand()?;
-                    let returns = Arc::clone(&self.returns);
-                    let completion = Completion {
-                        claim: Some(claim),
-                        returns,
-                        _in_hand,
-                    };
+                    let (job, failed) = (Some(job), Arc::clone(&self.failed));
+                    let completion = Completion { job, failed };
                     return Some(PendingRecord { record, completion });
                 }
-                Err(undecodable) => self.returns.add(claim, undecodable),
+                Err(undecodable) => self.failed.push(job, undecodable),
             }
         }
         None
     }
 
-    fn next_of_page(&mut self) -> Option<Claim> {
-        let work = self.page.as_ref()?;
-        let index =
-            (self.next_index..work.records.len()).find(|index| !work.is_finished(*index))?;
-        self.next_index = index + 1;
-        self.next_number += 1;
-        Some(Claim {
-            work: Arc::clone(work),
-            index,
-            number: self.next_number,
-            attempts: None,
-        })
+    async fn settle_failures(&mut self) {
+        let Dispatcher {
+            retries, control, ..
+        } = &self.dispatcher;
+        for (mut job, error) in self.failed.take() {
+            let retry = retries.after_failure(&job.batch, job.index, error, &mut job.attempts);
+            if let Some(time) = retry.await {
+                self.scheduler
+                    .retry(job, time, control.handled.load(Relaxed));
+            }
+        }
     }
 
-    async fn wait_for_work(&mut self) -> Option<()> {
-        (self.page, self.next_index) = (None, 0);
-        let page_or_return = async {
-            tokio::select! {
-                biased;
-                () = self.returns.added.notified() => Some(None),
-                page = self.running.pages.recv() => page.map(Some),
-            }
-        };
-        self.page = self
-            .running
-            .failures
-            .control
-            .unless_stopped(page_or_return)
-            .await??;
-        Some(())
+    async fn wait(&mut self) {
+        tokio::select! {
+            biased;
+            () = self.failed.added.notified() => {}
+            () = self.inbox.feed(&mut self.scheduler) => {}
+        }
     }
 }

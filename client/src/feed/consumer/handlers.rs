@@ -1,89 +1,136 @@
 //! Runs the application's handler on a consumer's records.
 
-use std::collections::HashMap;
-use std::panic::AssertUnwindSafe;
+use std::future::poll_fn;
+use std::mem::DropGuard;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::pin::{Pin, pin};
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::task::{Poll, ready};
+use std::time::Duration;
 
-use bytes::Bytes;
+use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
-use futures_util::{FutureExt, StreamExt};
+use tokio::time::{Instant, sleep};
+use tracing::{Instrument, Span};
 
-use super::control::{Control, InHand};
-use super::failure::{Verdict, handler_failed, handler_panicked};
-use super::window::Work;
-use super::{Consumer, Running};
-use crate::{BoxError, Record, Result};
+use super::Consumer;
+use super::batch::{Batch, RecordState};
+use super::control::Control;
+use super::dispatcher::Dispatcher;
+use super::failure::handler_failed;
+use super::retry::Attempts;
+use super::scheduler::{Job, Scheduler};
+use crate::runtime::panic_message;
+use crate::{BoxError, Error, ErrorKind, Record, Result};
 
-/// Hands one record to a handler, until it is finished or the consumer stops.
+/// Makes one attempt at a record. Gives the time of the next, if there is to be one.
 ///
 /// Not a function, since the compiler cannot prove a future `Send` that lends a handler to another.
 macro_rules! attempt {
-    ($running:expr, $work:expr, $index:expr, |$record:ident| $call:expr) => {{
-        let (work, index, failures): (&Work, _, _) = ($work, $index, &$running.failures);
-        let mut attempts = None;
-        while !work.is_finished(index) && !failures.control.is_stopping() {
+    ($dispatcher:expr, $batch:expr, $index:expr, $attempts:expr, |$record:ident| $call:expr) => {{
+        let (batch, index, attempts): (&Batch, _, &mut Attempts) = ($batch, $index, $attempts);
+        let number = attempts.number();
+        if batch.try_start(index, number) || Box::pin(batch.start(index, number)).await {
             let call = pin!(async {
-                let $record = work.records.record(index).decode(&$running.codecs)?;
+                let $record = $dispatcher.decode(batch, index, number)?;
                 Ok($call.await)
             });
-            match guarded(call).await {
-                Ok(()) => work.finish(index),
+            match $dispatcher.guard(call, number).await {
+                Ok(()) => {
+                    $dispatcher.count_handled(1);
+                    batch.finish(index);
+                    None
+                }
                 Err(error) => {
-                    Box::pin(failures.should_retry(work, index, error, &mut attempts)).await;
+                    Box::pin(
+                        $dispatcher
+                            .retries
+                            .after_failure(batch, index, error, attempts),
+                    )
+                    .await
                 }
             }
+        } else {
+            None
         }
     }};
 }
 
+/// Makes attempts at a record until none is to follow.
+macro_rules! attempt_until_settled {
+    ($dispatcher:expr, $batch:expr, $index:expr, |$record:ident| $call:expr) => {{
+        let mut attempts = Attempts::default();
+        while let Some(time) = attempt!($dispatcher, $batch, $index, &mut attempts, |$record| $call)
+            && Box::pin($batch.turn.sleep_until(time)).await
+        {}
+    }};
+}
+
 impl<K: 'static, V: 'static> Consumer<K, V> {
-    /// Hands each record to `handler`, one at a time, until the consumer ends.
+    /// Hands each record to `handler`, one at a time and in the Feed's order, until the consumer
+    /// ends.
     ///
-    /// A record is finished when the handler returns `Ok`. After an error or a panic it is tried
-    /// again. Cancelling stops the consumer: the record in hand stays unfinished, and those before
-    /// it are committed in the background.
+    /// A record is finished when the handler returns `Ok`. After an error, a panic or a timeout it
+    /// is tried again. Cancelling stops the consumer: the running call's record stays unfinished,
+    /// and those before it are committed in the background.
+    ///
+    /// To spawn this, let the handler own what it uses, as an `async move` closure does.
     pub async fn run<E: Into<BoxError>>(
         self,
         mut handler: impl AsyncFnMut(Record<K, V>) -> Result<(), E>,
     ) -> Result<()> {
-        let Some(mut running) = self.launch().await? else {
+        let Some((dispatcher, mut inbox)) = self.launch().await? else {
             return Ok(());
         };
-        let control = Arc::clone(&running.failures.control);
-        until_ended(&control, async {
-            while let Some((work, _in_hand)) = running.next_page().await {
-                for index in 0..work.records.len() {
-                    attempt!(running, &work, index, |record| handler(record));
+        until_ended(&dispatcher.control, dispatcher.span(1), async {
+            while let Some(batch) = inbox.next().await {
+                for index in 0..batch.ids.len() {
+                    if batch.is_finished(index) {
+                        continue;
+                    }
+                    attempt_until_settled!(dispatcher, &batch, index, |record| handler(record));
+                    if !batch.is_finished(index) {
+                        break;
+                    }
                 }
             }
         })
         .await
     }
 
-    /// As [`run`](Self::run), with up to `limit` records in hand at once. Records of one key still
-    /// come one at a time, in order.
+    /// As [`run`](Self::run), with up to `limit` calls at once. Records of one key still come one
+    /// at a time, in order, and a key that is slow or failing holds up no other.
     ///
-    /// The handlers share this task, so one that computes for long should spawn its work.
+    /// The calls share this task, so one that computes for long should spawn its work.
     pub async fn run_concurrent<E: Into<BoxError>>(
         self,
         limit: usize,
         handler: impl AsyncFn(Record<K, V>) -> Result<(), E>,
     ) -> Result<()> {
-        let Some(mut running) = self.launch().await? else {
+        let Some((dispatcher, mut inbox)) = self.launch().await? else {
             return Ok(());
         };
-        let control = Arc::clone(&running.failures.control);
-        until_ended(&control, async {
-            while let Some((work, _in_hand)) = running.next_page().await {
-                let mut keys_in_hand = FuturesUnordered::new();
-                for records in by_key(&work) {
-                    if keys_in_hand.len() >= limit {
-                        keys_in_hand.next().await;
+        let control = &dispatcher.control;
+        until_ended(control, dispatcher.span(1), async {
+            let (mut scheduler, mut calls) = (Scheduler::new(true), FuturesUnordered::new());
+            loop {
+                let mut is_starved = false;
+                while calls.len() < limit.max(1) && !is_starved && !control.is_stopping() {
+                    match scheduler.next(control.handled.load(Relaxed), Instant::now) {
+                        Some(job) => calls.push(dispatcher.attempt_job(job, &handler)),
+                        None => is_starved = true,
                     }
-                    keys_in_hand.push(running.handle_in_order(&work, records, &handler));
                 }
-                while keys_in_hand.next().await.is_some() {}
+                tokio::select! {
+                    biased;
+                    Some((job, retry_at)) = calls.next() => match retry_at {
+                        Some(time) => scheduler.retry(job, time, control.handled.load(Relaxed)),
+                        None => scheduler.finished(&job),
+                    },
+                    () = inbox.feed(&mut scheduler), if is_starved => {}
+                    else => break,
+                }
             }
         })
         .await
@@ -91,19 +138,18 @@ impl<K: 'static, V: 'static> Consumer<K, V> {
 
     /// As [`run`](Self::run), a page at a time. `Ok` finishes every record of the page.
     ///
-    /// A page that fails all its attempts is handed over again in pages of one record, so that
-    /// only the records at fault count as failed.
+    /// A page that is rejected, or fails all its attempts, is handed over again in pages of one
+    /// record, so that only the records at fault count as failed.
     pub async fn run_pages<E: Into<BoxError>>(
         self,
         mut handler: impl AsyncFnMut(Vec<Record<K, V>>) -> Result<(), E>,
     ) -> Result<()> {
-        let Some(mut running) = self.launch().await? else {
+        let Some((dispatcher, mut inbox)) = self.launch().await? else {
             return Ok(());
         };
-        let control = Arc::clone(&running.failures.control);
-        until_ended(&control, async {
-            while let Some((work, _in_hand)) = running.next_page().await {
-                running.handle_page(&work, &mut handler).await;
+        until_ended(&dispatcher.control, dispatcher.span(1), async {
+            while let Some(batch) = inbox.next().await {
+                dispatcher.handle_pages(&batch, &mut handler).await;
             }
         })
         .await
@@ -112,9 +158,16 @@ impl<K: 'static, V: 'static> Consumer<K, V> {
 
 /// Runs `handling`, and then waits for the final commit. A handler that outlasts the stop timeout
 /// is cancelled.
-async fn until_ended(control: &Arc<Control>, handling: impl Future<Output = ()>) -> Result<()> {
+async fn until_ended(
+    control: &Arc<Control>,
+    span: Span,
+    handling: impl Future<Output = ()>,
+) -> Result<()> {
+    let _on_cancel = DropGuard::new(control, |control| {
+        control.calls_are_cancelled.store(true, Relaxed);
+    });
     let to_the_end = async {
-        control.as_handler(handling).await;
+        control.as_handler(handling).instrument(span).await;
         control.stop();
         std::future::pending().await
     };
@@ -125,79 +178,103 @@ async fn until_ended(control: &Arc<Control>, handling: impl Future<Output = ()>)
     }
 }
 
-/// The unfinished records of each key, in order.
-fn by_key(work: &Work) -> Vec<Vec<usize>> {
-    let mut places = HashMap::<Bytes, usize>::new();
-    let mut groups = Vec::<Vec<_>>::new();
-    for (index, record) in work.unfinished() {
-        let place = *places.entry(record.key_bytes()).or_insert(groups.len());
-        match groups.get_mut(place) {
-            Some(group) => group.push(index),
-            None => groups.push(vec![index]),
-        }
+impl<K: 'static, V: 'static> Dispatcher<K, V> {
+    /// Only the handlers' one task writes the count, which saves an atomic addition.
+    #[inline]
+    fn count_handled(&self, records: usize) {
+        let handled = &self.control.handled;
+        handled.store(handled.load(Relaxed) + records as u64, Relaxed);
     }
-    groups
-}
 
-/// Runs a call of the handler, which fails if its input did not decode, or by an error or a panic.
-///
-/// The call is pinned by the caller, since moving it costs as much as a light handler does.
-fn guarded<E: Into<BoxError>>(
-    call: Pin<&mut impl Future<Output = Result<Result<(), E>>>>,
-) -> impl Future<Output = Result<()>> {
-    AssertUnwindSafe(call)
-        .catch_unwind()
-        .map(|caught| match caught {
-            Ok(outcome) => outcome?.map_err(handler_failed),
-            Err(panic) => Err(handler_panicked(&*panic)),
+    /// Runs a call of the handler, which fails if its input did not decode, or by an error, a
+    /// panic or its timeout.
+    ///
+    /// The call is pinned by the caller, since moving it costs as much as a light handler does.
+    /// For the same reason first attempts share a span, and only a call that waits gets a timer.
+    #[inline]
+    fn guard<'a, E: Into<BoxError>, F: Future<Output = Result<Result<(), E>>>>(
+        &self,
+        mut call: Pin<&'a mut F>,
+        attempt: u32,
+    ) -> impl Future<Output = Result<()>> + use<'a, K, V, E, F> {
+        let span = (attempt > 1).then(|| Box::new(self.span(attempt)));
+        let (limit, mut timer) = (self.retries.handler_timeout, None);
+        poll_fn(move |context| {
+            let _entered = span.as_ref().map(|span| span.enter());
+            match catch_unwind(AssertUnwindSafe(|| call.as_mut().poll(context))) {
+                Ok(Poll::Ready(outcome)) => Poll::Ready(outcome?.map_err(handler_failed)),
+                Ok(Poll::Pending) => {
+                    let timer = timer.get_or_insert_with(|| Box::pin(sleep(limit)));
+                    ready!(timer.as_mut().poll(context));
+                    Poll::Ready(Err(timed_out(limit)))
+                }
+                Err(panic) => {
+                    let message = format!("the handler panicked: {}", panic_message(&*panic));
+                    Poll::Ready(Err(Error::new(ErrorKind::Handler, message)))
+                }
+            }
         })
-}
-
-impl<K: 'static, V: 'static> Running<K, V> {
-    async fn next_page(&mut self) -> Option<(Arc<Work>, InHand)> {
-        let control = &self.failures.control;
-        let work = control.unless_stopped(self.pages.recv()).await??;
-        Some((work, control.take_in_hand()?))
     }
 
-    async fn handle_in_order<E: Into<BoxError>>(
+    async fn attempt_job<E: Into<BoxError>>(
         &self,
-        work: &Work,
-        indexes: Vec<usize>,
+        mut job: Job,
         handler: &impl AsyncFn(Record<K, V>) -> Result<(), E>,
-    ) {
-        for index in indexes {
-            attempt!(self, work, index, |record| handler(record));
-        }
+    ) -> (Job, Option<Instant>) {
+        let retry_at = attempt!(self, &job.batch, job.index, &mut job.attempts, |record| {
+            handler(record)
+        });
+        (job, retry_at)
     }
 
-    async fn handle_page<E: Into<BoxError>>(
+    async fn handle_pages<E: Into<BoxError>>(
         &self,
-        work: &Work,
+        batch: &Batch,
         handler: &mut impl AsyncFnMut(Vec<Record<K, V>>) -> Result<(), E>,
     ) {
-        let indexes: Vec<_> = (0..work.records.len())
-            .filter(|index| !work.is_finished(*index))
-            .collect();
-        let (mut rest, mut attempts) = (&indexes[..], None);
-        while !rest.is_empty() && !self.failures.control.is_stopping() {
+        let indexes = Vec::from_iter((0..batch.ids.len()).filter(|i| !batch.is_finished(*i)));
+        let (mut rest, mut attempts) = (&indexes[..], Attempts::default());
+        while let Some(&first) = rest.first() {
             // A page ends before an undecodable record, which is dealt with in its turn.
-            let decode = |index: &usize| work.records.record(*index).decode(&self.codecs).ok();
+            let number = attempts.number();
+            let decode = |index: &usize| self.decode(batch, *index, number).ok();
             let page: Vec<_> = rest.iter().map_while(decode).collect();
             let (these, later) = rest.split_at(page.len().max(1));
             if page.len() > 1 {
-                match guarded(pin!(async { Ok(handler(page).await) })).await {
-                    Ok(()) => these.iter().for_each(|index| work.finish(*index)),
-                    Err(error) => match self.failures.judge(&error, &mut attempts).await {
-                        Verdict::TryAgain | Verdict::Stopping => continue,
-                        Verdict::GiveUp => {}
+                if !batch.start(first, number).await {
+                    return;
+                }
+                match self
+                    .guard(pin!(async { Ok(handler(page).await) }), number)
+                    .await
+                {
+                    Ok(()) => {
+                        self.count_handled(these.len());
+                        // The first stands for the call, which a stop waits for.
+                        these.iter().rev().for_each(|index| batch.finish(*index));
+                    }
+                    Err(error) => match self.retries.judge(batch, first, &error, &mut attempts) {
+                        Some(time) if batch.turn.sleep_until(time).await => continue,
+                        Some(_) => return,
+                        None => batch.set_state(first, RecordState::RETRYING),
                     },
                 }
             }
-            for index in these {
-                attempt!(self, work, *index, |record| handler(vec![record]));
+            for &index in these {
+                if !batch.is_finished(index) {
+                    attempt_until_settled!(self, batch, index, |record| handler(vec![record]));
+                    if !batch.is_finished(index) {
+                        return;
+                    }
+                }
             }
-            (rest, attempts) = (later, None);
+            (rest, attempts) = (later, Attempts::default());
         }
     }
+}
+
+#[cold]
+fn timed_out(limit: Duration) -> Error {
+    let message = format!("the handler was cancelled after its timeout of {limit:?}");
+    Error::new(ErrorKind::TimedOut, message)
 }

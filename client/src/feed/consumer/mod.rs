@@ -15,7 +15,7 @@
 //! let consumer = totals.consumer("billing").dead_letter("shop.rejected");
 //! let handle = consumer.handle();
 //! consumer
-//!     .run_concurrent(16, async |record| {
+//!     .run_concurrent(16, async move |record| {
 //!         println!("billing {} for {}", record.key, record.value);
 //!         handle.stop(); // a service would go on
 //!         Ok::<_, whitewater_client::BoxError>(())
@@ -25,44 +25,61 @@
 //! # Ok(()) }
 //! ```
 
+// The driver task gets and keeps the turn (`takeover`), and carries out (`active`) what the
+// `planner` decides about the `window` of uncommitted records. It sends them in batches to the
+// application's task, where `handlers` or `deliveries` hand them out as the `scheduler` allows.
+mod active;
+mod batch;
 mod control;
+mod dead_letter;
 mod deliveries;
+mod dispatcher;
+mod driver;
 mod failure;
+mod handle;
 mod handlers;
 mod member_source;
-mod pump;
+mod planner;
+mod read_ahead;
 mod reader_source;
+mod retry;
+mod scheduler;
 mod settings;
 mod source;
+mod takeover;
 mod window;
 
 use std::fmt;
 use std::sync::Arc;
 
-use tokio::sync::{mpsc, oneshot};
-use tracing::Instrument;
+use tokio::sync::mpsc;
+use tracing::{Instrument, Span};
 
-pub use self::control::ConsumerHandle;
+use self::batch::Batch;
 use self::control::{Control, Lifetime};
 pub use self::deliveries::{Completion, Deliveries, PendingRecord};
-use self::failure::Failures;
+use self::dispatcher::{Dispatcher, Inbox};
+use self::driver::Driver;
+pub use self::failure::Failure;
+pub use self::handle::{ConsumerHandle, Counts, State};
 use self::member_source::MemberSource;
-use self::pump::Pump;
 use self::reader_source::ReaderSource;
+use self::retry::Retries;
 pub use self::settings::MemberOptions;
 use self::settings::Settings;
-use self::window::Work;
+use self::source::{Position, Source};
 use crate::codec::Codecs;
 use crate::feed::ScopedName;
 use crate::reader::Session;
-use crate::{Feed, Result};
+use crate::wire::ResourceKind;
+use crate::{Feed, Name, Result};
 
 /// Hands every record of a Feed to the application at least once, in order per key.
 ///
 /// Set it up, then [`run`](Self::run) a handler or take its [`stream`](Self::stream). A refusal at
 /// the start is returned. From then on it recovers by itself from outages, lost replies and
-/// fencing, and ends only when it is stopped, at a failed record, or when its place in the Feed's
-/// history is gone.
+/// fencing, and ends only when it is stopped, at a failed record, at a refusal that lasts, or
+/// when retention has deleted records that it has not read.
 ///
 /// ```
 /// use futures_util::TryStreamExt;
@@ -88,8 +105,7 @@ pub struct Consumer<K, V> {
 impl<K, V> Feed<K, V> {
     /// Begins a consumer on the Reader called `<feed>.<name>`, which is created if it is missing.
     ///
-    /// The process that starts last takes the Reader. The one that it fences stands by, and takes
-    /// over when the other stops or stalls.
+    /// One process is active. The others stand by, and one takes over when it stops or dies.
     pub fn consumer(&self, name: impl AsRef<str>) -> Consumer<K, V> {
         self.begin_consumer(name, None)
     }
@@ -125,76 +141,93 @@ impl<K, V> Feed<K, V> {
 }
 
 impl<K, V> Consumer<K, V> {
-    /// A handle that stops this consumer, waits for it and shows its last error.
+    /// A handle that stops this consumer, waits for it and shows how it is doing.
     pub fn handle(&self) -> ConsumerHandle {
         ConsumerHandle(Arc::clone(&self.lifetime.0))
     }
 
-    /// Starts the fetching task. Returns `None` if it is stopped before it has started.
-    async fn launch(self) -> Result<Option<Running<K, V>>> {
+    /// Declares what is missing and starts the driver. Gives `None` if it is stopped first.
+    async fn launch(self) -> Result<Option<(Dispatcher<K, V>, Inbox)>> {
         let Self {
             settings,
             codecs,
             lifetime,
         } = self;
         let control = Arc::clone(&lifetime.0);
-        let name = settings
-            .name
-            .resolve(&settings.feed)
-            .inspect_err(|error| control.fail(error.clone()))?;
-        let (attempts, backoff) = (settings.attempts, settings.backoff);
-        let span = tracing::info_span!(parent: None, "whitewater.consumer", %name);
-
-        let (page_sender, pages) = mpsc::unbounded_channel();
-        let (started, destination) = oneshot::channel();
-        let stop_on_drop = StopOnDrop(Arc::clone(&control));
-        let (feed, takeover_after) = (settings.feed.clone(), settings.takeover_after);
-        match settings.membership.clone() {
-            None => {
-                let session = Session::new(feed, name, settings.capacity);
-                let source = ReaderSource::new(session, takeover_after);
-                let pump = Pump::new(source, settings, Arc::clone(&control), page_sender);
-                tokio::spawn(pump.run(lifetime, started).instrument(span))
+        let mut delays = settings.backoff.backoff();
+        let prepared = control.unless_stopped(async {
+            loop {
+                match Box::pin(prepare(&settings, &control)).await {
+                    Err(error) if error.is_transient() => control.report(&error),
+                    other => return other,
+                }
+                tokio::time::sleep(delays.next_delay()).await;
             }
-            Some(membership) => {
-                let source = MemberSource::new(&feed, &name, membership, takeover_after)?;
-                let pump = Pump::new(source, settings, Arc::clone(&control), page_sender);
-                tokio::spawn(pump.run(lifetime, started).instrument(span))
+        });
+        let (name, retries, spawn_driver) = match prepared.await {
+            None => return Ok(None),
+            Some(Ok(prepared)) => prepared,
+            Some(Err(refusal)) => {
+                control.report(&refusal);
+                control.fail(refusal.clone());
+                return Err(refusal);
             }
         };
-
-        let Ok(destination) = destination.await else {
-            return control.ended().await.map(|()| None);
-        };
-        let failures = Failures {
-            control,
-            destination,
-            attempts,
-            backoff,
-        };
-        Ok(Some(Running {
-            pages,
+        let dispatcher = Dispatcher {
+            control: Arc::clone(&control),
+            retries,
             codecs,
-            failures,
-            _stop_on_drop: stop_on_drop,
-        }))
+            feed: settings.feed.name.clone(),
+            consumer: name,
+            parent: Span::current(),
+        };
+        let (sender, batches) = mpsc::unbounded_channel();
+        spawn_driver(settings, lifetime, sender);
+        Ok(Some((dispatcher, Inbox { control, batches })))
     }
 }
 
-/// The application's end of a consumer that has started.
-struct Running<K, V> {
-    pages: mpsc::UnboundedReceiver<Arc<Work>>,
-    codecs: Codecs<K, V>,
-    failures: Failures,
-    _stop_on_drop: StopOnDrop,
+type SpawnDriver = Box<dyn FnOnce(Settings, Lifetime, mpsc::UnboundedSender<Arc<Batch>>) + Send>;
+
+/// Finds the consumer's whole name, and declares its Reader or Subscription and its dead letters.
+async fn prepare(
+    settings: &Settings,
+    control: &Arc<Control>,
+) -> Result<(Name, Retries, SpawnDriver)> {
+    let feed = &settings.feed;
+    let kind = match settings.membership {
+        Some(_) => ResourceKind::Subscription,
+        None => ResourceKind::Reader,
+    };
+    let name = (settings.name.locate(feed, kind, Some(&settings.start))).await?;
+    let spawn_driver = match settings.membership.clone() {
+        Some(options) => {
+            let (raw, control) = (feed.client.feed(&feed.name)?, Arc::clone(control));
+            let source = MemberSource::new(raw, &name, options, settings.takeover_after, control)?;
+            declare(source, &name, settings).await?
+        }
+        None => {
+            let source = ReaderSource::new(Session::new(feed.clone(), name.clone()));
+            declare(source, &name, settings).await?
+        }
+    };
+    let retries = Retries::new(settings, &name, control).await?;
+    Ok((name, retries, spawn_driver))
 }
 
-struct StopOnDrop(Arc<Control>);
-
-impl Drop for StopOnDrop {
-    fn drop(&mut self) {
-        self.0.stop();
-    }
+async fn declare(mut source: impl Source, name: &Name, settings: &Settings) -> Result<SpawnDriver> {
+    source.declare(&settings.start).await?;
+    let name = name.clone();
+    Ok(Box::new(|settings, lifetime, batches| {
+        let (feed, control) = (&settings.feed, Arc::clone(&lifetime.0));
+        let span = tracing::info_span!(parent: None, "whitewater.consumer", feed = %feed.name, consumer = %name);
+        let (client, kind) = (feed.client.clone(), source.kind());
+        control
+            .position
+            .get_or_init(|| Position { client, name, kind });
+        let driver = Driver::new(source, settings, control, batches);
+        tokio::spawn(driver.run(lifetime).instrument(span));
+    }))
 }
 
 impl<K, V> fmt::Debug for Consumer<K, V> {

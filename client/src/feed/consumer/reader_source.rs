@@ -1,138 +1,264 @@
-//! A consumer's pages from a named Reader.
-
-use std::sync::atomic::Ordering::Relaxed;
-use std::time::Duration;
+//! A consumer's turn and pages, on a named Reader.
+//!
+//! The server gives a Reader to whoever opens it, and sessions have no timeout. So a process first
+//! opens a *challenge*: a session that it marks by its capacity and does not read from. A live
+//! holder answers by opening again. If none has after a term, the challenger opens a real session.
+//! Each open raises the epoch by one, which shows whether anything came in between.
 
 use tokio::time::Instant;
 
-use super::control::Control;
-use super::source::{Source, Stall, standby_interval};
+use super::source::{Kind, Renewal, Source, Taken, sign_of};
+use super::takeover::{Holder, Sighting};
 use crate::feed::page_size::PageSize;
-use crate::reader::{Delivered, Session};
+use crate::reader::{Delivered, Session, was_closed};
+use crate::wire::limits::MAX_READER_CAPACITY;
 use crate::wire::{self, ErrorCode, ReaderResource};
-use crate::{Error, Result, Start};
+use crate::{Cursor, Result, Start};
+
+/// Processes of all releases must agree on this.
+const CHALLENGE_CAPACITY: usize = 1;
 
 pub(super) struct ReaderSource {
     session: Session,
-    takeover_after: Duration,
-    was_fenced: bool,
+    /// A key that may only read the Feed cannot describe the Reader, and sees only its lag.
+    can_describe: bool,
+    /// The epoch that was seen last, if nobody was handing out records under it.
+    free_epoch: Option<u64>,
+    /// The last session that was seen to be a real one.
+    watched_epoch: Option<u64>,
+    /// The epoch that the open in flight gives, if nothing comes in between.
+    expected_epoch: u64,
+    /// An open has fenced a process that may not have stopped, so a close would mislead others.
+    is_usurper: bool,
+    /// Where the Reader was created or last moved to.
+    start: Option<wire::Start>,
+    has_moved: bool,
+    is_split: Option<bool>,
 }
 
 impl ReaderSource {
-    pub fn new(session: Session, takeover_after: Duration) -> Self {
+    pub fn new(session: Session) -> Self {
         Self {
             session,
-            takeover_after,
-            was_fenced: false,
+            can_describe: true,
+            free_epoch: None,
+            watched_epoch: None,
+            expected_epoch: 0,
+            is_usurper: false,
+            start: None,
+            has_moved: false,
+            is_split: None,
         }
     }
 
-    /// Waits until no other process has the Reader, or until that one leaves records waiting.
-    /// Returns whether the session has ended with nothing delivered, as it does in a split.
-    async fn stand_by(&self, control: &Control, page_time: Duration) -> Result<bool> {
-        // The other's handler is likely as slow as ours, and that must not look like a stall.
-        let slow_page = page_time
-            .saturating_mul(2)
-            .min(self.takeover_after.saturating_mul(10));
-        let patience = self.takeover_after.max(slow_page);
-        let mut stall = Stall::new();
-        loop {
-            let reader = match self.session.describe().await {
-                Ok(Some(reader)) if reader.session_active => Some(reader),
-                // It was a split or a merge that ended the session, or the other has closed.
-                Ok(ended) => {
-                    return Ok(ended.is_some_and(|r| r.delivered_cursor == r.acknowledged_cursor));
-                }
-                Err(error) if error.is_unauthorized() => None,
-                Err(error) => return Err(error),
+    async fn describe(&self) -> Result<Option<ReaderResource>> {
+        match self.can_describe {
+            true => self.session.describe().await.map(Some),
+            false => Ok(None),
+        }
+    }
+
+    /// How many records are acknowledged, and whether any are not or may not be.
+    async fn backlog(&self) -> Result<(u64, bool)> {
+        let Some(lag) = self.session.frontier().await? else {
+            return Ok((0, true));
+        };
+        let acknowledged = lag.committed.saturating_sub(lag.unacknowledged);
+        Ok((acknowledged, lag.unacknowledged > 0))
+    }
+
+    fn note_seek(&mut self, reader: &ReaderResource) {
+        let start = self.start.replace(reader.start.clone());
+        // Otherwise a seek to the same place as before shows only in that it takes a page back.
+        let is_at_start = match &reader.start {
+            wire::Start::Cursor(start) => {
+                reader.acknowledged_cursor.as_ref() == Some(&start.cursor)
+            }
+            _ => reader.acknowledged_cursor.is_none(),
+        };
+        let took_page_back = reader.session_epoch == self.session.epoch()
+            && self.session.has_unacknowledged()
+            && reader.delivered_cursor == reader.acknowledged_cursor;
+        self.has_moved |=
+            start.is_some_and(|start| start != reader.start) || (is_at_start && took_page_back);
+    }
+
+    /// Opens a real session. Returns whether no other process can have begun since the last one.
+    async fn reopen(&mut self, valid_until: Instant) -> Result<bool> {
+        let before = self.session.epoch();
+        self.is_usurper = true;
+        self.has_moved |= !self.session.open(MAX_READER_CAPACITY).await?;
+        if self.session.epoch() != before + 1 {
+            self.is_split = None;
+        }
+        self.is_usurper =
+            self.session.epoch() != self.expected_epoch && Instant::now() >= valid_until;
+        Ok(!self.is_usurper)
+    }
+
+    /// The latest epoch, unless a rival may have handed out records since this process's session.
+    async fn unrivalled_epoch(&mut self, valid_until: Instant) -> Result<Option<u64>> {
+        let own = self.session.epoch();
+        let Some(reader) = self.describe().await? else {
+            if Instant::now() < valid_until {
+                return Ok(Some(own));
+            }
+            return match self.session.fetch(&mut PageSize::full(1), 1, false).await {
+                Err(error) if error.is(ErrorCode::ReaderMustReopen) => Ok(Some(own)),
+                Err(error) if error.is_stale_session() => Ok(None),
+                Err(error) if error.is_transient() => Err(error),
+                _ => Ok(Some(own)),
             };
-            control.is_standing_by.store(true, Relaxed);
-            let (acknowledged, has_backlog) = self.backlog(reader.as_ref()).await?;
-            let holder =
-                reader.map(|r| (r.session_epoch, r.delivered_cursor, r.acknowledged_cursor));
-            if stall.observe((holder, acknowledged, has_backlog), Instant::now()) >= patience
-                && has_backlog
-            {
-                return Ok(false);
-            }
-            tokio::time::sleep(standby_interval(self.takeover_after)).await;
+        };
+        // A lower epoch is from a node whose copy of the catalog lags.
+        if reader.session_epoch < own {
+            return Ok(Some(own));
         }
-    }
-
-    /// How many records are acknowledged, if the server says, and whether any are not.
-    async fn backlog(&self, reader: Option<&ReaderResource>) -> Result<(u64, bool)> {
-        match self.session.frontier().await {
-            Ok(lag) => Ok((
-                lag.committed.saturating_sub(lag.unacknowledged),
-                lag.unacknowledged > 0,
-            )),
-            Err(error) if error.is(ErrorCode::RouteUnknown) => {
-                let feed = &self.session.feed;
-                let mut next = wire::ReaderTemporaryFetch::new(feed.name.clone()).with_limit(1);
-                next.after = reader.and_then(|reader| reader.acknowledged_cursor.clone());
-                match feed.client.request(&next).send_page().await {
-                    Ok(answer) => Ok((0, !answer.value.records.is_empty())),
-                    // A Reader of several ranges has a cursor that only it can use.
-                    Err(error) if error.is_history_lost() => Ok((0, true)),
-                    Err(error) => Err(error),
-                }
-            }
-            Err(error) => Err(error),
+        self.note_seek(&reader);
+        if reader.session_epoch == own {
+            return Ok(Some(own));
         }
+        let is_challenge_or_split = match reader.session_active {
+            true => is_challenge(&reader),
+            false => !was_closed(&reader) && reader.delivered_cursor == reader.acknowledged_cursor,
+        };
+        let is_only_change = reader.session_epoch == own + 1 || Instant::now() < valid_until;
+        Ok((is_challenge_or_split && is_only_change).then_some(reader.session_epoch))
     }
 }
 
+fn is_challenge(reader: &ReaderResource) -> bool {
+    reader.session_capacity == CHALLENGE_CAPACITY as u64
+}
+
 impl Source for ReaderSource {
-    const CAN_FETCH_AHEAD: bool = true;
+    fn kind(&self) -> Kind {
+        Kind::Reader
+    }
+
+    fn allows_read_ahead(&self) -> bool {
+        true
+    }
+
+    fn is_split(&self) -> bool {
+        self.is_split != Some(false)
+    }
+
+    fn end_cursor(&self) -> Option<Option<Cursor>> {
+        let cursor = self.session.position().cloned();
+        let is_known = cursor.is_some() || self.start == Some(wire::Start::Beginning);
+        (is_known && !self.is_split()).then_some(cursor)
+    }
 
     async fn declare(&mut self, start: &Start) -> Result<()> {
-        self.session.declare(start).await
+        self.can_describe = self.session.declare(start).await?;
+        Ok(())
     }
 
-    async fn acquire(&mut self, control: &Control, page_time: Duration) -> Result<bool> {
-        // This open raises the epoch, and so does a split. Any further rise is a rival's session.
-        let mut undisturbed_epoch = self.session.epoch() + 1;
-        if self.was_fenced {
-            undisturbed_epoch += u64::from(self.stand_by(control, page_time).await?);
-            self.was_fenced = false;
+    async fn look(&mut self) -> Result<Sighting> {
+        let Some(reader) = self.describe().await? else {
+            // The first session of all has no predecessor.
+            self.free_epoch = Some(0);
+            let (sign, has_backlog) = self.backlog().await?;
+            let holder = Holder::Session { has_backlog };
+            return Ok(Sighting { holder, sign });
+        };
+        let epoch = reader.session_epoch;
+        self.free_epoch = (!reader.session_active).then_some(epoch);
+        let holder = if !reader.session_active {
+            match epoch == 0 || self.watched_epoch == Some(epoch) || was_closed(&reader) {
+                true => Holder::Nobody,
+                false => Holder::Ended,
+            }
+        } else if epoch == self.session.epoch() || self.session.is_opening() {
+            Holder::Nobody
+        } else {
+            self.watched_epoch = (!is_challenge(&reader)).then_some(epoch);
+            let (_, has_backlog) = self.backlog().await?;
+            Holder::Session { has_backlog }
+        };
+        let sign = sign_of((epoch, reader.delivered_cursor, reader.acknowledged_cursor));
+        Ok(Sighting { holder, sign })
+    }
+
+    async fn take(&mut self) -> Result<Option<Taken>> {
+        // The answer to a resent open may be an old one.
+        let free_epoch = self
+            .free_epoch
+            .take()
+            .filter(|_| !self.session.is_opening());
+        let last_own = self.session.epoch();
+        self.has_moved = !self.session.open(CHALLENGE_CAPACITY).await?;
+        (self.is_usurper, self.is_split) = (false, None);
+        let is_free = free_epoch.is_some_and(|epoch| self.session.epoch() == epoch + 1);
+        Ok(Some(Taken {
+            is_free,
+            is_untouched: self.session.epoch() == last_own + 1,
+        }))
+    }
+
+    async fn renew(&mut self, valid_until: Instant) -> Result<Renewal> {
+        if self.session.is_opening() && !self.reopen(valid_until).await? {
+            return Ok(Renewal::Lost);
         }
-        Ok(self.session.open().await? && self.session.epoch() == undisturbed_epoch)
+        let Some(epoch) = self.unrivalled_epoch(valid_until).await? else {
+            return Ok(Renewal::Lost);
+        };
+        self.expected_epoch = epoch + 1;
+        if !self.reopen(valid_until).await? {
+            return Ok(Renewal::Lost);
+        }
+        if self.is_split.is_none() {
+            let frontier = self.session.frontier().await?;
+            self.is_split = Some(frontier.is_none_or(|frontier| frontier.ranges.len() > 1));
+        }
+        Ok(match std::mem::take(&mut self.has_moved) {
+            true => Renewal::Moved,
+            false => Renewal::Kept,
+        })
     }
 
-    fn is_lost_by(&mut self, error: &Error) -> bool {
-        self.was_fenced |= is_fenced(error);
-        error.is_stale_session() || error.is(ErrorCode::AckCursorMismatch)
+    fn fencing_token(&self) -> u64 {
+        self.session.epoch()
     }
 
-    async fn keep_alive(&mut self) -> Result<Option<Instant>> {
-        // A session has no timeout, and standbys go by its progress.
-        Ok(None)
+    async fn is_disturbed(&mut self) -> Result<bool> {
+        let Some(reader) = self.describe().await? else {
+            return Ok(false);
+        };
+        if reader.session_epoch == self.session.epoch() {
+            self.note_seek(&reader);
+        }
+        Ok(self.has_moved || reader.session_epoch > self.session.epoch())
     }
 
-    async fn fetch(&mut self, size: &mut PageSize, commit: bool, _: &Control) -> Result<Delivered> {
-        self.session.fetch(size, commit).await
+    async fn fetch(
+        &mut self,
+        size: &mut PageSize,
+        limit: usize,
+        commit: bool,
+    ) -> Result<Delivered> {
+        self.session.fetch(size, limit, commit).await
     }
 
     async fn commit(&mut self) -> Result<()> {
         self.session.ack().await
     }
 
-    async fn rewind(&mut self) -> Result<bool> {
-        // Opening would fence a process that has taken over, so first see that none has.
-        match self.session.fetch(&mut PageSize::full(1), false).await {
-            Err(error) if is_fenced(&error) || error.is_transient() => Err(error),
-            _ => self.session.open().await,
-        }
+    async fn skip_to(&mut self, cursor: &Cursor) -> Result<()> {
+        let start = wire::StartCursor::new(cursor.clone());
+        let seek = wire::CommandSeekReader::new(self.session.name.clone(), start);
+        self.session.feed.client.command(seek).await.map(drop)
     }
 
     async fn release(&mut self) -> Result<()> {
-        if self.was_fenced {
-            return Ok(());
+        if self.session.is_opening() && self.is_usurper {
+            // An answer now comes too late to show that nobody else has begun.
+            self.reopen(Instant::now()).await?;
         }
-        self.session.close().await
+        match self.is_usurper {
+            true => Ok(()),
+            false => self.session.close().await,
+        }
     }
-}
-
-fn is_fenced(error: &Error) -> bool {
-    error.is_stale_session() && !error.is(ErrorCode::ReaderMustReopen)
 }

@@ -21,6 +21,7 @@ pub(super) struct Settings {
     pub on_failure: OnFailure,
     pub idle_poll: Duration,
     pub takeover_after: Duration,
+    handler_timeout: Option<Duration>,
     pub stop_timeout: Duration,
 }
 
@@ -39,7 +40,7 @@ pub struct MemberOptions {
 }
 
 impl MemberOptions {
-    /// Names this process, so that after a restart it takes its own lease back at once.
+    /// Names this process, so that the Subscription's leases show which one is active.
     ///
     /// The server never forgets a member and holds 1,024, so the name must be the same on every
     /// start. Without one, a process borrows from a fixed pool of ids.
@@ -70,14 +71,21 @@ impl Settings {
             membership,
             start: Start::Beginning,
             capacity: DEFAULT_CAPACITY,
-            attempts: 5,
+            // The delays between these add up to a minute at least.
+            attempts: 30,
             backoff: RetryPolicy::default()
                 .with_backoff(Duration::from_millis(100), Duration::from_secs(5)),
             on_failure: OnFailure::Stop,
             idle_poll: Duration::from_millis(500),
             takeover_after: Duration::from_secs(30),
+            handler_timeout: None,
             stop_timeout: Duration::from_secs(30),
         }
+    }
+
+    pub fn handler_timeout(&self) -> Duration {
+        let default = self.takeover_after.saturating_mul(10);
+        (self.handler_timeout).unwrap_or(default.max(Duration::from_secs(300)))
     }
 }
 
@@ -102,7 +110,11 @@ impl<K, V> Consumer<K, V> {
         self
     }
 
-    /// Sets how often a record is tried before it counts as failed. The default is 5.
+    /// Sets how often a record is tried before it counts as failed. The default is 30, which
+    /// with the default backoff takes one to two minutes.
+    ///
+    /// An outage of Whitewater, being fenced and [`Failure::retry_after`](super::Failure::retry_after)
+    /// use up none of them.
     pub fn attempts(mut self, attempts: u32) -> Self {
         self.settings.attempts = attempts;
         self
@@ -135,21 +147,32 @@ impl<K, V> Consumer<K, V> {
         self
     }
 
-    /// Sets the longest pause between fetches of an idle Feed. The default is 500 ms, and it is
-    /// never more than a quarter of [`takeover_after`](Self::takeover_after).
+    /// Sets the longest pause between fetches of an idle Feed, 500 ms by default and 1.3 s at most.
+    /// A new record ends the pause, wherever the consumer can read ahead.
     pub fn idle_poll(mut self, pause: Duration) -> Self {
         self.settings.idle_poll = pause;
         self
     }
 
-    /// Sets how long the active process may show no progress before a standby takes over. The
+    /// Sets how long the active process may show no sign of life before a standby takes over. The
     /// default is 30 s. Give every process the same value.
     pub fn takeover_after(mut self, timeout: Duration) -> Self {
         self.settings.takeover_after = timeout;
         self
     }
 
-    /// Sets how long a stop waits for records in hand, and then for its commit. The default is 30 s.
+    /// Sets how long one call of the handler may take. By default that is five minutes, or ten
+    /// times [`takeover_after`](Self::takeover_after) if that is longer.
+    ///
+    /// The call is then cancelled, which counts as a failed attempt. Once a record has hung for
+    /// `takeover_after`, the process also gives way to a standby, if there is one. It does the same
+    /// when a stream's record is held for this long and no other is asked for.
+    pub fn handler_timeout(mut self, timeout: Duration) -> Self {
+        self.settings.handler_timeout = Some(timeout);
+        self
+    }
+
+    /// Sets how long a stop waits for running calls, and then for its commit. The default is 30 s.
     pub fn stop_timeout(mut self, timeout: Duration) -> Self {
         self.settings.stop_timeout = timeout;
         self

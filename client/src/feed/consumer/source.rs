@@ -1,75 +1,127 @@
-//! Where a consumer's pages come from: a Reader or a Subscription.
+//! Where a consumer's position is kept: in a Reader or in a Subscription.
 
-use std::time::Duration;
+use std::hash::{BuildHasher, Hash};
 
 use tokio::time::Instant;
 
-use super::control::Control;
+use super::takeover::Sighting;
 use crate::feed::page_size::PageSize;
-use crate::reader::Delivered;
-use crate::{Error, Result, Start};
+use crate::reader::{self, Delivered};
+use crate::subscription::SubscriptionRef;
+use crate::{Client, Cursor, Error, Name, Result, Start};
 
-/// Every method can be cancelled and called again.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Kind {
+    /// Each page follows the last one that was fetched.
+    Reader,
+    /// Each page begins at the last commit.
+    Member,
+    /// A member whose pages hold a changing share of the keys.
+    KeyWindow,
+}
+
+/// Every method can be cancelled. After that, or an error, a turn goes on with `renew`.
 pub(super) trait Source: Send + 'static {
-    /// Whether a page can be fetched while the one before is not committed.
-    const CAN_FETCH_AHEAD: bool;
+    fn kind(&self) -> Kind;
+
+    /// Whether a read without a session gives the records that this source will.
+    fn allows_read_ahead(&self) -> bool;
+
+    /// Whether the Feed has, or may have, several ranges.
+    fn is_split(&self) -> bool;
+
+    /// The cursor that the last, empty page came after, if a read without a session can use it.
+    fn end_cursor(&self) -> Option<Option<Cursor>>;
 
     /// Creates what is missing on the server, and checks what is there.
     fn declare(&mut self, start: &Start) -> impl Future<Output = Result<()>> + Send;
 
-    /// Becomes the active process, standing by while another is. `page_time` is how long this one
-    /// took over its last pages. Returns whether the position is where this process left it, and
-    /// no other has been given records since.
-    fn acquire(
-        &mut self,
-        control: &Control,
-        page_time: Duration,
-    ) -> impl Future<Output = Result<bool>> + Send;
+    fn look(&mut self) -> impl Future<Output = Result<Sighting>> + Send;
 
-    /// Whether `error` means that this process must [`acquire`](Self::acquire) again.
-    fn is_lost_by(&mut self, error: &Error) -> bool;
+    /// Shuts out the holder that was seen last. Gives `None` if a rival was quicker.
+    fn take(&mut self) -> impl Future<Output = Result<Option<Taken>>> + Send;
 
-    /// Shows standbys that this process lives, if that is due. Returns when it is next due.
-    fn keep_alive(&mut self) -> impl Future<Output = Result<Option<Instant>>> + Send;
+    /// Confirms the turn, and shows standbys that this process lives. No other process can have
+    /// begun before `valid_until`.
+    fn renew(&mut self, valid_until: Instant) -> impl Future<Output = Result<Renewal>> + Send;
 
+    fn fencing_token(&self) -> u64;
+
+    /// Whether something has happened that only `renew` can sort out.
+    fn is_disturbed(&mut self) -> impl Future<Output = Result<bool>> + Send;
+
+    /// Up to `limit` records. With `commit`, a Reader commits its earlier pages in the same call.
     fn fetch(
         &mut self,
         size: &mut PageSize,
+        limit: usize,
         commit: bool,
-        control: &Control,
     ) -> impl Future<Output = Result<Delivered>> + Send;
 
     /// Commits everything that was fetched.
     fn commit(&mut self) -> impl Future<Output = Result<()>> + Send;
 
-    /// Goes back to the last commit. Returns `false` if that is not where this process left it.
-    fn rewind(&mut self) -> impl Future<Output = Result<bool>> + Send;
+    /// Moves the position to a record of a Feed that has one range.
+    fn skip_to(&mut self, cursor: &Cursor) -> impl Future<Output = Result<()>> + Send;
+
+    /// Mends a position that is in ranges which the Feed no longer has. This ends the turn.
+    fn repair(&mut self, cause: Error) -> impl Future<Output = Result<()>> + Send {
+        async { Err(cause) }
+    }
 
     /// Lets a standby take over at once, if this process is the active one or may have become it.
     fn release(&mut self) -> impl Future<Output = Result<()>> + Send;
 }
 
-/// Measures, by this process's own clock, how long another has shown no sign of life.
-pub(super) struct Stall<T>(Option<(T, Instant)>);
-
-impl<T: PartialEq> Stall<T> {
-    pub fn new() -> Self {
-        Self(None)
-    }
-
-    /// For how long `sign` has been the same.
-    pub fn observe(&mut self, sign: T, now: Instant) -> Duration {
-        match &self.0 {
-            Some((last, since)) if *last == sign => now - *since,
-            _ => {
-                self.0 = Some((sign, now));
-                Duration::ZERO
-            }
-        }
-    }
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Taken {
+    /// The last holder is known to have stopped, so there is no term to wait out.
+    pub is_free: bool,
+    /// Nobody has had a turn since this process let go of its own.
+    pub is_untouched: bool,
 }
 
-/// How often a standby looks at the active process.
-pub(super) fn standby_interval(takeover_after: Duration) -> Duration {
-    (takeover_after / 10).clamp(Duration::from_millis(5), Duration::from_secs(1))
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Renewal {
+    Kept,
+    /// The turn goes on, from where a seek has put the position.
+    Moved,
+    Lost,
+}
+
+pub(super) fn sign_of(state: impl Hash) -> u64 {
+    foldhash::quality::FixedState::default().hash_one(state)
+}
+
+/// A consumer's Reader or Subscription, as anyone may look at it.
+pub(super) struct Position {
+    pub client: Client,
+    pub name: Name,
+    pub kind: Kind,
+}
+
+impl Position {
+    pub async fn lag(&self) -> Result<Option<u64>> {
+        if self.kind == Kind::Reader {
+            return reader::lag(&self.client, &self.name).await;
+        }
+        let subscription = SubscriptionRef {
+            client: self.client.clone(),
+            name: self.name.clone(),
+        };
+        Ok(subscription.progress(&[]).await?.lag)
+    }
+
+    /// Says that retention has deleted the position, and how to go on.
+    pub fn explain_loss(&self, feed: &Name, cause: Error) -> Error {
+        let (what, seek) = match self.kind {
+            Kind::Reader => ("Reader", "Admin::seek_reader"),
+            Kind::Member | Kind::KeyWindow => ("Subscription", "Subscription::seek"),
+        };
+        cause.with_context(format_args!(
+            "retention has deleted the place of the {what} {} in {feed}, and perhaps records that \
+             it had not read; to go on without those, move it with `{seek}`",
+            self.name
+        ))
+    }
 }

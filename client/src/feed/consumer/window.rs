@@ -1,206 +1,404 @@
-//! The pages fetched since the last commit, and which of their records are finished.
+//! The records that this process has read and not yet committed.
 //!
-//! The server takes an ack only for the latest page. So the consumer fetches ahead for a while,
-//! and then lets the application catch up before it commits.
+//! They come from two sides. The *read-ahead* brings them early, with no session. The Reader or
+//! Subscription *delivers* them, and only what it has delivered can be committed. The window keeps
+//! them in the order of delivery, so that the delivered and the committable ones are both a prefix.
 
-use std::collections::HashSet;
-use std::ops::Range;
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
-use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
-use std::sync::atomic::{AtomicBool, AtomicUsize};
-use std::time::Duration;
 
+use foldhash::HashSet;
 use tokio::time::Instant;
 
-use super::control::Control;
+use super::batch::{Batch, RecordId, Turn};
 use crate::protocol::RawPage;
-use crate::wire::limits::READER_PACING_THRESHOLD_MS;
-use crate::{Cursor, RawRecord};
 
-const MOST_PAGES: usize = 8;
-const MOST_BYTES: usize = 8 << 20;
-/// Well below the delay at which the server begins to shrink pages.
-const LONGEST_OPEN: Duration = Duration::from_millis(READER_PACING_THRESHOLD_MS as u64 / 3);
+/// Nothing more is read while the window holds this much.
+const MAX_BYTES: usize = 32 << 20;
+/// What an unfinished batch, and each record of it, takes beside the page's bytes.
+const BATCH_OVERHEAD: usize = 1024;
+const RECORD_OVERHEAD: usize = 200;
+/// A page with more records that the read-ahead lacks is from another part of the Feed.
+const MAX_MISSED_RECORDS: usize = 64;
 
-/// One page in the application's hands.
-pub(super) struct Work {
-    pub records: RawPage,
-    is_finished: Box<[AtomicBool]>,
-    unfinished: AtomicUsize,
-    control: Arc<Control>,
+#[derive(Clone, Copy)]
+struct Slot {
+    id: RecordId,
+    batch: u32,
+    index: u32,
 }
 
-impl Work {
-    /// Each record is finished at most once, by whoever holds it.
-    #[inline]
-    pub fn finish(&self, index: usize) {
-        self.is_finished[index].store(true, Relaxed);
-        if self.unfinished.fetch_sub(1, AcqRel) == 1 {
-            self.control.progress.notify_one();
-        }
-    }
-
-    #[inline]
-    pub fn is_finished(&self, index: usize) -> bool {
-        self.is_finished[index].load(Relaxed)
-    }
-
-    fn is_done(&self) -> bool {
-        self.unfinished.load(Acquire) == 0
-    }
-
-    pub fn unfinished(&self) -> impl Iterator<Item = (usize, RawRecord)> {
-        self.records
-            .iter()
-            .enumerate()
-            .filter(|(index, _)| !self.is_finished(*index))
-    }
-}
-
-#[derive(Default)]
 pub(super) struct Window {
-    /// The pages that may have unfinished records.
-    pages: Vec<Arc<Work>>,
-    /// The cursors of the others, whose memory has gone back for the next fetch.
-    retired: Cursors,
-    fetched_pages: usize,
-    fetched_bytes: usize,
-    opened: Option<Instant>,
-    more_is_waiting: bool,
-    /// Finished in a session that was lost before it could commit them. They will come again.
-    finished_earlier: HashSet<Cursor>,
-    /// How long the application took over the last window.
-    pub last_duration: Duration,
+    pub turn: Arc<Turn>,
+    slots: VecDeque<Slot>,
+    /// Those with unfinished records, by number. The others' memory has been given back.
+    batches: BTreeMap<u32, Arc<Batch>>,
+    next_batch: u32,
+    batch_bytes: usize,
+    delivered: usize,
+    finished: usize,
+    /// The length of the prefix that an unanswered ack may have committed.
+    in_doubt: usize,
+    /// The last batch and its number of slots, while it may not be handed out.
+    unverified: Option<(u32, usize)>,
+    ready: Vec<Arc<Batch>>,
+}
+
+/// What a delivered page showed.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Merge {
+    Consistent,
+    /// The read-ahead passed over a record, and what followed had not been handed out.
+    ReadAheadRejected,
+    /// A record that was handed out has overtaken one of its key, or the position has moved. All
+    /// must come again, in a new window.
+    Diverged,
 }
 
 impl Window {
-    /// Adds a page, and gives it back if it has work in it.
-    pub fn add(
+    pub fn new(turn: Arc<Turn>) -> Self {
+        Self {
+            turn,
+            slots: VecDeque::new(),
+            batches: BTreeMap::new(),
+            next_batch: 0,
+            batch_bytes: 0,
+            delivered: 0,
+            finished: 0,
+            in_doubt: 0,
+            unverified: None,
+            ready: Vec::new(),
+        }
+    }
+
+    pub fn len(&self) -> usize {
+        self.slots.len()
+    }
+
+    /// How many of the first records the next ack would commit.
+    pub fn delivered(&self) -> usize {
+        self.delivered
+    }
+
+    /// How many of the first records were finished at the last [`refresh`](Self::refresh).
+    pub fn finished(&self) -> usize {
+        self.finished
+    }
+
+    /// How many records come before those that wait to be verified, if any do.
+    pub fn before_unverified(&self) -> Option<usize> {
+        self.unverified.map(|(_, slots)| self.len() - slots)
+    }
+
+    /// Whether every record that was handed out is finished.
+    pub fn is_finished(&self) -> bool {
+        self.finished == self.before_unverified().unwrap_or(self.len())
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.batch_bytes + self.len() * size_of::<Slot>() >= MAX_BYTES
+    }
+
+    pub fn unfinished_batches(&self) -> impl ExactSizeIterator<Item = &Arc<Batch>> {
+        self.batches.values()
+    }
+
+    pub fn oldest_unfinished(&self) -> Option<(&Batch, usize)> {
+        let slot = self
+            .slots
+            .get(self.finished)
+            .filter(|_| !self.is_finished())?;
+        Some((self.batches.get(&slot.batch)?, slot.index as usize))
+    }
+
+    /// The batches to hand out, since the last call.
+    pub fn take_ready(&mut self) -> impl Iterator<Item = Arc<Batch>> {
+        self.ready.drain(..)
+    }
+
+    /// Takes note of what the handlers have finished.
+    pub fn refresh(&mut self) {
+        for (_, batch) in self.batches.extract_if(.., |_, batch| batch.is_done()) {
+            self.batch_bytes -= memory_of(&batch);
+        }
+        let mut current = None;
+        let is_finished = |slot: &&Slot| {
+            if current.is_none_or(|(number, _)| number != slot.batch) {
+                current = Some((slot.batch, self.batches.get(&slot.batch)));
+            }
+            let batch = current.and_then(|(_, batch)| batch);
+            batch.is_none_or(|batch| batch.is_finished(slot.index as usize))
+        };
+        self.finished += (self.slots.range(self.finished..))
+            .take_while(is_finished)
+            .count();
+    }
+
+    /// Adds a page of the read-ahead, less the records that are `known`. With `must_verify` it is
+    /// held back until a delivered page reaches it without showing a gap.
+    ///
+    /// Returns whether any record was new.
+    pub fn read_ahead(
         &mut self,
         records: RawPage,
-        is_full: bool,
-        control: &Arc<Control>,
+        ids: Box<[RecordId]>,
+        known: &mut HashSet<RecordId>,
+        must_verify: bool,
         now: Instant,
-    ) -> Option<Arc<Work>> {
-        self.more_is_waiting = is_full;
-        if records.is_empty() {
-            return None;
+    ) -> bool {
+        let mut held = HashSet::default();
+        if must_verify {
+            held.extend(self.slots.iter().map(|slot| slot.id));
         }
-        let work = Arc::new(Work {
-            is_finished: (0..records.len()).map(|_| AtomicBool::new(false)).collect(),
-            unfinished: AtomicUsize::new(records.len()),
-            control: Arc::clone(control),
-            records,
-        });
-        if !self.finished_earlier.is_empty() {
-            let before = self.finished_earlier.len();
-            for (index, record) in work.records.iter().enumerate() {
-                if self.finished_earlier.remove(&record.cursor()) {
-                    work.finish(index);
+        let (mut batch, before) = (Batch::new(records, ids, &self.turn, now), self.len());
+        for index in 0..batch.ids.len() {
+            let id = batch.ids[index];
+            if known.remove(&id) || held.contains(&id) {
+                batch.exclude(index);
+            } else {
+                self.slots.push_back(self.slot(id, index));
+            }
+        }
+        let added = self.len() - before;
+        if must_verify && added > 0 {
+            self.unverified = Some((self.next_batch, added));
+        }
+        self.add(batch, !must_verify);
+        added > 0
+    }
+
+    /// Adds a page of the Reader or Subscription, which follows those delivered so far. The
+    /// records that are new to the window are also added to `new`.
+    pub fn deliver(
+        &mut self,
+        records: RawPage,
+        ids: Box<[RecordId]>,
+        mut new: impl FnMut(RecordId),
+        now: Instant,
+    ) -> Merge {
+        self.settle_doubt(&ids);
+        let mut batch = Batch::new(records, ids, &self.turn, now);
+        let (mut merge, mut missed) = (Merge::Consistent, 0);
+        for index in 0..batch.ids.len() {
+            let (id, place) = (batch.ids[index], self.delivered);
+            if place < self.len() {
+                if self.move_to(place, id) {
+                    batch.exclude(index);
+                    self.delivered += 1;
+                    continue;
                 }
+                if self.drop_unverified() {
+                    merge = Merge::ReadAheadRejected;
+                }
+                missed += usize::from(place < self.len());
+                let mut later = self.slots.range(place..);
+                if missed > MAX_MISSED_RECORDS || later.any(|slot| slot.id.key == id.key) {
+                    return Merge::Diverged;
+                }
+                self.finished = self.finished.min(place);
+                self.slots.insert(place, self.slot(id, index));
+            } else {
+                self.slots.push_back(self.slot(id, index));
             }
-            // A page with none of them shows that they were committed after all.
-            if self.finished_earlier.len() == before {
-                self.forget_finished();
-            }
+            new(id);
+            self.delivered += 1;
         }
-        self.opened.get_or_insert(now);
-        self.fetched_pages += 1;
-        self.fetched_bytes += work.records.bytes();
-        self.retire_finished_pages();
-        self.pages.push(Arc::clone(&work));
-        Some(work)
+        self.add(batch, true);
+        merge
     }
 
-    fn retire_finished_pages(&mut self) {
-        for work in self.pages.extract_if(.., |work| work.is_done()) {
-            work.records
-                .cursor_texts()
-                .for_each(|text| self.retired.push(text));
-        }
-    }
-
-    /// Whether the next fetch can go now.
-    pub fn is_ready(&self, can_fetch_ahead: bool, now: Instant) -> bool {
-        let has_room = || {
-            self.fetched_pages < MOST_PAGES
-                && self.fetched_bytes < MOST_BYTES
-                && self.opened.is_none_or(|opened| now < opened + LONGEST_OPEN)
+    /// Brings an undelivered record forward. Two reads may interleave ranges differently.
+    fn move_to(&mut self, place: usize, id: RecordId) -> bool {
+        let Some(offset) = self.slots.range(place..).position(|slot| slot.id == id) else {
+            return false;
         };
-        match self.unfinished_pages() {
-            0 => true,
-            1 => can_fetch_ahead && self.more_is_waiting && has_room(),
-            _ => false,
+        if offset > 0 {
+            (place..place + offset)
+                .rev()
+                .for_each(|at| self.slots.swap(at, at + 1));
+            self.finished = self.finished.min(place);
+        }
+        let number = self.slots[place].batch;
+        if self
+            .unverified
+            .take_if(|(held, _)| *held == number)
+            .is_some()
+        {
+            self.ready.extend(self.batches.get(&number).cloned());
+        }
+        true
+    }
+
+    fn drop_unverified(&mut self) -> bool {
+        let Some((number, slots)) = self.unverified.take() else {
+            return false;
+        };
+        self.slots.truncate(self.len() - slots);
+        self.batch_bytes -= self.batches.remove(&number).map_or(0, |b| memory_of(&b));
+        true
+    }
+
+    fn slot(&self, id: RecordId, index: usize) -> Slot {
+        Slot {
+            id,
+            batch: self.next_batch,
+            index: index as u32,
         }
     }
 
-    pub fn is_drained(&self) -> bool {
-        self.unfinished_pages() == 0
-    }
-
-    fn unfinished_pages(&self) -> usize {
-        self.pages.iter().filter(|work| !work.is_done()).count()
-    }
-
-    /// Ends the window, whose records are committed.
-    pub fn close(&mut self, now: Instant) {
-        self.pages.clear();
-        self.retired.clear();
-        (self.fetched_pages, self.fetched_bytes) = (0, 0);
-        if let Some(opened) = self.opened.take() {
-            self.last_duration = now - opened;
+    fn add(&mut self, batch: Batch, is_ready: bool) {
+        if batch.is_done() {
+            return;
         }
+        let batch = Arc::new(batch);
+        self.batch_bytes += memory_of(&batch);
+        self.ready.extend(is_ready.then(|| Arc::clone(&batch)));
+        self.batches.insert(self.next_batch, batch);
+        self.next_batch = self.next_batch.wrapping_add(1);
     }
 
-    /// Ends the window without a commit, remembering what need not be handled again.
-    pub fn abandon(&mut self, now: Instant) {
-        self.finished_earlier.extend(self.retired.iter());
-        for work in &self.pages {
-            let finished = work
-                .records
-                .iter()
-                .enumerate()
-                .filter(|(index, _)| work.is_finished(*index));
-            self.finished_earlier
-                .extend(finished.map(|(_, record)| record.cursor()));
+    /// The next page will begin at the last commit.
+    pub fn rewind(&mut self) {
+        self.delivered = 0;
+    }
+
+    /// An ack is about to be sent.
+    pub fn begin_commit(&mut self) {
+        self.in_doubt = self.delivered;
+    }
+
+    /// The ack was answered. Returns how many records it committed.
+    pub fn end_commit(&mut self, is_committed: bool) -> usize {
+        let count = std::mem::take(&mut self.in_doubt) * usize::from(is_committed);
+        self.slots.drain(..count);
+        self.delivered = self.delivered.saturating_sub(count);
+        self.finished = self.finished.saturating_sub(count);
+        count
+    }
+
+    /// The first page after an unanswered ack repeats its records, unless it counted.
+    fn settle_doubt(&mut self, page: &[RecordId]) {
+        if self.in_doubt > 0 {
+            let doubted = self.slots.range(..self.in_doubt);
+            let doubted: HashSet<_> = doubted.map(|slot| slot.id).collect();
+            self.end_commit(!page.iter().any(|id| doubted.contains(id)));
         }
-        self.close(now);
-    }
-
-    pub fn finished_earlier(&mut self) -> &mut HashSet<Cursor> {
-        &mut self.finished_earlier
-    }
-
-    /// For when a record that comes again has to be handled again: the position has moved, or a
-    /// rival may have handled an earlier record of its key since.
-    pub fn forget_finished(&mut self) {
-        self.finished_earlier = HashSet::new();
     }
 }
 
-/// Cursors end to end. They are kept for every record and seldom read.
-#[derive(Default)]
-struct Cursors {
-    text: Vec<u8>,
-    places: Vec<Range<usize>>,
+fn memory_of(batch: &Batch) -> usize {
+    BATCH_OVERHEAD + batch.records.bytes() + batch.ids.len() * RECORD_OVERHEAD
 }
 
-impl Cursors {
-    fn push(&mut self, text: &[u8]) {
-        self.places
-            .push(self.text.len()..self.text.len() + text.len());
-        self.text.extend_from_slice(text);
+#[cfg(test)]
+pub(super) mod tests {
+    use super::super::batch::ids;
+    use super::*;
+
+    /// The same steps in words such as `a1`.
+    impl Window {
+        pub fn empty() -> Self {
+            Self::new(Turn::new(&Arc::default(), 1))
+        }
+
+        pub fn scanned(&mut self, records: &str, must_verify: bool, now: Instant) {
+            let known = &mut HashSet::default();
+            self.read_ahead(RawPage::default(), ids(records), known, must_verify, now);
+        }
+
+        pub fn fetched(&mut self, records: &str, now: Instant) -> Merge {
+            self.deliver(RawPage::default(), ids(records), drop, now)
+        }
+
+        pub fn handled(&mut self, records: &str) {
+            for slot in self.slots.iter().filter(|s| ids(records).contains(&s.id)) {
+                self.batches[&slot.batch].finish(slot.index as usize);
+            }
+            self.refresh();
+        }
+
+        fn handed_out(&mut self) -> Box<[RecordId]> {
+            let unfinished = |batch: Arc<Batch>| {
+                let indexes = (0..batch.ids.len()).filter(|index| !batch.is_finished(*index));
+                Vec::from_iter(indexes.map(|index| batch.ids[index]))
+            };
+            self.take_ready().flat_map(unfinished).collect()
+        }
     }
 
-    fn iter(&self) -> impl Iterator<Item = Cursor> {
-        let text = |place: &Range<usize>| String::from_utf8_lossy(&self.text[place.clone()]);
-        self.places
-            .iter()
-            .map(move |place| Cursor::new(&text(place)))
+    #[test]
+    fn a_record_is_handed_out_once_whichever_side_brings_it_first() {
+        let (mut window, now) = (Window::empty(), Instant::now());
+        window.scanned("a1 b2", false, now);
+        assert_eq!(window.fetched("a1 b2 c3", now), Merge::Consistent);
+        let known = &mut ids("c3").into_iter().collect();
+        window.read_ahead(RawPage::default(), ids("c3 d4"), known, false, now);
+        assert_eq!(window.handed_out(), ids("a1 b2 c3 d4"));
+        assert_eq!((window.len(), window.delivered()), (4, 3));
     }
 
-    fn clear(&mut self) {
-        self.text.clear();
-        self.places.clear();
+    #[test]
+    fn only_a_prefix_counts_as_finished_and_in_the_order_of_delivery() {
+        let (mut window, now) = (Window::empty(), Instant::now());
+        window.scanned("a1 b2 c3 d4", false, now);
+        window.handled("a1 b2 d4");
+        assert_eq!(window.finished(), 2);
+        assert_eq!(window.fetched("a1 c3", now), Merge::Consistent);
+        window.refresh();
+        assert_eq!(window.finished(), 1);
+    }
+
+    #[test]
+    fn a_missed_record_is_handed_out_unless_its_key_has_gone_ahead() {
+        let (mut window, now) = (Window::empty(), Instant::now());
+        window.scanned("a1 b4", false, now);
+        window.handled("a1 b4");
+        drop(window.handed_out());
+        assert_eq!(window.fetched("a1 a2", now), Merge::Consistent);
+        window.refresh();
+        assert_eq!((window.handed_out(), window.finished()), (ids("a2"), 1));
+        assert_eq!(window.fetched("b3", now), Merge::Diverged);
+    }
+
+    #[test]
+    fn an_unverified_page_waits_for_a_delivery_that_shows_no_gap() {
+        let (mut window, now) = (Window::empty(), Instant::now());
+        window.scanned("a2 a3", true, now);
+        assert_eq!(window.handed_out(), ids(""));
+        assert_eq!(window.fetched("a1", now), Merge::ReadAheadRejected);
+        assert_eq!((window.handed_out(), window.len()), (ids("a1"), 1));
+
+        window.scanned("a1 a2 a3", true, now);
+        assert_eq!(window.before_unverified(), Some(1));
+        assert_eq!(window.fetched("a2", now), Merge::Consistent);
+        assert_eq!(window.handed_out(), ids("a2 a3"));
+    }
+
+    #[test]
+    fn the_next_page_tells_whether_an_unanswered_ack_counted() {
+        for (next_page, left) in [("a1", 2), ("a2", 1)] {
+            let (mut window, now) = (Window::empty(), Instant::now());
+            window.fetched("a1", now);
+            window.scanned("a2", false, now);
+            window.handled("a1");
+            window.begin_commit();
+            window.rewind();
+            assert_eq!(window.fetched(next_page, now), Merge::Consistent);
+            assert_eq!((window.len(), window.delivered()), (left, 1));
+        }
+    }
+
+    #[test]
+    fn finished_records_behind_a_slow_one_give_their_memory_back() {
+        let (mut window, now) = (Window::empty(), Instant::now());
+        let page: String = (0..10_000).map(|number| format!("a{number} ")).collect();
+        while !window.is_full() {
+            window.scanned(&page, false, now);
+        }
+        for batch in Vec::from_iter(window.take_ready().skip(1)) {
+            (0..batch.ids.len()).for_each(|index| batch.finish(index));
+        }
+        window.refresh();
+        assert_eq!((window.is_full(), window.finished()), (false, 0));
     }
 }

@@ -7,7 +7,7 @@ use std::fmt;
 
 use futures_util::stream::{self, BoxStream, StreamExt};
 
-use self::scan::Scan;
+pub(super) use self::scan::Scan;
 pub use self::start::Start;
 use crate::codec::KeyFilter;
 use crate::feed::page_size::PageSize;

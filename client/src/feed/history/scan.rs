@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use futures_util::future::join_all;
+use tokio::time::Instant;
 
 use crate::feed::FeedRef;
 use crate::feed::page_size::PageSize;
@@ -18,12 +19,13 @@ const OTHER_NODE_TIMEOUT: Duration = Duration::from_secs(2);
 
 type PageAnswer = Answer<Fetched<wire::ReaderTemporaryFetchResponse>>;
 
-pub(super) struct Scan {
+pub(crate) struct Scan {
     feed: FeedRef,
     position: Option<Cursor>,
     size: PageSize,
     /// The node that read the last page has its place cached, and is known to have that record.
     node: Option<usize>,
+    was_full: bool,
 }
 
 impl Scan {
@@ -37,6 +39,7 @@ impl Scan {
             position: after,
             size,
             node: None,
+            was_full: false,
         }
     }
 
@@ -44,51 +47,78 @@ impl Scan {
         self.position.as_ref()
     }
 
-    /// The next page. With `wait`, the server holds an empty one back for a while.
-    pub async fn next_page(&mut self, wait: bool) -> Result<RawPage> {
+    pub fn node(&self) -> Option<usize> {
+        self.node
+    }
+
+    pub fn try_next_node(&mut self) {
+        self.node = self.node.map(|node| node + 1);
+    }
+
+    /// Whether the last page was as long as was asked for.
+    pub fn was_full(&self) -> bool {
+        self.was_full
+    }
+
+    /// The next page, as one node has it. With `wait`, the server holds an empty one back for a
+    /// while.
+    pub async fn fetch(&mut self, wait: bool) -> Result<RawPage> {
         let client = &self.feed.client;
-        let mut request = wire::ReaderTemporaryFetch::new(self.feed.name.clone());
-        request.after = self.position.clone();
-        if wait {
-            let allowed = client
-                .service()
-                .request_timeout()
-                .min(client.retry_policy().deadline());
-            request = request.with_wait_ms((allowed / 2).min(MAX_POLL_WAIT).as_millis() as u64);
-        }
-        let mut result = loop {
-            request = request.with_limit(self.size.get() as u64);
-            match client
-                .request(&request)
-                .prefer_node(self.node)
-                .send_page()
-                .await
-            {
-                Err(error) if error.is(ErrorCode::PageTooLarge) && self.size.shrink() => {}
-                other => break other,
+        let timeout = client.service().request_timeout();
+        let allowed = timeout.min(client.retry_policy().deadline());
+        let wait = wait.then(|| (allowed / 2).min(MAX_POLL_WAIT));
+        loop {
+            let (limit, sent_at) = (self.size.get(), Instant::now());
+            let mut request = self.request(limit);
+            request.wait_ms = wait.map_or(0, |wait| wait.as_millis() as u64);
+            let mut call = client.request(&request).prefer_node(self.node);
+            if let Some(wait) = wait {
+                call = call.timeout(wait + allowed / 2);
             }
-        };
-        let may_lag = match &result {
-            Ok(answer) => answer.value.records.is_empty(),
-            Err(error) => error.is(ErrorCode::CursorUnknown),
-        };
-        if may_lag {
-            let asked = result.as_ref().ok().map(|answer| answer.node);
-            let request = request.with_limit(1u64).with_wait_ms(0u64);
-            for other in ask_other_nodes(client, &request, asked).await {
-                if result.is_err() || !other.value.records.is_empty() {
-                    result = Ok(other);
+            match call.send_page().await {
+                Err(error) if self.size.shrink_after(&error) => {}
+                Err(error) => return Err(error),
+                Ok(answer) => {
+                    self.size.observe(&answer.value.records, sent_at.elapsed());
+                    return Ok(self.advance(answer, limit));
                 }
             }
         }
-        let answer = result?;
+    }
+
+    /// As [`fetch`](Self::fetch), asking the other nodes before it believes that there is nothing.
+    pub async fn next_page(&mut self, wait: bool) -> Result<RawPage> {
+        let result = self.fetch(wait).await;
+        let asked = match &result {
+            Ok(records) if records.is_empty() => self.node,
+            Err(error) if error.is(ErrorCode::CursorUnknown) => None,
+            _ => return result,
+        };
+        let others = ask_other_nodes(&self.feed.client, &self.request(1), asked).await;
+        match others
+            .into_iter()
+            .max_by_key(|other| other.value.records.len())
+        {
+            Some(other) if result.is_err() || !other.value.records.is_empty() => {
+                Ok(self.advance(other, 1))
+            }
+            _ => result,
+        }
+    }
+
+    fn request(&self, limit: usize) -> wire::ReaderTemporaryFetch {
+        let mut request = wire::ReaderTemporaryFetch::new(self.feed.name.clone());
+        request.after = self.position.clone();
+        request.with_limit(limit as u64)
+    }
+
+    fn advance(&mut self, answer: PageAnswer, limit: usize) -> RawPage {
         let page = answer.value.records;
-        self.node = Some(answer.node);
-        self.size.observe(&page);
+        (self.node, self.was_full) = (Some(answer.node), page.len() >= limit);
         if let Some(last) = page.iter().next_back() {
             self.position = Some(last.cursor());
         }
-        Ok(page)
+        page
     }
 }
 

@@ -19,6 +19,7 @@
 //! # Ok(()) }
 //! ```
 
+mod declare;
 mod session;
 
 use std::fmt;
@@ -26,7 +27,7 @@ use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 
-pub(crate) use self::session::{Delivered, Session};
+pub(crate) use self::session::{Delivered, Session, lag, was_closed};
 pub use super::history::History;
 pub use super::page::Page;
 use crate::codec::Codecs;
@@ -34,6 +35,7 @@ use crate::feed::ScopedName;
 use crate::feed::page_size::PageSize;
 pub use crate::protocol::Metadata;
 use crate::wire::limits::MAX_READER_CAPACITY;
+use crate::wire::{ErrorCode, ResourceKind};
 use crate::{Error, Feed, Name, Result, Start};
 
 pub(crate) const DEFAULT_CAPACITY: usize = 1000;
@@ -84,6 +86,16 @@ impl<K, V> ReaderBuilder<K, V> {
             ..self
         }
     }
+
+    /// How many of the Feed's records the Reader has not acknowledged, or `None` if the server
+    /// cannot count them. This neither creates nor opens it, and so disturbs no consumer.
+    ///
+    /// Cancelling has no effect on the cluster.
+    pub async fn lag(self) -> Result<Option<u64>> {
+        let feed = &self.feed.target;
+        let name = self.name.locate(feed, ResourceKind::Reader, None).await?;
+        lag(&feed.client, &name).await
+    }
 }
 
 impl<K: 'static, V: 'static> IntoFuture for ReaderBuilder<K, V> {
@@ -98,12 +110,13 @@ impl<K: 'static, V: 'static> IntoFuture for ReaderBuilder<K, V> {
             capacity,
         } = self;
         Box::pin(async move {
-            let name = name.resolve(&target)?;
-            let mut session = Session::new(target, name, capacity);
+            let name = (name.locate(&target, ResourceKind::Reader, Some(&start))).await?;
+            let mut session = Session::new(target, name);
             session.declare(&start).await?;
-            session.open().await?;
+            session.open(capacity).await?;
             Ok(Reader {
                 session,
+                capacity,
                 size: PageSize::full(capacity),
                 pause: Duration::ZERO,
                 codecs,
@@ -133,6 +146,7 @@ impl<K: 'static, V: 'static> IntoFuture for ReaderBuilder<K, V> {
 /// ```
 pub struct Reader<K, V> {
     session: Session,
+    capacity: usize,
     size: PageSize,
     pause: Duration,
     codecs: Codecs<K, V>,
@@ -152,7 +166,21 @@ impl<K, V> Reader<K, V> {
         if !self.pause.is_zero() {
             tokio::time::sleep(self.pause).await;
         }
-        let page = self.session.fetch(&mut self.size, false).await?;
+        if self.session.is_opening() {
+            self.reopen().await?;
+        }
+        let page = match self.session.fetch(&mut self.size, usize::MAX, false).await {
+            // With nothing outstanding, going back to the last ack repeats nothing.
+            Err(error)
+                if error.is(ErrorCode::ReaderMustReopen) && !self.session.has_unacknowledged() =>
+            {
+                self.reopen().await?;
+                self.session
+                    .fetch(&mut self.size, usize::MAX, false)
+                    .await?
+            }
+            other => other?,
+        };
         self.pause = page.pause;
         Ok(Page::new(
             page.records,
@@ -173,18 +201,19 @@ impl<K, V> Reader<K, V> {
         self.session.ack().await
     }
 
-    /// How many of the Feed's records have not been acknowledged.
+    /// How many of the Feed's records have not been acknowledged, or `None` if the server cannot
+    /// count them. [`ReaderBuilder::lag`] tells it without opening the Reader.
     ///
     /// Cancelling has no effect on the cluster.
-    pub async fn lag(&self) -> Result<u64> {
-        Ok(self.session.frontier().await?.unacknowledged)
+    pub async fn lag(&self) -> Result<Option<u64>> {
+        lag(&self.session.feed.client, self.name()).await
     }
 
     /// Opens a new session, which fences any other and goes back to the last ack.
     ///
     /// It can be cancelled and called again.
     pub async fn reopen(&mut self) -> Result<()> {
-        self.session.open().await.map(drop)
+        self.session.open(self.capacity).await.map(drop)
     }
 
     /// Ends the session. It acknowledges nothing.

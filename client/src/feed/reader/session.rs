@@ -2,14 +2,14 @@
 
 use std::time::Duration;
 
+use tokio::time::Instant;
 use uuid::Uuid;
 
-use crate::client::declare;
 use crate::feed::FeedRef;
 use crate::feed::page_size::PageSize;
 use crate::protocol::RawPage;
-use crate::wire::{self, ErrorCode, ReaderResource, ResourceKind};
-use crate::{Cursor, Error, Name, Result, Start};
+use crate::wire::{self, ErrorCode, ReaderResource};
+use crate::{Client, Cursor, Error, Name, Result};
 
 /// A server cannot silence a Reader for longer than this with one reply.
 const MAX_RETRY_AFTER: Duration = Duration::from_secs(5);
@@ -21,7 +21,6 @@ const MAX_EMPTY_PAGES_PER_NODE: u32 = 8;
 pub(crate) struct Session {
     pub feed: FeedRef,
     pub name: Name,
-    capacity: usize,
     epoch: u64,
     /// The end of the last page, until it is acknowledged.
     unacknowledged: Option<Cursor>,
@@ -40,6 +39,7 @@ pub(crate) struct Session {
 }
 
 /// One fetch's result.
+#[derive(Default)]
 pub(crate) struct Delivered {
     pub records: RawPage,
     /// Whether everything before this page is now committed.
@@ -47,15 +47,16 @@ pub(crate) struct Delivered {
     /// Whether the page was as long as the server allowed, so that more is likely waiting.
     pub is_full: bool,
     pub pause: Duration,
+    /// The page may not follow the earlier ones: the position was moved, or the node lags.
+    pub is_suspect: bool,
 }
 
 impl Session {
     /// A session that is not open yet.
-    pub fn new(feed: FeedRef, name: Name, capacity: usize) -> Self {
+    pub fn new(feed: FeedRef, name: Name) -> Self {
         Self {
             feed,
             name,
-            capacity,
             epoch: 0,
             unacknowledged: None,
             acknowledged: None,
@@ -68,48 +69,20 @@ impl Session {
         }
     }
 
-    /// Creates the Reader at `start` if it is missing, and checks that it reads this Feed.
-    pub async fn declare(&self, start: &Start) -> Result<()> {
-        let (feed, name, kind) = (&self.feed, &self.name, ResourceKind::Reader);
-        let declared = async {
-            let feed_id = feed.describe().await?.feed_id;
-            let reader = match self.describe().await? {
-                Some(reader) => reader,
-                None => {
-                    let start = start.for_reader(feed).await?;
-                    let create =
-                        wire::CommandCreateReader::new(name.clone(), feed.name.clone(), start);
-                    declare::create_missing(&feed.client, kind.clone(), name, create).await?
-                }
-            };
-            Ok::<_, Error>(reader.feed_id == feed_id)
-        };
-        let reads_this_feed = match declared.await {
-            // A key that may only read the Feed can still use a Reader that exists.
-            Err(denied) if denied.is_unauthorized() => match self.frontier().await {
-                Ok(frontier) => frontier.feed == feed.name,
-                Err(error) if error.is(ErrorCode::RouteUnknown) => true,
-                Err(error) if error.is_transient() => return Err(error),
-                Err(_) => return Err(denied),
-            },
-            other => other?,
-        };
-        if reads_this_feed {
-            Ok(())
-        } else {
-            Err(feed.bound_elsewhere(kind, name))
-        }
+    pub async fn describe(&self) -> Result<ReaderResource> {
+        self.feed.client.describe(&self.name).await
     }
 
-    pub async fn describe(&self) -> Result<Option<ReaderResource>> {
-        declare::describe(&self.feed.client, ResourceKind::Reader, &self.name).await
+    pub async fn frontier(&self) -> Result<Option<wire::ReaderFrontierResponse>> {
+        frontier(&self.feed.client, &self.name).await
     }
 
-    pub async fn frontier(&self) -> Result<wire::ReaderFrontierResponse> {
-        self.feed
-            .client
-            .call(&wire::ReaderFrontier::new(self.name.clone()))
-            .await
+    pub fn is_opening(&self) -> bool {
+        self.open_in_doubt.is_some()
+    }
+
+    pub fn has_unacknowledged(&self) -> bool {
+        self.unacknowledged.is_some()
     }
 
     pub fn epoch(&self) -> u64 {
@@ -122,18 +95,20 @@ impl Session {
 
     /// Opens a new session, which fences any other and goes back to the last ack. Returns whether
     /// that is where this session left it.
-    pub async fn open(&mut self) -> Result<bool> {
-        let fresh = || wire::ReaderOpen::new(self.name.clone(), self.capacity as u64);
-        let outcome = self
-            .feed
-            .client
-            .call(self.open_in_doubt.get_or_insert_with(fresh))
-            .await;
+    ///
+    /// After an open of unknown outcome, it resends that one.
+    pub async fn open(&mut self, capacity: usize) -> Result<bool> {
+        let fresh = || wire::ReaderOpen::new(self.name.clone(), capacity as u64);
+        let request = self.open_in_doubt.get_or_insert_with(fresh);
+        let outcome = self.feed.client.request(request).send_for_answer().await;
         // The server keeps a refusal under its id for ever.
         if !outcome.as_ref().is_err_and(Error::is_transient) {
             self.open_in_doubt = None;
         }
-        let session = outcome?;
+        let answer = outcome?;
+        // A node whose catalog lags would take the new session for a stale one.
+        let session = answer.value;
+        self.node = Some(answer.node);
         let before = std::mem::replace(&mut self.acknowledged, session.acknowledged_cursor);
         let tried = self.ack_in_doubt.take();
         (self.epoch, self.unacknowledged, self.fetch_in_doubt) =
@@ -141,34 +116,30 @@ impl Session {
         Ok(self.acknowledged == before || (tried.is_some() && self.acknowledged == tried))
     }
 
-    /// The next page. With `commit`, everything before it is acknowledged first.
-    pub async fn fetch(&mut self, size: &mut PageSize, commit: bool) -> Result<Delivered> {
-        let mut has_reopened = self.open_in_doubt.is_some();
-        if has_reopened {
-            self.open().await?;
-        }
+    /// The next page, of up to `limit` records. With `commit`, everything before it is
+    /// acknowledged first.
+    pub async fn fetch(
+        &mut self,
+        size: &mut PageSize,
+        limit: usize,
+        commit: bool,
+    ) -> Result<Delivered> {
         if commit && !self.acks_on_fetch {
             self.ack().await?;
         }
         loop {
-            match self.try_fetch(size.get(), commit).await {
-                Err(error) if error.is(ErrorCode::PageTooLarge) && size.shrink() => {}
+            let sent_at = Instant::now();
+            match self.try_fetch(size.get().min(limit), commit).await {
+                Err(error) if size.shrink_after(&error) => {}
                 // A node whose catalog lags refuses a valid cursor; the leader judges a plain ack.
                 Err(error)
                     if error.is(ErrorCode::AckCursorMismatch) && self.unacknowledged.is_some() =>
                 {
                     self.ack().await?;
                 }
-                // With nothing outstanding, going back to the last ack repeats nothing.
-                Err(error)
-                    if error.is(ErrorCode::ReaderMustReopen)
-                        && self.unacknowledged.is_none()
-                        && !has_reopened =>
-                {
-                    has_reopened = true;
-                    self.open().await?;
+                other => {
+                    return other.inspect(|page| size.observe(&page.records, sent_at.elapsed()));
                 }
-                outcome => return outcome.inspect(|page| size.observe(&page.records)),
             }
         }
     }
@@ -178,7 +149,9 @@ impl Session {
             wire::ReaderFetch::new(self.name.clone(), self.epoch).with_limit(limit as u64);
         request.ack_cursor = self.unacknowledged.clone().filter(|_| commit);
         let was_in_doubt = self.fetch_in_doubt.is_some();
-        request.request_id = *self.fetch_in_doubt.get_or_insert(request.request_id);
+        let (random, _) = request.request_id.as_u64_pair();
+        let fresh_id = Uuid::from_u64_pair(random, epoch_tag(self.epoch));
+        request.request_id = *self.fetch_in_doubt.get_or_insert(fresh_id);
         if request.ack_cursor.is_some() {
             self.ack_in_doubt.clone_from(&request.ack_cursor);
         }
@@ -190,8 +163,8 @@ impl Session {
                 if !was_in_doubt && !error.is_ambiguous() && error.is_refused() {
                     self.fetch_in_doubt = None;
                 }
-                // A copy that lags does not know the newest cursors, and another may.
-                if error.is_history_lost() {
+                // A node that lags does not know the newest cursors or session, and another may.
+                if error.is_history_lost() || error.is_stale_session() {
                     self.node = self.node.map(|node| node + 1);
                 }
                 return Err(error);
@@ -213,6 +186,10 @@ impl Session {
             }
         }
         let committed = self.unacknowledged.is_none();
+        let is_suspect = reply.acknowledged_cursor != self.acknowledged;
+        if is_suspect {
+            self.node = Some(answer.node + 1);
+        }
         if !records.is_empty() {
             let no_end = || Error::protocol("a page of records came without a delivered cursor");
             self.unacknowledged = Some(reply.delivered_cursor.ok_or_else(no_end)?);
@@ -226,6 +203,7 @@ impl Session {
             .clamp(1, limit);
         Ok(Delivered {
             committed,
+            is_suspect,
             is_full: records.len() >= allowed,
             pause: Duration::from_millis(reply.retry_after_ms).min(MAX_RETRY_AFTER),
             records,
@@ -261,8 +239,8 @@ impl Session {
 
     /// Ends the session, also one whose opening was cut off.
     pub async fn close(&mut self) -> Result<()> {
-        if self.open_in_doubt.is_some() {
-            self.open().await?;
+        if self.is_opening() {
+            self.open(1).await?;
         }
         if self.epoch == 0 {
             return Ok(());
@@ -273,4 +251,37 @@ impl Session {
             .await
             .map(drop)
     }
+}
+
+/// The Reader's counts of records. There are none on an older server, and for a Reader that has no
+/// position in each range.
+async fn frontier(client: &Client, name: &Name) -> Result<Option<wire::ReaderFrontierResponse>> {
+    match client.call(&wire::ReaderFrontier::new(name.clone())).await {
+        Err(error) if error.is_history_lost() || error.is(ErrorCode::RouteUnknown) => Ok(None),
+        other => other.map(Some),
+    }
+}
+
+pub(crate) async fn lag(client: &Client, name: &Name) -> Result<Option<u64>> {
+    Ok(frontier(client, name)
+        .await?
+        .map(|counts| counts.unacknowledged))
+}
+
+/// The second half of a fetch's request id: the UUID variant, format 1, and the epoch.
+fn epoch_tag(epoch: u64) -> u64 {
+    0x8001_0000_0000_0000 | (epoch & 0xffff_ffff_ffff)
+}
+
+/// Whether a session that is not active was closed by its holder. A split also ends it, but raises
+/// the epoch past that of the last fetch.
+pub(crate) fn was_closed(reader: &ReaderResource) -> bool {
+    let last = reader.last_delivery.as_ref();
+    last.is_some_and(|last| last.request_id.as_u64_pair().1 == epoch_tag(reader.session_epoch))
+}
+
+#[test]
+fn the_epoch_tag_never_changes() {
+    let id = Uuid::from_u64_pair(0, epoch_tag(0x1_0203));
+    assert_eq!(id.to_string(), "00000000-0000-0000-8001-000000010203");
 }

@@ -6,7 +6,7 @@ use super::{SubscriptionRef, require_past};
 use crate::client::declaration::{Declaration, Definition, feed_id, nanos};
 use crate::client::parse_name;
 use crate::feed::FeedRef;
-use crate::wire::{self, Command, Disposition};
+use crate::wire::{self, Command, Disposition, ErrorCode};
 use crate::{Client, Error, Name, Result, Start};
 
 /// The definition of a Subscription, from [`Subscription::on_feed`](super::Subscription::on_feed)
@@ -133,12 +133,14 @@ impl Definition for NewSubscription {
     }
 
     async fn finish(&self, client: &Client, name: &Name) -> Result<()> {
-        SubscriptionRef {
+        let subscription = SubscriptionRef {
             client: client.clone(),
             name: name.clone(),
+        };
+        match subscription.anchor().await {
+            // Each Feed that the Domain gets is read from its beginning, so there is no start to fix.
+            Err(error) if error.is(ErrorCode::NoMemberFeeds) => Ok(()),
+            other => other.map(drop),
         }
-        .anchor()
-        .await
-        .map(drop)
     }
 }

@@ -14,6 +14,8 @@ pub struct Delivery<K, V> {
     pub(super) page: Page<K, V>,
     pub(super) next_due: Option<Timestamp>,
     pub(super) given_up: Vec<Cursor>,
+    /// Where the page ends in each range, also when it is empty.
+    pub(crate) positions: Vec<(String, String)>,
     pub(super) lease_id: Uuid,
     pub(super) ack: wire::SubscriptionMemberAck,
 }

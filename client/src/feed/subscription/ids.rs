@@ -19,6 +19,11 @@ impl MemberId {
     pub(super) fn anchor() -> Self {
         Self(derive("anchor"))
     }
+
+    /// The member under which the active consumer fetches and acknowledges.
+    pub(crate) fn pager() -> Self {
+        Self(derive("pager"))
+    }
 }
 
 impl From<&str> for MemberId {
@@ -42,6 +47,11 @@ pub enum Work {
     /// The keys of this window, and a share of the windows that nobody holds. Members then work
     /// side by side, but keys lose their order and records repeat even without a failure.
     KeyWindow(u8),
+}
+
+/// The work id of the lease that [`MemberId::pager`] holds.
+pub(super) fn page_work_id() -> Uuid {
+    derive("work:page")
 }
 
 impl Work {
@@ -71,6 +81,8 @@ mod tests {
             MemberId::from("worker1").0,
             Work::All.id(),
             Work::KeyWindow(7).id(),
+            MemberId::pager().0,
+            page_work_id(),
         ];
         assert_eq!(
             ids.map(|id| id.to_string()),
@@ -78,7 +90,9 @@ mod tests {
                 "af3aa5f5-fb10-51e4-83a9-116e4c6a0c9e",
                 "7082ca56-69fe-5d39-9976-339b5373a922",
                 "2262f067-3817-5b18-a0ae-897e3178bd19",
-                "994ec358-5e43-5218-8d33-548b8dbeb539"
+                "994ec358-5e43-5218-8d33-548b8dbeb539",
+                "cd432959-c728-5642-a6ae-b8ba3b000d98",
+                "1c1f14ca-42e5-5ebf-b4c5-b952424013d7"
             ]
         );
     }

@@ -2,8 +2,10 @@
 
 use std::fmt;
 
+use tokio::time::Instant;
 use uuid::Uuid;
 
+use super::ids::page_work_id;
 use super::state::cursors;
 use super::{Delivery, Lease, MemberId, Membership, SubscriptionRef, Work};
 use crate::codec::Codecs;
@@ -12,7 +14,7 @@ use crate::reader::Page;
 use crate::runtime::Operation;
 use crate::wire::limits::{MAX_LEASE_TICKS, MAX_MEMBER_FETCH_RECORDS};
 use crate::wire::{self, ErrorCode, SubscriptionMemberResponse};
-use crate::{Error, ErrorKind, Result};
+use crate::{Cursor, Error, ErrorKind, Result};
 
 /// A member of a Subscription, from [`Subscription::join`](super::Subscription::join).
 ///
@@ -29,6 +31,8 @@ pub struct Member<K, V> {
     /// A request that ends a lease may still be on its way. Lease epochs repeat, so it could end
     /// the next lease too and move the position back, unless the member's epoch changes first.
     must_rejoin: bool,
+    /// A claim or transfer went unanswered, and may have given this member a lease.
+    grant_in_doubt: bool,
 }
 
 struct HeldLease {
@@ -53,6 +57,7 @@ impl<K, V> Member<K, V> {
             page_size: MAX_MEMBER_FETCH_RECORDS,
             held: None,
             must_rejoin: false,
+            grant_in_doubt: false,
         };
         member.rejoin().await?;
         Ok(member)
@@ -108,18 +113,53 @@ impl<K, V> Member<K, V> {
     ///
     /// If cancelled, the lease may still be granted; claim again to learn that.
     pub async fn claim(&mut self, work: Work) -> Result<()> {
-        self.prepare_to_hold(work.id()).await?;
-        let name = self.subscription.name.clone();
-        let mut claim = wire::SubscriptionMemberClaim::new(name, self.id.0, self.epoch, work.id())
-            .with_lease_ticks(self.lease_ticks);
-        claim.key_window = work.key_window();
-        let reply = self.subscription.client.call(&claim).await?;
-        self.hold(&reply).await?;
+        let reply = self.claim_id(work.id(), work.key_window()).await?;
         if let Some(error) = check_grant(work, &reply) {
             self.release().await?;
             return Err(error);
         }
         Ok(())
+    }
+
+    /// Claims the lease that stands for a consumer's turn, whatever other leases there are.
+    pub(crate) async fn claim_turn(&mut self) -> Result<()> {
+        self.claim_id(Work::All.id(), None).await.map(drop)
+    }
+
+    /// Claims the lease that a consumer's pages are fetched under.
+    pub(crate) async fn claim_page(&mut self) -> Result<Membership> {
+        Ok(Membership::new(&self.claim_id(page_work_id(), None).await?))
+    }
+
+    async fn claim_id(
+        &mut self,
+        work_id: Uuid,
+        key_window: Option<u8>,
+    ) -> Result<SubscriptionMemberResponse> {
+        self.prepare_to_hold(work_id).await?;
+        let name = self.subscription.name.clone();
+        let mut claim = wire::SubscriptionMemberClaim::new(name, self.id.0, self.epoch, work_id)
+            .with_lease_ticks(self.lease_ticks);
+        claim.key_window = key_window;
+        self.request_lease(&claim).await
+    }
+
+    async fn request_lease<O>(&mut self, request: &O) -> Result<SubscriptionMemberResponse>
+    where
+        O: Operation<Response = SubscriptionMemberResponse>,
+    {
+        let was_in_doubt = std::mem::replace(&mut self.grant_in_doubt, true);
+        let reply = self
+            .subscription
+            .client
+            .call(request)
+            .await
+            .inspect_err(|error| {
+                self.grant_in_doubt = was_in_doubt || error.is_ambiguous();
+            })?;
+        self.hold(&reply).await?;
+        self.grant_in_doubt = false;
+        Ok(reply)
     }
 
     /// Takes a lease from a holder that you judge to be dead, whose acknowledgement then fails.
@@ -129,16 +169,19 @@ impl<K, V> Member<K, V> {
     pub async fn take_over(&mut self, lease: &Lease) -> Result<()> {
         self.prepare_to_hold(lease.grant.work_id).await?;
         let transfer = self.transfer_request(&lease.grant, self.id, self.epoch);
-        let reply = self.subscription.client.call(&transfer).await?;
-        self.hold(&reply).await
+        self.request_lease(&transfer).await.map(drop)
     }
 
     /// Extends the lease, and shows other members that this one is alive.
     ///
     /// Cancelling does no harm.
     pub async fn renew(&mut self) -> Result<()> {
+        self.renew_and_look().await.map(drop)
+    }
+
+    pub(crate) async fn renew_and_look(&mut self) -> Result<Membership> {
         let result = self.extend(&self.held()?.grant).await;
-        self.forget_stale_lease(result).map(drop)
+        Ok(Membership::new(&self.forget_stale_lease(result)?))
     }
 
     /// Reads the page after the Subscription's position, without waiting. Until an
@@ -146,16 +189,32 @@ impl<K, V> Member<K, V> {
     ///
     /// Cancelling loses no record, except that a retry budget may give up a page unreported.
     pub async fn fetch(&mut self) -> Result<Delivery<K, V>> {
-        self.fetch_in(None).await
+        self.fetch_sized(&mut PageSize::full(self.page_size), usize::MAX)
+            .await
+    }
+
+    pub(crate) async fn fetch_sized(
+        &mut self,
+        size: &mut PageSize,
+        limit: usize,
+    ) -> Result<Delivery<K, V>> {
+        self.fetch_in(None, size, limit).await
     }
 
     /// As [`fetch`](Self::fetch), also when cancelled, in one Feed of a Domain source. Give its
     /// name or its id.
     pub async fn fetch_feed(&mut self, feed: impl fmt::Display) -> Result<Delivery<K, V>> {
-        self.fetch_in(Some(feed.to_string())).await
+        let size = &mut PageSize::full(self.page_size);
+        self.fetch_in(Some(feed.to_string()), size, usize::MAX)
+            .await
     }
 
-    async fn fetch_in(&mut self, feed: Option<String>) -> Result<Delivery<K, V>> {
+    async fn fetch_in(
+        &mut self,
+        feed: Option<String>,
+        size: &mut PageSize,
+        limit: usize,
+    ) -> Result<Delivery<K, V>> {
         let HeldLease {
             grant, lease_id, ..
         } = self.held()?;
@@ -178,16 +237,18 @@ impl<K, V> Member<K, V> {
             lease_epoch,
         );
         fetch.feed = feed;
-        let mut size = PageSize::full(self.page_size);
+        let sent_at = Instant::now();
         let result = loop {
-            fetch.limit = size.get() as u64;
+            fetch.limit = size.get().min(limit) as u64;
             match self.subscription.client.request(&fetch).send_page().await {
-                Err(error) if error.is(ErrorCode::PageTooLarge) && size.shrink() => {}
+                Err(error) if size.shrink_after(&error) => {}
                 other => break other,
             }
         };
         let fetched = self.forget_stale_lease(result)?.value;
+        size.observe(&fetched.records, sent_at.elapsed());
         let reply = fetched.reply;
+        let positions = reply.positions.clone().into_iter().collect();
         let mut ack =
             wire::SubscriptionMemberAck::new(name, member_id, member_epoch, work_id, lease_epoch);
         // Positions without a cursor are refused; with neither, the server takes it for a release.
@@ -204,6 +265,7 @@ impl<K, V> Member<K, V> {
                 .exhausted
                 .map(|page| cursors(page.positions))
                 .unwrap_or_default(),
+            positions,
             lease_id,
             ack,
         })
@@ -221,6 +283,47 @@ impl<K, V> Member<K, V> {
             ));
         }
         self.end_lease(&delivery.ack).await
+    }
+
+    /// Moves the position of a Feed with one range past `cursor`, and ends the lease.
+    pub(crate) async fn ack_through(&mut self, range: String, cursor: &Cursor) -> Result<()> {
+        let (name, lease) = (self.subscription.name.clone(), &self.held()?.grant);
+        let mut ack = wire::SubscriptionMemberAck::new(
+            name,
+            lease.member_id,
+            lease.member_epoch,
+            lease.work_id,
+            lease.lease_epoch,
+        );
+        ack.cursor = Some(cursor.clone());
+        ack.positions = Some([(range, cursor.to_string())].into());
+        self.end_lease(&ack).await
+    }
+
+    /// As [`release`](Self::release), also of a lease that an unanswered request may have granted.
+    pub(crate) async fn leave(&mut self) -> Result<()> {
+        if !self.grant_in_doubt {
+            return self.release().await;
+        }
+        // The new epoch turns away a request that is still on its way.
+        self.rejoin().await?;
+        for lease in self.subscription.state().await?.leases {
+            if lease.holder() == self.id {
+                let release = self.subscription.release(&lease.grant);
+                self.subscription.client.call(&release).await?;
+            }
+        }
+        self.grant_in_doubt = false;
+        Ok(())
+    }
+
+    /// Whether it holds a lease that no request of its own may yet end.
+    pub(crate) fn has_lease(&self) -> bool {
+        self.held.is_some() && !self.must_rejoin
+    }
+
+    pub(crate) fn owns(&self, lease: &Lease) -> bool {
+        (lease.holder(), lease.grant.member_epoch) == (self.id, self.epoch)
     }
 
     /// Gives up the lease, if it holds one, and leaves the position where it is.
@@ -298,7 +401,7 @@ impl<K, V> Member<K, V> {
         // The token is the tick of a grant. An older lease may have another length than ours, and
         // so hides that tick until it is renewed.
         if grant.expires_at_tick.checked_sub(self.lease_ticks) != Some(reply.tick) {
-            grant = self.extend(&grant).await?;
+            grant = granted(&self.extend(&grant).await?)?;
         }
         let fencing_token = grant.expires_at_tick.saturating_sub(self.lease_ticks);
         self.held = Some(HeldLease {
@@ -309,7 +412,7 @@ impl<K, V> Member<K, V> {
         Ok(())
     }
 
-    async fn extend(&self, lease: &wire::Lease) -> Result<wire::Lease> {
+    async fn extend(&self, lease: &wire::Lease) -> Result<SubscriptionMemberResponse> {
         let wire::Lease {
             member_id,
             member_epoch,
@@ -320,13 +423,8 @@ impl<K, V> Member<K, V> {
         let name = self.subscription.name.clone();
         let renew =
             wire::SubscriptionMemberRenew::new(name, member_id, member_epoch, work_id, lease_epoch);
-        granted(
-            &self
-                .subscription
-                .client
-                .call(&renew.with_lease_ticks(self.lease_ticks))
-                .await?,
-        )
+        let renew = renew.with_lease_ticks(self.lease_ticks);
+        self.subscription.client.call(&renew).await
     }
 
     async fn end_lease<O>(&mut self, request: &O) -> Result<()>

@@ -53,8 +53,8 @@ pub struct Subscription<K, V> {
 }
 
 impl Client {
-    /// A handle to the Subscription called `name`, with the types' own codecs. The name must lie
-    /// in the Domain of its source.
+    /// A handle to the Subscription called `name`, with the types' own codecs. Its Feed may be in
+    /// any Domain, but a Domain that it reads whole must be its own.
     pub fn subscription<K: WwCodec, V: WwCodec>(
         &self,
         name: impl AsRef<str>,
@@ -110,9 +110,21 @@ impl<K, V> Subscription<K, V> {
     /// Joins as `member`, which ends the leases of any earlier process under that id. Keep ids
     /// stable: the server never removes a member, and has room for 1,024.
     ///
-    /// It can be cancelled and called again.
+    /// If the source is a Domain with no Feed, this waits for the first. It can be cancelled and
+    /// called again.
     pub async fn join(&self, member: impl Into<MemberId>) -> Result<Member<K, V>> {
-        Member::join(self.target.clone(), self.codecs.clone(), member.into()).await
+        let (id, mut delays) = (member.into(), self.target.client.retry_policy().backoff());
+        let mut has_told = false;
+        loop {
+            match Member::join(self.target.clone(), self.codecs.clone(), id).await {
+                Err(error) if error.is(ErrorCode::NoMemberFeeds) => {}
+                other => return other,
+            }
+            if !std::mem::replace(&mut has_told, true) {
+                tracing::warn!(subscription = %self.name(), "waiting for its Domain's first Feed");
+            }
+            tokio::time::sleep(delays.next_delay()).await;
+        }
     }
 
     /// Its members and leases. Cancelling has no effect on the cluster.

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use uuid::Uuid;
 
+use super::ids::page_work_id;
 use super::{MemberId, Work};
 use crate::{Cursor, wire};
 
@@ -15,6 +16,9 @@ pub struct Membership {
     pub members: BTreeMap<MemberId, u64>,
     /// Every lease, expired ones too.
     pub leases: Vec<Lease>,
+    pub(crate) tick: u64,
+    /// Whether a consumer that keeps its turn apart from its pages has been active.
+    pub(crate) has_pager: bool,
 }
 
 impl Membership {
@@ -25,6 +29,7 @@ impl Membership {
             .map(|(id, epoch)| (MemberId(*id), *epoch))
             .collect();
         members.remove(&MemberId::anchor());
+        let has_pager = members.remove(&MemberId::pager()).is_some();
         let lease = |grant: &wire::Lease| Lease {
             is_expired: grant.expires_at_tick <= reply.tick
                 || reply.member_epochs.get(&grant.member_id) > Some(&grant.member_epoch),
@@ -32,6 +37,8 @@ impl Membership {
         };
         Self {
             members,
+            tick: reply.tick,
+            has_pager,
             leases: reply.leases.values().map(lease).collect(),
         }
     }
@@ -41,6 +48,14 @@ impl Membership {
         self.leases
             .iter()
             .find(|lease| lease.grant.work_id == work.id())
+    }
+
+    /// The leases on all records under work ids that are not ours, as other SDKs take them.
+    pub(crate) fn foreign_leases(&self) -> impl Iterator<Item = &Lease> {
+        let own_ids = [Work::All.id(), page_work_id()];
+        (self.leases.iter()).filter(move |lease| {
+            lease.work() == Work::All && !own_ids.contains(&lease.grant.work_id)
+        })
     }
 }
 
@@ -66,6 +81,10 @@ impl Lease {
     /// How many holders it has had since the last acknowledgement or release.
     pub fn attempt(&self) -> u64 {
         self.grant.lease_epoch
+    }
+
+    pub(crate) fn expires_at_tick(&self) -> u64 {
+        self.grant.expires_at_tick
     }
 
     /// Whether anyone may claim it. Leases age by other members' activity, not by time, so one on

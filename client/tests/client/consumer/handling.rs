@@ -1,81 +1,10 @@
-//! What holds for both kinds of consumer: on a Reader, and as a Subscription's member.
-
-use std::time::Duration;
+//! The ways to run a consumer, and what each commits.
 
 use futures_util::{StreamExt, TryStreamExt};
-use tokio::task::JoinHandle;
-use whitewater_client::consumer::ConsumerHandle;
-use whitewater_client::{BoxError, Consumer, Error, ErrorKind, Result};
+use whitewater_client::ErrorKind;
 use whitewater_testkit::{Cluster, Fault};
 
-use crate::fixture::*;
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Kind {
-    Reader,
-    Member,
-}
-
-const KINDS: [Kind; 2] = [Kind::Reader, Kind::Member];
-
-pub fn consumer(fixture: &Fixture, kind: Kind) -> Consumer<String, String> {
-    let consumer = match kind {
-        Kind::Reader => fixture.feed.consumer("billing"),
-        Kind::Member => fixture.feed.member("billing"),
-    };
-    consumer
-        .backoff(MILLISECOND, 5 * MILLISECOND)
-        .idle_poll(5 * MILLISECOND)
-}
-
-/// A consumer that logs every record, in a task of its own.
-pub struct Service {
-    pub seen: Log<String>,
-    pub errors: Log<Error>,
-    pub handle: ConsumerHandle,
-    task: JoinHandle<Result<()>>,
-}
-
-impl Service {
-    pub fn start(consumer: Consumer<String, String>) -> Self {
-        let (seen, errors, handle) = (Log::new(), Log::new(), consumer.handle());
-        let (seen_there, errors_there) = (seen.clone(), errors.clone());
-        let task = tokio::spawn(
-            consumer
-                .on_error(move |error| errors_there.push(error.clone()))
-                .run(async move |record| {
-                    seen_there.push(record.value);
-                    Ok::<_, BoxError>(())
-                }),
-        );
-        Self {
-            seen,
-            errors,
-            handle,
-            task,
-        }
-    }
-
-    pub async fn sees(&self, last: &str) {
-        eventually(last, || self.seen.get().iter().any(|record| record == last)).await;
-    }
-
-    pub async fn stop(self) -> Vec<String> {
-        self.handle.stop();
-        self.task.await.unwrap().unwrap();
-        self.seen.get()
-    }
-}
-
-/// What the next process would be given.
-async fn uncommitted(fixture: &Fixture, kind: Kind) -> Vec<String> {
-    fixture.write(["z-end"]).await;
-    let service = Service::start(consumer(fixture, kind));
-    service.sees("z-end").await;
-    let mut seen = service.stop().await;
-    seen.pop();
-    seen
-}
+use super::*;
 
 #[tokio::test]
 async fn lost_and_cut_replies_leave_no_gap_and_repeat_nothing() {
@@ -309,7 +238,7 @@ async fn nothing_is_committed_past_a_slow_record_under_buffer_unordered() {
         Ok(())
     });
     let check = async {
-        eventually("later records are done", || done.len() >= 19).await;
+        eventually("later records are done", || done.len() == 99).await;
         assert_eq!(fixture.acknowledged("billing"), 0);
         release.notify_one();
         eventually("all are committed", || {
@@ -357,77 +286,42 @@ async fn a_handler_that_hangs_is_cancelled_after_the_stop_timeout() {
 }
 
 #[tokio::test]
-async fn a_refusal_at_the_start_returns_and_a_later_one_is_supervised() {
-    for kind in KINDS {
+async fn a_stream_can_be_gathered_in_whole_chunks() {
+    for_both(async |kind| {
         let fixture = Fixture::start().await;
-        let refusal = || Fault::status(401, r#"{"error":"invalid Admin API key"}"#);
-        let fault = fixture.inject(refusal());
-        assert!(
-            consumer(&fixture, kind)
-                .stream()
-                .await
-                .unwrap_err()
-                .is_unauthorized()
-        );
-        fault.clear();
-
-        fixture.write(["a1"]).await;
-        let service = Service::start(consumer(&fixture, kind));
-        service.sees("a1").await;
-        let fault = fixture.inject(refusal());
-        eventually("errors are reported", || service.errors.len() >= 3).await;
-        fault.clear();
-        fixture.write(["a2"]).await;
-        service.sees("a2").await;
-        assert_eq!(service.stop().await, ["a1", "a2"]);
-    }
-}
-
-#[tokio::test]
-async fn splits_and_merges_are_lived_through() {
-    for kind in KINDS {
-        let fixture = Fixture::start().await;
-        let service = Service::start(consumer(&fixture, kind));
-        for (round, merges) in [false, false, true].into_iter().enumerate() {
-            let records = ["a", "b", "c", "d"].map(|key| format!("{key}{round}"));
-            fixture.write(&records).await;
-            service.sees(&records[3]).await;
-            if merges {
-                fixture.cluster.merge_feed(FEED)
-            } else {
-                fixture.cluster.split_feed(FEED)
+        fixture.write_numbered(250).await;
+        let stream = with_defaults(&fixture.feed, kind).stream().await.unwrap();
+        let (handle, mut chunks) = (stream.handle(), stream.chunks(100));
+        for round in 0..3 {
+            if round == 2 {
+                fixture.write_numbered(50).await;
             }
-            .unwrap();
+            let chunk = within_a_minute(chunks.next()).await.unwrap();
+            assert_eq!(chunk.len(), 100);
+            chunk.into_iter().for_each(|record| record.unwrap().done());
         }
-        fixture.write(["d3"]).await;
-        service.sees("d3").await;
-        let mut seen = service.stop().await;
-        seen.sort();
-        seen.dedup();
-        assert_eq!(seen.len(), 13, "{kind:?}");
-    }
+        within_a_minute(handle.caught_up()).await.unwrap();
+    })
+    .await;
 }
 
 #[tokio::test]
-async fn lost_history_ends_the_consumer() {
+async fn a_member_gets_no_record_before_its_delivery_delay() {
     let fixture = Fixture::start().await;
-    fixture.inject(Fault::status(400, r#"{"error":"Cursor is unknown"}"#).on(FETCH));
-    let outcome = consumer(&fixture, Kind::Reader)
-        .run(async |_| Ok::<_, BoxError>(()))
-        .await;
-    assert!(outcome.unwrap_err().is_history_lost());
-}
-
-#[tokio::test]
-async fn a_seek_is_followed_while_running() {
-    let fixture = Fixture::start().await;
-    fixture.write(["a1", "a2"]).await;
-    let service = Service::start(consumer(&fixture, Kind::Reader));
-    service.sees("a2").await;
-    eventually("the commit", || fixture.acknowledged("billing") == 2).await;
-    fixture
-        .wcl("SEEK READER shop.orders.billing TO BEGINNING")
-        .await;
-    eventually("the replay", || service.seen.len() == 4).await;
-    assert_eq!(service.stop().await, ["a1", "a2", "a1", "a2"]);
+    let delayed = subscription(&fixture).on_feed(FEED).delay(60 * MINUTE);
+    delayed.declare().await.unwrap();
+    let service = Service::start(consumer(&fixture, Kind::Member));
+    service.catches_up().await;
+    fixture.write(["a1"]).await;
+    let fetches = || {
+        fixture
+            .cluster
+            .request_count("subscription.member.fetch")
+            .unwrap()
+    };
+    let before = fetches();
+    eventually("it has looked again", || fetches() > before + 30).await;
+    assert_eq!(service.seen.len(), 0);
+    fixture.cluster.clock().advance(60 * MINUTE);
+    service.sees("a1").await;
 }

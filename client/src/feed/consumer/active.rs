@@ -128,7 +128,11 @@ impl Active {
         confirmed_at: Instant,
     ) -> Self {
         Self {
-            window: Window::new(Turn::new(&context.control, fencing_token)),
+            window: Window::new(Turn::new(
+                &context.control,
+                context.settings.feed.name.clone(),
+                fencing_token,
+            )),
             planner: Planner::new(context.source.kind(), context.timing, confirmed_at),
             next_fetch_at: None,
             lost_position: None,
@@ -167,7 +171,7 @@ impl Active {
     /// error, explained, if they are finished and lead nowhere.
     pub fn lose_position<S>(&mut self, context: &Context<S>, cause: Error) -> Result<()> {
         let explained = match context.control.position.get() {
-            Some(position) => position.explain_loss(&context.settings.feed.name, cause),
+            Some(position) => position.explain_loss(cause),
             None => cause,
         };
         if std::mem::replace(&mut self.planner.position_is_lost, true) {

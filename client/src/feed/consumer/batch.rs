@@ -10,6 +10,7 @@ use tokio::sync::Notify;
 use tokio::time::Instant;
 
 use super::control::Control;
+use crate::Name;
 use crate::protocol::RawPage;
 
 /// Recognises a record that comes again, without keeping its bytes.
@@ -37,6 +38,7 @@ impl RecordId {
 
 /// One unbroken time as the active process. Its records are dropped when it ends.
 pub(super) struct Turn {
+    pub feed: Name,
     pub fencing_token: u64,
     pub control: Arc<Control>,
     /// Wakes those who wait for the turn to go on or to end.
@@ -52,8 +54,9 @@ const PAUSED: u8 = 1;
 const OVER: u8 = 2;
 
 impl Turn {
-    pub fn new(control: &Arc<Control>, fencing_token: u64) -> Arc<Self> {
+    pub fn new(control: &Arc<Control>, feed: Name, fencing_token: u64) -> Arc<Self> {
         Arc::new(Self {
+            feed,
             fencing_token,
             control: Arc::clone(control),
             changed: Notify::new(),
@@ -100,6 +103,7 @@ impl Turn {
 
     pub fn end(&self) {
         self.phase.store(OVER, SeqCst);
+        self.control.root().turn_ended.notify_one();
         self.changed.notify_waiters();
     }
 
@@ -235,6 +239,11 @@ impl Batch {
     pub fn has_running_call(&self) -> bool {
         (0..self.ids.len()).any(|index| self.state(index).is_running())
     }
+}
+
+#[cfg(test)]
+pub(super) fn any_turn() -> Arc<Turn> {
+    Turn::new(&Arc::default(), Name::new("shop.orders").unwrap(), 1)
 }
 
 /// Ids for tests, from words such as `a1`: a key and a number.

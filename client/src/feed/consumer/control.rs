@@ -2,7 +2,7 @@
 
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, OnceLock, Weak};
 use std::time::Instant;
 
 use parking_lot::Mutex;
@@ -22,6 +22,12 @@ tokio::task_local! {
 
 #[derive(Default)]
 pub(super) struct Control {
+    /// Set for a second driver of the same consumer. It has a turn and a queue of its own, and
+    /// shares the rest.
+    parent: Option<Arc<Control>>,
+    child: OnceLock<Weak<Control>>,
+    /// Wakes the handlers' task when a turn of either driver ends.
+    pub turn_ended: Notify,
     stop: CancellationToken,
     /// Mirrors `stop`, whose own check takes a lock, for the check before each record.
     is_stopping: AtomicBool,
@@ -56,6 +62,30 @@ impl Control {
     pub fn stop(&self) {
         self.is_stopping.store(true, SeqCst);
         self.stop.cancel();
+        if let Some(child) = self.living_child() {
+            child.stop();
+        }
+    }
+
+    pub fn child(self: &Arc<Self>) -> Arc<Self> {
+        let child = Arc::new(Self {
+            parent: Some(Arc::clone(self)),
+            ..Self::default()
+        });
+        self.child.get_or_init(|| Arc::downgrade(&child));
+        if self.is_stopping() {
+            child.stop();
+        }
+        child
+    }
+
+    pub fn living_child(&self) -> Option<Arc<Self>> {
+        self.child.get()?.upgrade()
+    }
+
+    #[inline]
+    pub fn root(&self) -> &Self {
+        self.parent.as_deref().unwrap_or(self)
     }
 
     /// Stops the consumer, which then ends with the first such error.
@@ -79,8 +109,8 @@ impl Control {
     }
 
     pub fn report(&self, error: &Error) {
-        *self.last_error.lock() = Some(error.clone());
-        let callback = self.on_error.lock().clone();
+        *self.root().last_error.lock() = Some(error.clone());
+        let callback = self.root().on_error.lock().clone();
         match callback {
             Some(callback) => error.report_to(&*callback),
             None => tracing::warn!(?error, "a consumer met an error"),

@@ -141,7 +141,7 @@ impl Completion {
     /// Marks the record as finished, so that progress can be committed past it.
     pub fn done(mut self) {
         if let Some(Job { batch, index, .. }) = self.job.take() {
-            batch.turn.control.handled.fetch_add(1, Relaxed);
+            batch.turn.control.root().handled.fetch_add(1, Relaxed);
             batch.finish(index);
         }
     }

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use tokio::sync::mpsc;
+use tokio::time::timeout_at;
 use tracing::Span;
 
 use super::batch::Batch;
@@ -47,8 +48,9 @@ impl Inbox {
     /// The next batch, or `None` once the consumer is stopping. Cancelling loses nothing.
     pub async fn next(&mut self) -> Option<Arc<Batch>> {
         let batch = self.control.unless_stopped(self.batches.recv()).await??;
-        if self.control.queued_batches.fetch_sub(1, Relaxed) == 1 {
-            self.control.progress.notify_one();
+        let driver = &batch.turn.control;
+        if driver.queued_batches.fetch_sub(1, Relaxed) == 1 {
+            driver.progress.notify_one();
         }
         Some(batch)
     }
@@ -56,10 +58,10 @@ impl Inbox {
     /// Waits until `scheduler` may have another job, or the consumer is stopping. Cancelling loses
     /// nothing.
     pub async fn feed(&mut self, scheduler: &mut Scheduler) {
-        let (turn, retry_at) = (scheduler.turn().cloned(), scheduler.next_retry_at());
-        let interruption = async {
-            match turn.zip(retry_at) {
-                Some((turn, time)) => turn.sleep_until(time).await,
+        let (control, retry_at) = (Arc::clone(&self.control), scheduler.next_retry_at());
+        let retry_is_due = async {
+            match retry_at {
+                Some(time) => timeout_at(time, control.turn_ended.notified()).await,
                 None => std::future::pending().await,
             }
         };
@@ -67,9 +69,9 @@ impl Inbox {
             biased;
             batch = self.next(), if scheduler.wants_batch() => match batch {
                 Some(batch) => scheduler.add(batch),
-                None => self.control.stop(),
+                None => control.stop(),
             },
-            _ = interruption => {}
+            _ = control.unless_stopped(retry_is_due) => {}
         }
     }
 }

@@ -75,6 +75,10 @@ impl<S: Source> Driver<S> {
             control.fail(error.with_context("the last progress was not committed"));
         }
         self.end_turn();
+        if let Some(side_driver) = control.living_child() {
+            // It has reported its own errors, and what it has not committed comes again.
+            drop(side_driver.ended().await);
+        }
         tracing::info!(
             error = control.outcome().err().map(tracing::field::debug),
             "stopped"
@@ -273,7 +277,7 @@ impl<S: Source> Driver<S> {
         let calls_end = async {
             loop {
                 running.retain(|batch| batch.has_running_call());
-                if running.is_empty() || control.calls_are_cancelled.load(Relaxed) {
+                if running.is_empty() || control.root().calls_are_cancelled.load(Relaxed) {
                     return;
                 }
                 sleep(CALL_POLL).await;

@@ -42,6 +42,7 @@ mod member_source;
 mod planner;
 mod read_ahead;
 mod reader_source;
+mod redrive;
 mod retry;
 mod scheduler;
 mod settings;
@@ -64,6 +65,7 @@ pub use self::failure::Failure;
 pub use self::handle::{ConsumerHandle, Counts, State};
 use self::member_source::MemberSource;
 use self::reader_source::ReaderSource;
+pub use self::redrive::Redriven;
 use self::retry::Retries;
 pub use self::settings::MemberOptions;
 use self::settings::Settings;
@@ -173,6 +175,8 @@ impl<K, V> Consumer<K, V> {
                 return Err(refusal);
             }
         };
+        let (sender, batches) = mpsc::unbounded_channel();
+        redrive::spawn_side_driver(&settings, &name, &control, &sender);
         let dispatcher = Dispatcher {
             control: Arc::clone(&control),
             retries,
@@ -181,7 +185,6 @@ impl<K, V> Consumer<K, V> {
             consumer: name,
             parent: Span::current(),
         };
-        let (sender, batches) = mpsc::unbounded_channel();
         spawn_driver(settings, lifetime, sender);
         Ok(Some((dispatcher, Inbox { control, batches })))
     }
@@ -221,10 +224,10 @@ async fn declare(mut source: impl Source, name: &Name, settings: &Settings) -> R
     Ok(Box::new(|settings, lifetime, batches| {
         let (feed, control) = (&settings.feed, Arc::clone(&lifetime.0));
         let span = tracing::info_span!(parent: None, "whitewater.consumer", feed = %feed.name, consumer = %name);
-        let (client, kind) = (feed.client.clone(), source.kind());
+        let (feed, kind) = (feed.clone(), source.kind());
         control
             .position
-            .get_or_init(|| Position { client, name, kind });
+            .get_or_init(|| Position { feed, name, kind });
         let driver = Driver::new(source, settings, control, batches);
         tokio::spawn(driver.run(lifetime).instrument(span));
     }))

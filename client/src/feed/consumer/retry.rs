@@ -197,7 +197,7 @@ impl Retries {
     ) -> bool {
         let (mut delays, mut refusals, mut refused_since) = (self.backoff.backoff(), 0, None);
         loop {
-            let Err(unwritten) = letters.write(record, error).await else {
+            let Err(unwritten) = letters.write(&batch.turn.feed, record, error).await else {
                 tracing::info!(cursor = %record.cursor(), "dead-lettered a record");
                 self.control.dead_lettered.fetch_add(1, Relaxed);
                 return true;

@@ -40,7 +40,8 @@ struct KeyQueue {
 pub(super) struct Scheduler {
     /// Whether a key's next record waits until the last is [`finished`](Self::finished).
     is_exclusive: bool,
-    turn: Option<Arc<Turn>>,
+    /// Those that jobs may belong to: one of each driver.
+    turns: Vec<Arc<Turn>>,
     fresh: Option<(Arc<Batch>, usize)>,
     next_order: u64,
     keys: HashMap<u64, KeyQueue>,
@@ -60,17 +61,15 @@ impl Scheduler {
         }
     }
 
-    pub fn turn(&self) -> Option<&Arc<Turn>> {
-        self.turn.as_ref()
-    }
-
     pub fn wants_batch(&self) -> bool {
         self.fresh.is_none()
     }
 
     pub fn add(&mut self, batch: Arc<Batch>) {
-        self.drop_ended_turn();
-        self.turn = Some(Arc::clone(&batch.turn));
+        self.drop_ended_turns();
+        if !self.turns.iter().any(|turn| Arc::ptr_eq(turn, &batch.turn)) {
+            self.turns.push(Arc::clone(&batch.turn));
+        }
         self.fresh = Some((batch, 0));
     }
 
@@ -81,7 +80,7 @@ impl Scheduler {
     /// The next record that may start. `handled` counts the consumer's successes so far.
     #[inline]
     pub fn next(&mut self, handled: u64, now: impl FnOnce() -> Instant) -> Option<Job> {
-        self.drop_ended_turn();
+        self.drop_ended_turns();
         if !self.retries.is_empty() {
             self.wake_keys(now());
         }
@@ -100,16 +99,29 @@ impl Scheduler {
 
     /// Calls that are still running keep their keys busy, for the records that come again.
     #[inline]
-    fn drop_ended_turn(&mut self) {
-        if self.turn.take_if(|turn| turn.is_over()).is_some() {
-            self.keys.retain(|_, queue| {
-                queue.jobs.clear();
-                queue.is_running
-            });
-            self.ready_keys.clear();
-            self.retries.clear();
-            (self.fresh, self.failure_streak) = (None, 0);
+    fn drop_ended_turns(&mut self) {
+        if self.turns.extract_if(.., |turn| turn.is_over()).count() == 0 {
+            return;
         }
+        self.fresh.take_if(|(batch, _)| batch.turn.is_over());
+        self.keys.retain(|key, queue| {
+            if queue
+                .jobs
+                .front()
+                .is_some_and(|job| job.batch.turn.is_over())
+            {
+                queue.retry_at = None;
+                self.ready_keys.push_back(*key);
+            }
+            queue.jobs.retain(|job| !job.batch.turn.is_over());
+            queue.is_running || !queue.jobs.is_empty()
+        });
+        let is_awaited = |key| {
+            self.keys
+                .get(&key)
+                .is_some_and(|queue| queue.retry_at.is_some())
+        };
+        self.retries.retain(|Reverse((_, key))| is_awaited(*key));
     }
 
     fn wake_keys(&mut self, now: Instant) {
@@ -212,14 +224,14 @@ impl Scheduler {
 mod tests {
     use std::time::Duration;
 
-    use super::super::batch::ids;
+    use super::super::batch::{any_turn, ids};
     use super::*;
     use crate::protocol::RawPage;
 
     const SECOND: Duration = Duration::from_secs(1);
 
     fn batch(records: &str) -> Arc<Batch> {
-        let turn = Turn::new(&Arc::default(), 1);
+        let turn = any_turn();
         Arc::new(Batch::new(
             RawPage::default(),
             ids(records),

@@ -9,6 +9,7 @@ use crate::reader::DEFAULT_CAPACITY;
 use crate::wire::limits::MAX_READER_CAPACITY;
 use crate::{Error, RetryPolicy, Start};
 
+#[derive(Clone)]
 pub(super) struct Settings {
     pub feed: FeedRef,
     pub name: ScopedName,
@@ -25,6 +26,7 @@ pub(super) struct Settings {
     pub stop_timeout: Duration,
 }
 
+#[derive(Clone)]
 pub(super) enum OnFailure {
     Stop,
     Skip,
@@ -134,7 +136,7 @@ impl<K, V> Consumer<K, V> {
     }
 
     /// Copies a failed or undecodable record to this Feed, once, and then goes on. The Feed is
-    /// declared if it is missing.
+    /// declared if it is missing, and [`Client::redrive`](crate::Client::redrive) sends its letters back.
     pub fn dead_letter(mut self, feed: impl AsRef<str>) -> Self {
         self.settings.on_failure = OnFailure::DeadLetter(feed.as_ref().to_owned());
         self

@@ -5,10 +5,11 @@ use std::hash::{BuildHasher, Hash};
 use tokio::time::Instant;
 
 use super::takeover::Sighting;
+use crate::feed::FeedRef;
 use crate::feed::page_size::PageSize;
 use crate::reader::{self, Delivered};
 use crate::subscription::SubscriptionRef;
-use crate::{Client, Cursor, Error, Name, Result, Start};
+use crate::{Cursor, Error, Name, Result, Start};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Kind {
@@ -95,7 +96,7 @@ pub(super) fn sign_of(state: impl Hash) -> u64 {
 
 /// A consumer's Reader or Subscription, as anyone may look at it.
 pub(super) struct Position {
-    pub client: Client,
+    pub feed: FeedRef,
     pub name: Name,
     pub kind: Kind,
 }
@@ -103,17 +104,18 @@ pub(super) struct Position {
 impl Position {
     pub async fn lag(&self) -> Result<Option<u64>> {
         if self.kind == Kind::Reader {
-            return reader::lag(&self.client, &self.name).await;
+            return reader::lag(&self.feed.client, &self.name).await;
         }
         let subscription = SubscriptionRef {
-            client: self.client.clone(),
+            client: self.feed.client.clone(),
             name: self.name.clone(),
         };
         Ok(subscription.progress(&[]).await?.lag)
     }
 
     /// Says that retention has deleted the position, and how to go on.
-    pub fn explain_loss(&self, feed: &Name, cause: Error) -> Error {
+    pub fn explain_loss(&self, cause: Error) -> Error {
+        let feed = &self.feed.name;
         let (what, seek) = match self.kind {
             Kind::Reader => ("Reader", "Admin::seek_reader"),
             Kind::Member | Kind::KeyWindow => ("Subscription", "Subscription::seek"),

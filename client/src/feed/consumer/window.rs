@@ -292,13 +292,13 @@ fn memory_of(batch: &Batch) -> usize {
 
 #[cfg(test)]
 pub(super) mod tests {
-    use super::super::batch::ids;
+    use super::super::batch::{any_turn, ids};
     use super::*;
 
     /// The same steps in words such as `a1`.
     impl Window {
         pub fn empty() -> Self {
-            Self::new(Turn::new(&Arc::default(), 1))
+            Self::new(any_turn())
         }
 
         pub fn scanned(&mut self, records: &str, must_verify: bool, now: Instant) {

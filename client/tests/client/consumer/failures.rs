@@ -164,3 +164,56 @@ async fn the_letter_of_a_record_near_the_size_limit_points_to_it() {
     assert_eq!(letter.metadata["dead_letter.cursor"], record.cursor);
     assert_eq!(letter.metadata["dead_letter.omitted"], "true");
 }
+
+#[tokio::test]
+async fn letters_go_back_once_and_only_to_the_consumer_that_gave_them_up() {
+    for_both(async |kind| {
+        let fixture = Fixture::start().await;
+        let large = "c".repeat((8 << 20) - 200);
+        fixture.write(["a1", "b-never", &large]).await;
+        let consumer = consumer(&fixture, kind)
+            .takeover_after(SHORT)
+            .dead_letter(REJECTED);
+        let (handle, seen) = (consumer.handle(), Log::new());
+        let (log, counts) = (seen.clone(), handle.clone());
+        tokio::spawn(
+            consumer
+                .on_error(|_| {})
+                .run_concurrent(4, async move |record| {
+                    if counts.counts().dead_lettered < 3 || record.key == "b" {
+                        return Err(Failure::reject("not now"));
+                    }
+                    log.push((record.value.len(), record.raw.metadata().count()));
+                    Ok(())
+                }),
+        );
+        within_a_minute(handle.caught_up()).await.unwrap();
+        let client = fixture.feed.client();
+        let stray = client
+            .feed::<String, String>(REJECTED)
+            .unwrap()
+            .writer("w")
+            .await
+            .unwrap();
+        stray.append(("x", &String::new())).await.unwrap();
+
+        let first = client.redrive(REJECTED).await.unwrap();
+        assert_eq!((first.sent, first.skipped), (3, 1));
+        eventually("they come back", || {
+            seen.len() == 2 && handle.counts().dead_lettered == 4
+        })
+        .await;
+        assert_eq!(client.redrive(REJECTED).await.unwrap().sent, 1);
+        eventually("it fails again", || handle.counts().dead_lettered == 5).await;
+        handle.stop();
+        handle.stopped().await.unwrap();
+
+        let mut seen = seen.get();
+        seen.sort_unstable();
+        assert_eq!(seen, [(2, 0), (large.len(), 0)]);
+        assert_eq!(fixture.cluster.records(FEED).unwrap().len(), 3);
+        let side = format!("{REJECTED}.wwredrive.{NAME}.wwredrive");
+        assert_eq!(fixture.cluster.acknowledged(&side).unwrap(), 4);
+    })
+    .await;
+}

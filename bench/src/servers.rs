@@ -26,7 +26,7 @@ pub enum Kind {
     #[cfg(feature = "peers")]
     Kafka,
     /// `nats-server`, with JetStream.
-    #[cfg(feature = "peers")]
+    #[cfg(feature = "nats")]
     Nats,
 }
 
@@ -126,7 +126,7 @@ pub async fn serve(kind: Kind) -> Result<()> {
         }
         #[cfg(feature = "peers")]
         Kind::Kafka => crate::contenders::kafka::serve(report_to_parent),
-        #[cfg(feature = "peers")]
+        #[cfg(feature = "nats")]
         Kind::Nats => crate::contenders::nats::serve(report_to_parent),
     }
 }

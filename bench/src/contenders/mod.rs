@@ -4,7 +4,7 @@ pub mod bare;
 mod floor;
 #[cfg(feature = "peers")]
 pub mod kafka;
-#[cfg(feature = "peers")]
+#[cfg(feature = "nats")]
 pub mod nats;
 pub mod ours;
 mod stand_in_read;

@@ -50,7 +50,8 @@ pub fn serve(run: fn(&str) -> Result<()>) -> Result<()> {
     outcome
 }
 
-pub(super) async fn write(address: &str, workload: &Workload) -> Result<f64> {
+/// The CPU nanoseconds of each publish.
+pub async fn write(address: &str, workload: &Workload) -> Result<f64> {
     let context = jetstream::new(async_nats::connect(address).await?);
     let config = Config {
         max_bytes: RETAINED_BYTES.try_into()?,
@@ -87,7 +88,8 @@ async fn publish(
     receipts.finish().await
 }
 
-pub(super) async fn read(address: &str, workload: &Workload) -> Result<f64> {
+/// The CPU nanoseconds of each message that a pull consumer reads.
+pub async fn read(address: &str, workload: &Workload) -> Result<f64> {
     let (context, size) = (
         jetstream::new(async_nats::connect(address).await?),
         workload.size,

@@ -71,7 +71,7 @@ pub async fn run(report: &Report) -> Result<()> {
 }
 
 /// The rates with even handlers and with a slow tail, and the latency of a quiet Feed.
-#[cfg(feature = "peers")]
+#[cfg(feature = "nats")]
 async fn peer() -> Result<(&'static str, [f64; 3])> {
     use crate::contenders::nats;
     use crate::servers::{Kind, Server};
@@ -86,7 +86,7 @@ async fn peer() -> Result<(&'static str, [f64; 3])> {
 }
 
 /// What the handlers' times, and the 50 ms between the looks of a long poll, allow.
-#[cfg(not(feature = "peers"))]
+#[cfg(not(feature = "nats"))]
 async fn peer() -> Result<(&'static str, [f64; 3])> {
     Ok(("the limit", [640.0, 650.0, 25.0]))
 }

@@ -90,18 +90,13 @@ fn binding(method: &Method) -> TokenStream {
     };
     let mutable = (method.passing == Passing::Mutable).then(|| quote!(mut));
     let call = call(method);
-    let future = if method.is_async {
-        quote!(async move { #call })
-    } else {
-        quote!(::whitewater_workflow::__private::blocking(move || { #call }))
-    };
     quote! {
         #(#cfgs)*
         let __handlers = {
             let __this = ::std::sync::Arc::clone(&self);
             __handlers.#bind(#step, move |#mutable __context: #context, __task| {
                 let __this = ::std::sync::Arc::clone(&__this);
-                #future
+                async move { #call }
             })
         };
     }

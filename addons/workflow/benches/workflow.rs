@@ -1,4 +1,4 @@
-//! Steps per second, and the time to find work among idle instances, on the embedded cluster.
+//! Steps per second beside plain puts, and the time to find work among idle instances.
 //!
 //! `cargo bench -p whitewater-workflow`. `cargo test --bench workflow` runs it at a small size.
 
@@ -10,6 +10,8 @@ use whitewater_testkit::Cluster;
 use whitewater_workflow::{BoxError, Graph, Handlers, InstanceId, Node, Workflow, Workflows};
 
 const STEPS: usize = 10;
+const STORES: usize = 4;
+const WRITE_TIME: Duration = Duration::from_millis(4);
 const DAY: Duration = Duration::from_secs(86_400);
 
 type Result<T> = std::result::Result<T, BoxError>;
@@ -17,14 +19,33 @@ type Result<T> = std::result::Result<T, BoxError>;
 #[tokio::main]
 async fn main() -> Result<()> {
     let full = std::env::args().any(|argument| argument == "--bench");
-    let (instances, idle, rounds) = if full {
-        (2_000, 100_000, 500)
+    let (instances, idle, rounds, runs) = if full {
+        (100, 10_000, 200, 3)
     } else {
-        (50, 1_000, 20)
+        (10, 1_000, 20, 1)
     };
-    for workers in [1, 4] {
-        let rate = steps_per_second(instances, workers).await?;
-        println!("{instances} instances of {STEPS} steps, {workers} worker(s): {rate:.0} steps/s");
+    let (mut puts, mut cases) = (
+        Vec::new(),
+        [
+            ("plain", 1, Vec::new()),
+            ("plain", 4, Vec::new()),
+            ("compensable", 1, Vec::new()),
+        ],
+    );
+    for _ in 0..runs {
+        puts.push(puts_per_second(instances * STEPS).await?);
+        for (kind, workers, rates) in &mut cases {
+            rates.push(steps_per_second(instances, *workers, *kind == "compensable").await?);
+        }
+    }
+    let puts = median(puts);
+    println!("plain puts to {STORES} stores, at {WRITE_TIME:?} a write: {puts:.0}/s");
+    for (kind, workers, rates) in cases {
+        let rate = median(rates);
+        println!(
+            "{instances} instances of {STEPS} {kind} steps, {workers} worker(s): {rate:.0} steps/s, {:.2} for each put",
+            rate / puts
+        );
     }
 
     // Taking turns exposes both to the same noise.
@@ -74,10 +95,47 @@ async fn start(
         .await?)
 }
 
-async fn steps_per_second(instances: usize, workers: usize) -> Result<f64> {
-    let cluster = Cluster::start().await?;
+fn median(mut rates: Vec<f64>) -> f64 {
+    rates.sort_by(f64::total_cmp);
+    rates[rates.len() / 2]
+}
+
+async fn puts_per_second(puts: usize) -> Result<f64> {
+    let cluster = Cluster::builder()
+        .store_write_time(WRITE_TIME)
+        .start()
+        .await?;
+    let (client, mut stores) = (cluster.client(), Vec::new());
+    for number in 0..STORES {
+        let store = client.store::<String, u64>(format!("bench.plain{number}"))?;
+        store.declare().await?;
+        store.put("first", &0).await?;
+        stores.push(store);
+    }
+    let began = Instant::now();
+    let stores = &stores;
+    let put = |n: usize| async move { stores[n % STORES].put(n.to_string(), &0).await.map(drop) };
+    stream::iter(0..puts)
+        .map(put)
+        .buffer_unordered(64)
+        .try_collect::<()>()
+        .await?;
+    Ok(puts as f64 / began.elapsed().as_secs_f64())
+}
+
+async fn steps_per_second(instances: usize, workers: usize, compensable: bool) -> Result<f64> {
+    let cluster = Cluster::builder()
+        .store_write_time(WRITE_TIME)
+        .start()
+        .await?;
     let workflows = Workflows::open(&cluster.client(), "bench").await?;
-    let chain = register(&workflows, "chain", vec![Node::step("count"); STEPS]).await?;
+    let step = Node::step("count");
+    let step = if compensable {
+        step.compensate(Node::effect("undo"))
+    } else {
+        step
+    };
+    let chain = register(&workflows, "chain", vec![step; STEPS]).await?;
     let ids = start(&workflows, &chain, instances).await?;
     let handlers = Handlers::new("chain").step("count", async |mut context: Value, _| {
         context["count"] = json!(context["count"].as_u64().ok_or("no count")? + 1);
@@ -140,7 +198,7 @@ impl Crowd {
         let began = Instant::now();
         let task = self
             .workflows
-            .poller(["work"])
+            .poller(["job"])
             .poll(1)
             .await?
             .pop()

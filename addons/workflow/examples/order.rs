@@ -1,4 +1,4 @@
-//! An order is validated, checked against stock, paid for and shipped in parallel, and announced.
+//! A saga: an order is paid for and packed in parallel, and refunded if it cannot be shipped.
 //!
 //! Run it with `cargo run -p whitewater-workflow --example order`.
 
@@ -6,13 +6,13 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use whitewater_testkit::Cluster;
-use whitewater_workflow::{BoxError, Graph, Node, Permanent, Retry, Task, Workflows, handlers};
+use whitewater_workflow::{BoxError, Graph, Node, Permanent, Task, Workflows, handlers};
 
 #[derive(Debug, Default, Serialize, Deserialize)]
 struct Order {
     id: String,
     quantity: u32,
-    total_cents: u64,
+    street: String,
     payment: Option<String>,
     parcel: Option<String>,
 }
@@ -23,19 +23,11 @@ struct Shop {
 
 #[handlers("order")]
 impl Shop {
-    async fn validate(&self, order: &mut Order) -> Result<(), Permanent> {
-        if order.quantity == 0 {
-            return Err(Permanent::new("nothing was ordered"));
-        }
-        order.total_cents = u64::from(order.quantity) * 1_250;
-        Ok(())
-    }
-
     async fn in_stock(&self, order: &Order) -> bool {
         order.quantity <= self.stock
     }
 
-    async fn take_payment(&self, order: &mut Order, task: &Task) -> Result<(), BoxError> {
+    async fn charge(&self, order: &mut Order, task: &Task) -> Result<(), BoxError> {
         if task.attempt() == 1 {
             return Err("the bank did not answer".into());
         }
@@ -44,12 +36,29 @@ impl Shop {
         Ok(())
     }
 
-    async fn ship(&self, order: &mut Order) {
+    /// A charge that never reported has left no `payment`, so the refund goes by the charge's key.
+    async fn refund(&self, order: &Order, task: &Task) -> Result<(), BoxError> {
+        let charge = task.compensates().ok_or("a refund undoes a charge")?;
+        println!("{}: refunding the charge {charge}", order.id);
+        Ok(())
+    }
+
+    async fn pack(&self, order: &mut Order) {
         order.parcel = Some(format!("parcel-{}", order.id));
     }
 
-    async fn notify(&self, order: &Order) {
-        println!("notifying the customer of {order:?}");
+    async fn ship(&self, order: &Order) -> Result<(), Permanent> {
+        if order.street.is_empty() {
+            return Err(Permanent::new("the address has no street"));
+        }
+        Ok(())
+    }
+
+    async fn notify(&self, order: &Order, task: &Task) {
+        match task.cause() {
+            None => println!("{}: telling the customer that it is on its way", order.id),
+            Some(cause) => println!("{}: apologising, as the order {cause}", order.id),
+        }
     }
 }
 
@@ -58,24 +67,28 @@ async fn main() -> Result<(), BoxError> {
     let cluster = Cluster::start().await?; // In production: Client::from_env()?
     let workflows = Workflows::open(&cluster.client(), "shop").await?;
 
-    let patiently = Retry::exponential(5, Duration::from_millis(50), Duration::from_secs(10));
+    let charge = Node::step("charge").compensate(Node::effect("refund"));
+    let fulfil = [
+        Node::fork([[charge], [Node::step("pack")]]),
+        Node::effect("ship"),
+    ];
     let workflow = Graph::new("order")
-        .then(Node::step("validate"))
         .then(Node::gate("in-stock"))
-        .then(Node::fork([
-            [Node::step("take-payment").retry(patiently)],
-            [Node::step("ship")],
-        ]))
-        .then(Node::effect("notify"))
+        .then(Node::try_block(fulfil).finally([Node::effect("notify")]))
         .compile()?;
     println!("{}", workflow.to_mermaid());
     workflows.register(&workflow).await?;
 
     let worker = workflows.worker(Shop { stock: 10 }).start().await?;
-    for (id, quantity) in [("o-1", 2), ("o-2", 99), ("o-3", 0)] {
+    for (id, quantity, street) in [
+        ("o-1", 2, "1 Quay St"),
+        ("o-2", 99, "2 Quay St"),
+        ("o-3", 1, ""),
+    ] {
         let order = Order {
             id: id.into(),
             quantity,
+            street: street.into(),
             ..Order::default()
         };
         let instance = workflows.start("order", &order).correlation_id(id).await?;
@@ -83,6 +96,9 @@ async fn main() -> Result<(), BoxError> {
             .await_completion(instance, Duration::from_secs(60))
             .await?;
         println!("{id}: {}", ended.status);
+        for entry in &ended.history.entries {
+            println!("    {entry}");
+        }
     }
     worker.stop().await;
     Ok(())

@@ -2,7 +2,8 @@
 //!
 //! A [`Workflow`] is a graph of [`Node`]s. Its instances live in StateStores, and any number of
 //! [`Worker`]s share their steps, with no other server to run. Each transition happens exactly once,
-//! and each step at least once, with a stable [idempotency key](Task::idempotency_key).
+//! and each step at least once, with a stable [idempotency key](Task::idempotency_key). A step can
+//! name its [compensation](Node::compensate), which makes the workflow a saga.
 //!
 //! Start with [`Graph`], [`Workflows`] and the [`handlers`](macro@handlers) attribute.
 
@@ -10,10 +11,12 @@ mod client;
 mod context;
 mod engine;
 mod graph;
+mod history;
 mod id;
 mod instance;
 pub mod limits;
 mod machine;
+mod schedule;
 mod status;
 mod task;
 mod text;
@@ -22,10 +25,13 @@ mod worker;
 
 pub use client::{Health, List, Poller, Report, Signal, Start, Workflows, WorkflowsBuilder};
 pub use context::{Changes, Data};
-pub use graph::{Case, Graph, Node, Retry, Step, StepKind, Workflow};
+pub use engine::Backlog;
+pub use graph::{Case, Combine, Graph, Node, Retry, Step, StepKind, Workflow};
+pub use history::{History, HistoryEntry, HistoryKind};
 pub use id::{InstanceId, Version};
 pub use instance::{Instance, Waiting};
 pub use machine::Outcome;
+pub use schedule::Schedule;
 pub use status::{Status, StatusKind};
 pub use task::{Permanent, Task, Token};
 pub use whitewater_client::BoxError;
@@ -41,7 +47,7 @@ pub use whitewater_client::BoxError;
 /// | `C` or `&C` | `bool` | predicate |
 ///
 /// `C` is any [`Data`]. A method may also take a `&Task`, and may return a `Result` whose error
-/// converts to a [`BoxError`]. One that is not `async` runs on a thread for blocking work.
+/// converts to a [`BoxError`]. It need not be `async`, and may block its thread either way.
 /// `#[handler(name = "...")]` gives a method another step, and `#[handler(skip)]` none.
 ///
 /// ```
@@ -71,9 +77,3 @@ pub use whitewater_client::BoxError;
 /// ```
 pub use whitewater_workflow_macros::handlers;
 pub use worker::{Bind, Handlers, Worker, WorkerBuilder};
-
-/// What the expansion of `handlers` calls.
-#[doc(hidden)]
-pub mod __private {
-    pub use crate::worker::blocking;
-}

@@ -1,16 +1,19 @@
 //! How far an instance has come.
 
 use std::fmt;
+use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
+use whitewater_client::Error;
 
-use crate::text::truncate_error;
+use crate::limits::MAX_ERROR_BYTES;
+use crate::text::{quoted_list, truncate};
 
-/// Whether an instance is running, or how it ended. An end is final.
+/// Whether an instance is running, or how it ended. Only a [retry](crate::Workflows::retry) undoes an end.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Status {
-    /// It has not ended. It may be asleep, or waiting for a worker, a signal or a child.
+    /// It has not ended. It may be asleep, compensating, or waiting for a worker, a signal or a child.
     Running,
     /// It reached the end of its graph.
     Completed,
@@ -55,7 +58,7 @@ impl Status {
     }
 
     pub(crate) fn failed(reason: impl AsRef<str>) -> Self {
-        Self::Failed(truncate_error(reason.as_ref()))
+        Self::Failed(truncate(reason.as_ref(), MAX_ERROR_BYTES))
     }
 }
 
@@ -68,6 +71,20 @@ impl StatusKind {
         Self::Failed,
         Self::Cancelled,
     ];
+}
+
+impl FromStr for StatusKind {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self, Error> {
+        let names = Self::ALL.map(|kind| kind.to_string());
+        let found = names
+            .iter()
+            .position(|name| name.eq_ignore_ascii_case(text.trim()));
+        found
+            .map(|index| Self::ALL[index])
+            .ok_or_else(|| Error::invalid(format!("a status is one of {}", quoted_list(names))))
+    }
 }
 
 impl fmt::Display for StatusKind {

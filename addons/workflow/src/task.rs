@@ -1,5 +1,6 @@
 //! A claimed step, and how it fails.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::str::FromStr;
 use std::sync::Arc;
@@ -9,11 +10,12 @@ use uuid::Uuid;
 use whitewater_client::runtime::WithCauses;
 use whitewater_client::{BoxError, Error, Result};
 
-use crate::context::{Context, Data, from_context};
+use crate::context::{Changes, Context, Data, from_context, to_context, write_back};
 use crate::engine::Committed;
 use crate::graph::{Step, Workflow};
 use crate::id::InstanceId;
-use crate::machine::{Attempt, Event};
+use crate::machine::{Attempt, Event, FailureKind, WaitCount};
+use crate::status::Status;
 
 /// One attempt at one step of one instance. Clones are cheap.
 #[derive(Clone, Debug)]
@@ -26,6 +28,9 @@ struct Claimed {
     step: Step,
     index: Option<usize>,
     context: Context,
+    cause: Option<Status>,
+    undoes: Option<u64>,
+    waits: BTreeMap<String, WaitCount>,
     obsolete: CancellationToken,
 }
 
@@ -47,6 +52,9 @@ impl Task {
                 step: workflow.step(view.at)?.clone(),
                 index: view.index,
                 context: view.context,
+                cause: view.cause,
+                undoes: view.undoes,
+                waits: transition.state.waits.clone(),
                 obsolete: CancellationToken::new(),
             })))
         })
@@ -93,8 +101,44 @@ impl Task {
         from_context(&self.0.context)
     }
 
-    /// Whether a [`Worker`](crate::Worker)'s heartbeat has found that the result is no longer
-    /// wanted, because the instance has ended or another attempt has begun.
+    /// What `after` changes in the context, for a hand-made worker to report. Keys and nested
+    /// fields that `C` lacks are left alone.
+    pub fn changes<C: Data>(&self, after: &C) -> Result<Changes> {
+        self.changes_from(&to_context(&self.context::<C>()?)?, after)
+    }
+
+    pub(crate) fn changes_from<C: Data>(&self, before: &Context, after: &C) -> Result<Changes> {
+        write_back(&self.0.context, before, after)
+    }
+
+    /// For a compensation, the [idempotency key](Self::idempotency_key) of the step that it undoes.
+    ///
+    /// That step may have acted without reporting, so that the context lacks its result, or its
+    /// request may still be on its way. The key finds what it did, and can bar what it has yet to do.
+    /// A SubWorkflow has no key that anything else has seen.
+    pub fn compensates(&self) -> Option<Uuid> {
+        Some(self.instance().idempotency_key(self.0.undoes?))
+    }
+
+    /// The failure, gate or cancellation that a catch, a finally or a compensation is running for.
+    pub fn cause(&self) -> Option<&Status> {
+        self.0.cause.as_ref()
+    }
+
+    /// The number that the next wait for this signal will have. Pass it to whoever is to answer,
+    /// for [`Signal::for_wait`](crate::Signal::for_wait).
+    ///
+    /// It is `None` in a graph of format 1, and unless the signal is awaited only outside every Fork
+    /// and ForEach. Waits inside them show their numbers in [`Waiting::Signal`](crate::Waiting::Signal).
+    pub fn next_wait(&self, signal: &str) -> Option<u32> {
+        let is_known = !self.workflow().is_format_1() && self.workflow().awaits_in_sequence(signal);
+        let begun = self.0.waits.get(signal).map_or(0, |count| count.begun);
+        is_known.then_some(begun.saturating_add(1))
+    }
+
+    /// Whether a [`Worker`](crate::Worker) has found that the result is no longer wanted, because
+    /// the attempt has timed out, its branch has stopped or another attempt has begun. The worker
+    /// then drops the handler's future, so this is for blocking code and for tasks that it spawned.
     pub fn is_obsolete(&self) -> bool {
         self.0.obsolete.is_cancelled()
     }
@@ -146,7 +190,9 @@ impl FromStr for Token {
     }
 }
 
-/// A step's error that no retry can mend. It fails the instance whatever the retry policy.
+/// A step's error that no retry can mend. It fails the step whatever the retry policy.
+///
+/// From a first attempt it also says that the step did nothing, so the step is not compensated.
 #[derive(Debug)]
 pub struct Permanent(Marker);
 
@@ -185,18 +231,32 @@ impl std::error::Error for Marker {
     }
 }
 
-/// A step's error, as it is recorded.
+/// An attempt's error, as it is recorded.
 pub(crate) struct Failure {
-    text: String,
-    permanent: bool,
+    pub text: String,
+    pub kind: FailureKind,
 }
 
 impl Failure {
+    pub fn transient(text: impl Into<String>) -> Self {
+        Self {
+            text: text.into(),
+            kind: FailureKind::Transient,
+        }
+    }
+
+    pub fn undecodable(error: impl Into<BoxError>) -> Self {
+        Self {
+            kind: FailureKind::Undecodable,
+            ..error.into().into()
+        }
+    }
+
     pub fn event(&self, token: Token) -> Event<'_> {
         Event::Fail {
             attempt: token.attempt,
             error: &self.text,
-            permanent: self.permanent,
+            kind: self.kind,
         }
     }
 }
@@ -205,9 +265,14 @@ impl From<BoxError> for Failure {
     fn from(error: BoxError) -> Self {
         let error: &(dyn std::error::Error + 'static) = &*error;
         let mut chain = std::iter::successors(Some(error), |error| error.source());
+        let is_permanent = chain.any(|error| error.is::<Marker>());
         Self {
             text: WithCauses(error).to_string(),
-            permanent: chain.any(|error| error.is::<Marker>()),
+            kind: if is_permanent {
+                FailureKind::Permanent
+            } else {
+                FailureKind::Transient
+            },
         }
     }
 }

@@ -2,8 +2,6 @@
 
 use whitewater_client::{Error, ErrorKind};
 
-use crate::limits::MAX_ERROR_BYTES;
-
 pub(crate) fn conflict(message: impl Into<String>) -> Error {
     Error::new(ErrorKind::Conflict, message)
 }
@@ -43,9 +41,9 @@ pub(crate) fn quoted_list(names: impl IntoIterator<Item = impl AsRef<str>>) -> S
     }
 }
 
-/// Cuts an error's text so that it takes at most [`MAX_ERROR_BYTES`] as a JSON string.
-pub(crate) fn truncate_error(text: &str) -> String {
-    let mut room = MAX_ERROR_BYTES - '…'.len_utf8();
+/// Cuts text so that it takes at most `max_bytes` as a JSON string.
+pub(crate) fn truncate(text: &str, max_bytes: usize) -> String {
+    let mut room = max_bytes - '…'.len_utf8();
     let mut truncated = String::new();
     for character in text.chars() {
         let cost = match character {

@@ -3,10 +3,10 @@
 use std::fmt;
 use std::sync::Arc;
 
-use whitewater_client::{Client, Error, Name, Result, Timestamp};
+use whitewater_client::{Client, Error, Name, Result, Timestamp, wire};
 
 use super::Workflows;
-use crate::engine::{Clock, Engine};
+use crate::engine::{Clock, Engine, catalog_store};
 use crate::limits::MAX_STORES;
 
 /// Options for [`Workflows`].
@@ -17,6 +17,7 @@ pub struct WorkflowsBuilder {
     domain: String,
     stores: Option<usize>,
     clock: Clock,
+    must_exist: bool,
 }
 
 impl WorkflowsBuilder {
@@ -25,6 +26,7 @@ impl WorkflowsBuilder {
             client: client.clone(),
             domain: domain.to_owned(),
             stores: None,
+            must_exist: false,
             clock: Arc::new(Timestamp::now),
         }
     }
@@ -47,6 +49,14 @@ impl WorkflowsBuilder {
         }
     }
 
+    /// Refuses a Domain whose workflows were never opened, and so creates nothing for a mistyped name.
+    pub fn existing(self) -> Self {
+        Self {
+            must_exist: true,
+            ..self
+        }
+    }
+
     /// Declares what is missing. It can be cancelled and called again.
     pub async fn open(self) -> Result<Workflows> {
         Name::new(&self.domain)?;
@@ -56,6 +66,20 @@ impl WorkflowsBuilder {
         {
             return Err(Error::invalid(format!(
                 "instances are spread over 1 to {MAX_STORES} stores"
+            )));
+        }
+        let catalog = catalog_store(&self.domain);
+        if self.must_exist
+            && self
+                .client
+                .admin()
+                .find::<wire::StateStoreResource>(&catalog)
+                .await?
+                .is_none()
+        {
+            return Err(Error::invalid(format!(
+                "{} has no workflows: there is no store {catalog}",
+                self.domain
             )));
         }
         let engine = Engine::open(self.client, self.domain, self.stores, self.clock).await?;

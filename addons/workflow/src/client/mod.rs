@@ -1,8 +1,10 @@
 //! The handle through which workflows are registered, started and watched.
 
 mod builder;
+mod control;
 mod list;
 mod poller;
+mod schedule;
 mod signal;
 mod start;
 
@@ -17,11 +19,12 @@ pub(crate) use self::poller::{DEFAULT_LEASE, check_lease};
 pub use self::poller::{Poller, Report};
 pub use self::signal::Signal;
 pub use self::start::Start;
-use crate::engine::{Applied, Engine};
+use crate::engine::{Applied, Backlog, Engine, not_registered};
 use crate::graph::Workflow;
 use crate::id::{InstanceId, Version};
 use crate::instance::Instance;
 use crate::machine::{Event, State};
+use crate::status::StatusKind;
 
 /// How long a wait that has timed out spends on making sure that it did not read a stale replica.
 const FINAL_READ_TIMEOUT: Duration = Duration::from_secs(1);
@@ -31,7 +34,7 @@ const FINAL_READ_TIMEOUT: Duration = Duration::from_secs(1);
 pub struct Workflows(pub(crate) Arc<Engine>);
 
 /// What [`Workflows::health`] found.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize)]
 #[non_exhaustive]
 pub struct Health {
     /// How many stores the instances are spread over. Each took a write.
@@ -40,6 +43,10 @@ pub struct Health {
     pub timer_delay: Duration,
     /// Whether any task is waiting for a worker.
     pub tasks_waiting: bool,
+    /// The steps that have such tasks, the longest waiting first.
+    pub backlog: Vec<Backlog>,
+    /// Whether any instance is [blocked](List::blocked).
+    pub blocked: bool,
 }
 
 impl Workflows {
@@ -55,12 +62,27 @@ impl Workflows {
         WorkflowsBuilder::new(client, domain)
     }
 
-    /// Makes `workflow` the latest version of its name. Running instances keep theirs.
+    /// Makes `workflow` the latest version of its name, unless it was registered before. So an old
+    /// replica that restarts changes nothing. Running instances keep their versions.
     ///
     /// It can be cancelled and called again.
     pub async fn register(&self, workflow: &Workflow) -> Result<Version> {
         self.0.catalog.register(workflow).await?;
         Ok(workflow.version())
+    }
+
+    /// Makes a registered version the latest, which is how to roll back, or forward again.
+    ///
+    /// It can be cancelled and called again.
+    pub async fn set_latest(&self, name: &str, version: Version) -> Result<()> {
+        let workflow = self.workflow_version(name, version).await?;
+        let workflow = workflow.ok_or_else(|| not_registered(name, Some(version)))?;
+        self.0.catalog.list_version(&workflow, true).await
+    }
+
+    /// A workflow's last 1,000 versions, the latest last. Cancelling is safe.
+    pub async fn versions(&self, name: &str) -> Result<Vec<Version>> {
+        self.0.catalog.versions(name).await
     }
 
     /// The latest version of a workflow. Cancelling is safe.
@@ -102,20 +124,16 @@ impl Workflows {
         }
     }
 
-    /// Ends an instance and its descendants. It gives `false` if the instance had already ended.
-    ///
-    /// If this call is cancelled, the instance may still end. Workers then see to its descendants.
-    pub async fn cancel(&self, id: InstanceId) -> Result<bool> {
-        self.apply(id, Event::Cancel).await
-    }
-
     /// Checks that each store of instances takes writes, and looks for a backlog. Cancelling is safe.
     pub async fn health(&self) -> Result<Health> {
-        let (timer_delay, tasks_waiting) = self.0.backlog().await?;
+        let (timer_delay, blocked) = self.0.probe().await?;
+        let backlog = self.0.backlog().await?;
         Ok(Health {
             stores: self.0.shards.len(),
             timer_delay: Duration::from_millis(timer_delay),
-            tasks_waiting,
+            tasks_waiting: !backlog.is_empty(),
+            backlog,
+            blocked,
         })
     }
 
@@ -132,8 +150,9 @@ impl Workflows {
             .backoff(Some(Duration::MAX), Duration::from_millis(250));
         loop {
             let state = match shard.polled(self.0.now()).get(&id.0).await?.value {
-                Some(state) => state,
-                None => shard
+                // A replica that is behind may lack the start, or the retry that undid a failure.
+                Some(state) if state.status.kind() != StatusKind::Failed => state,
+                _ => shard
                     .latest
                     .get(&id.0)
                     .await?

@@ -41,7 +41,7 @@ pub enum Report {
     /// It was recorded.
     Accepted,
     /// It changed nothing: the attempt has been reported on before, another attempt has begun, or
-    /// the instance has ended.
+    /// the instance has ended. For a heartbeat, it is enough that the task's branch is stopping.
     Obsolete,
 }
 
@@ -82,7 +82,19 @@ impl Workflows {
             .await
     }
 
-    /// Holds a task for `lease` from now. If cancelled, the lease may still have been renewed.
+    /// Records that a task was not run, as this worker cannot decode its context. The instance is
+    /// [blocked](crate::List::blocked), and no retry is used up.
+    ///
+    /// If it is cancelled or fails, it may have been recorded, and it is safe to call again.
+    pub async fn block(&self, token: Token, error: impl Into<BoxError>) -> Result<Report> {
+        self.report(token, Failure::undecodable(error).event(token))
+            .await
+    }
+
+    /// Holds a task for `lease` from now, within its step's timeout. On [`Report::Obsolete`], stop
+    /// and report: an instance that is stopping waits for that, or for the lease to end.
+    ///
+    /// If cancelled, the lease may still have been renewed.
     pub async fn heartbeat(&self, token: Token, lease: Duration) -> Result<Report> {
         self.report(
             token,
@@ -122,7 +134,8 @@ impl Poller {
         }
     }
 
-    /// Fires timers that are due, then claims at most `max` tasks. It does not wait for any.
+    /// Fires the timers and schedules that are due, then claims at most `max` tasks. It does not
+    /// wait for any. A task that has lost two attempts in a row comes alone, as it may be the cause.
     ///
     /// What fails for one store or instance is logged, and is returned only if no task was claimed.
     ///
@@ -137,6 +150,9 @@ impl Poller {
         let timers = engine.shards.iter().map(|shard| engine.fire_timers(shard));
         let timers = join_all(timers).await.into_iter();
         let mut failures: Vec<_> = timers.filter_map(Result::err).collect();
+        if engine.schedule_polls.allows(engine.now()) {
+            failures.extend(self.workflows.fire_schedules().await.err());
+        }
         failures.iter().for_each(log_failure);
         let failure = failures.pop();
         let claimed = finder.claim(engine, max).await?;

@@ -1,32 +1,40 @@
-//! The registered graphs, and the number of stores.
+//! The registered graphs, the schedules, and the number of stores.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 
 use parking_lot::RwLock;
 use whitewater_client::{Client, Error, Result};
-use whitewater_kv::{Cas, Registers};
+use whitewater_kv::{Cas, Registers, Version as RowVersion};
 
 use super::row::Record;
+use super::{BARRIER_INTERVAL, Throttle};
 use crate::graph::Workflow;
 use crate::id::Version;
 use crate::limits::MAX_NAME_BYTES;
+use crate::schedule::Schedule;
 use crate::text::{check_name, conflict};
+use crate::time::Millis;
 
 /// How many versions of a workflow are listed. Older ones can still be fetched and run.
 const LISTED_VERSIONS: usize = 1_000;
+const SCHEDULES: &str = "schedules";
+
+pub(crate) type Schedules = BTreeMap<String, Schedule>;
 
 #[derive(Debug)]
 pub(crate) struct Catalog {
     records: Registers<String, Record>,
     /// A version's content never changes.
     known: RwLock<HashMap<Version, Workflow>>,
+    barriers: Throttle,
 }
 
 impl Catalog {
-    pub(super) async fn open(client: &Client, store: &str) -> Result<Self> {
+    pub(super) async fn open(client: &Client, store: &str, now: Millis) -> Result<Self> {
         Ok(Self {
             records: Registers::open(client.store(store)?).await?,
             known: RwLock::default(),
+            barriers: Throttle::new(now, BARRIER_INTERVAL),
         })
     }
 
@@ -47,34 +55,83 @@ impl Catalog {
             )));
         }
         self.known.write().insert(version, workflow.clone());
-        if self.versions(workflow.name()).await?.last() == Some(&version) {
-            return Ok(());
+        match self
+            .versions(workflow.name())
+            .await?
+            .iter()
+            .rev()
+            .position(|other| *other == version)
+        {
+            Some(0) => Ok(()),
+            Some(_) => {
+                tracing::warn!(workflow = workflow.name(), %version, "a later version is registered, and stays the latest until `set_latest` is called");
+                Ok(())
+            }
+            None => self.list_version(workflow, false).await,
         }
-        let make_latest = |listed| {
+    }
+
+    /// Lists a version as the latest. One that is listed already stays in its place, unless it `moves`.
+    pub async fn list_version(&self, workflow: &Workflow, moves: bool) -> Result<()> {
+        let version = workflow.version();
+        let add = |listed| {
             let mut versions = match listed {
                 Some(Record::Versions(versions)) => versions,
                 _ => Vec::new(),
             };
-            versions.retain(|other| *other != version);
-            versions.push(version);
+            versions.retain(|other| !moves || *other != version);
+            if !versions.contains(&version) {
+                versions.push(version);
+            }
             versions.drain(..versions.len().saturating_sub(LISTED_VERSIONS));
             Some(Record::Versions(versions))
         };
         self.records
-            .update(&versions_key(workflow.name()), make_latest)
+            .update(&versions_key(workflow.name()), add)
             .await
             .map(drop)
     }
 
     /// The latest last.
     pub async fn versions(&self, name: &str) -> Result<Vec<Version>> {
-        check_name("workflow's name", name, MAX_NAME_BYTES).map_err(Error::invalid)?;
-        let key = versions_key(name);
-        match self.records.get(&key).await?.value {
-            Some(Record::Versions(versions)) => Ok(versions),
-            Some(_) => Err(damaged(&key)),
-            None => Ok(Vec::new()),
+        versions(&self.records, name).await
+    }
+
+    /// The latest version, as far as a read without a barrier shows.
+    pub async fn recent(&self, name: &str) -> Result<Option<Workflow>> {
+        match versions(&self.records.possibly_stale(), name).await?.pop() {
+            Some(version) => self.fetch(version).await,
+            None => Ok(None),
         }
+    }
+
+    pub async fn schedules(&self) -> Result<(Schedules, RowVersion)> {
+        schedules(&self.records).await
+    }
+
+    /// For a read that is repeated, and so may be a little behind.
+    pub async fn polled_schedules(&self, now: Millis) -> Result<Schedules> {
+        let stale = self.records.possibly_stale();
+        let records = if self.barriers.allows(now) {
+            &self.records
+        } else {
+            &stale
+        };
+        Ok(schedules(records).await?.0)
+    }
+
+    /// It gives `false` if they have changed since `version`.
+    pub async fn replace_schedules(
+        &self,
+        version: RowVersion,
+        schedules: Schedules,
+    ) -> Result<bool> {
+        let (key, record) = (SCHEDULES.to_owned(), Record::Schedules(schedules));
+        Ok(self
+            .records
+            .compare_and_set(&key, version, &record)
+            .await?
+            .is_won())
     }
 
     /// That version of the workflow, or else its latest.
@@ -130,6 +187,25 @@ impl Catalog {
             Cas::Won(_) => Ok(record),
             Cas::Lost(found) => found.value.ok_or_else(|| damaged(key)),
         }
+    }
+}
+
+async fn versions(records: &Registers<String, Record>, name: &str) -> Result<Vec<Version>> {
+    check_name("workflow's name", name, MAX_NAME_BYTES).map_err(Error::invalid)?;
+    let key = versions_key(name);
+    match records.get(&key).await?.value {
+        Some(Record::Versions(versions)) => Ok(versions),
+        Some(_) => Err(damaged(&key)),
+        None => Ok(Vec::new()),
+    }
+}
+
+async fn schedules(records: &Registers<String, Record>) -> Result<(Schedules, RowVersion)> {
+    let found = records.get(&SCHEDULES.to_owned()).await?;
+    match found.value {
+        Some(Record::Schedules(schedules)) => Ok((schedules, found.version)),
+        Some(_) => Err(damaged(SCHEDULES)),
+        None => Ok((Schedules::new(), found.version)),
     }
 }
 

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::fmt;
 use std::sync::Arc;
 
-use futures_util::future::{join_all, try_join_all};
+use futures_util::future::join_all;
 use uuid::Uuid;
 use whitewater_client::{Error, Result};
 use whitewater_kv::Registers;
@@ -19,7 +19,7 @@ use crate::time::Millis;
 
 const PAGE: usize = 32;
 
-type Instances = Registers<Uuid, State>;
+pub(super) type Instances = Registers<Uuid, State>;
 type Serves = dyn Fn(&str, &Step) -> bool + Send + Sync;
 
 /// The tasks that a worker wants, and on what terms.
@@ -35,7 +35,17 @@ impl TaskFilter {
     pub fn claim(&self, max: usize) -> Event<'_> {
         Event::Claim {
             serves: &*self.serves,
+            suspects: false,
             max,
+            lease: self.lease,
+        }
+    }
+
+    pub fn claim_suspect(&self) -> Event<'_> {
+        Event::Claim {
+            serves: &*self.serves,
+            suspects: true,
+            max: 1,
             lease: self.lease,
         }
     }
@@ -59,7 +69,10 @@ impl fmt::Debug for TaskFilter {
 #[derive(Debug)]
 pub(crate) struct Offer {
     pub id: InstanceId,
+    /// How many, suspects aside.
     pub tasks: usize,
+    /// Whether one is suspected of killing its workers, and so must run alone.
+    pub has_suspect: bool,
     /// Of use only at once: a claim on a state that has since changed wastes a write.
     seen: Option<Snapshot>,
 }
@@ -95,10 +108,7 @@ impl Scan {
             };
             let mut found = Vec::new();
             for entry in entries {
-                if let tasks @ 1.. = engine.count_offers(&entry.value, filter).await? {
-                    let (id, seen) = snapshot(entry);
-                    found.push(Offer { id, tasks, seen });
-                }
+                found.extend(engine.offer(entry, filter).await?);
             }
             self.position = position;
             if !found.is_empty() || (self.position.is_empty() && from_start) {
@@ -128,13 +138,18 @@ impl Finder {
         }
     }
 
-    /// Claims at most `max` tasks.
+    /// Claims at most `max` tasks, or one suspect.
     pub async fn claim(&mut self, engine: &Engine, max: usize) -> Result<Vec<Committed>> {
         let mut refilled = false;
         loop {
             if self.candidates.is_empty() && !refilled {
                 self.refill(engine).await?;
                 refilled = true;
+            }
+            if max > 0
+                && let Some(alone) = self.claim_suspect(engine).await
+            {
+                return Ok(vec![alone]);
             }
             let count = max.min(self.candidates.len());
             let chosen = self.candidates.split_off(self.candidates.len() - count);
@@ -154,6 +169,22 @@ impl Finder {
                 return Ok(claimed);
             }
         }
+    }
+
+    async fn claim_suspect(&mut self, engine: &Engine) -> Option<Committed> {
+        while let Some(offer) = self.candidates.iter_mut().find(|offer| offer.has_suspect) {
+            let id = offer.id;
+            offer.has_suspect = false;
+            self.candidates.retain_mut(|offer| {
+                offer.seen = None;
+                offer.has_suspect || offer.tasks > 0
+            });
+            let applied = engine.apply(id, self.filter.claim_suspect(), None).await;
+            if let Ok(Applied::Changed(committed)) = applied.inspect_err(log_failure) {
+                return Some(*committed);
+            }
+        }
+        None
     }
 
     async fn refill(&mut self, engine: &Engine) -> Result<()> {
@@ -203,38 +234,33 @@ impl Engine {
         Ok(!successes(join_all(ticks).await)?.is_empty())
     }
 
-    /// How late the most overdue timer is, and whether any task is on offer. It writes to each store.
-    pub async fn backlog(&self) -> Result<(Millis, bool)> {
-        let now = self.now();
-        let probes = self.shards.iter().map(|shard| async move {
-            let latest = &shard.latest;
-            let offers = latest.query(READY).range(String::new()..).limit(1);
-            let offers = offers.fetch().await?;
-            let overdue = due_by(&latest.possibly_stale(), now)
-                .limit(1)
-                .fetch()
-                .await?;
-            let due = overdue.entries.first().and_then(|entry| entry.value.due());
-            let lateness = due.map_or(0, |due| now.saturating_sub(due));
-            Result::<_>::Ok((lateness, !offers.entries.is_empty()))
-        });
-        let probes = try_join_all(probes).await?.into_iter();
-        Ok(probes.fold((0, false), |all, one| (all.0.max(one.0), all.1 || one.1)))
-    }
-
-    async fn count_offers(&self, state: &State, filter: &TaskFilter) -> Result<usize> {
+    async fn offer(&self, entry: Entry<Uuid, State>, filter: &TaskFilter) -> Result<Option<Offer>> {
+        let state = &entry.value;
         if !filter.covers(&state.workflow) {
-            return Ok(0);
+            return Ok(None);
         }
         let workflow = self.catalog.get(state.version).await?;
-        let steps = state.offers().filter_map(|(at, _)| workflow.step(at));
-        Ok(steps
-            .filter(|step| (filter.serves)(&state.workflow, step))
-            .count())
+        let (mut tasks, mut has_suspect) = (0, false);
+        for offer in state.offers() {
+            if workflow
+                .step(offer.at)
+                .is_some_and(|step| (filter.serves)(&state.workflow, step))
+            {
+                tasks += usize::from(!offer.is_suspect);
+                has_suspect |= offer.is_suspect && offer.since <= self.now();
+            }
+        }
+        let (id, seen) = snapshot(entry);
+        Ok((tasks > 0 || has_suspect).then_some(Offer {
+            id,
+            tasks,
+            has_suspect,
+            seen,
+        }))
     }
 }
 
-fn due_by(registers: &Instances, now: Millis) -> Query<Uuid, State, ()> {
+pub(super) fn due_by(registers: &Instances, now: Millis) -> Query<Uuid, State, ()> {
     registers.query(DUE).range(..=due_value(now))
 }
 

@@ -1,5 +1,6 @@
 //! Keeps the interpreter's states in registers: one per instance, one compare-and-set per transition.
 
+mod backlog;
 mod catalog;
 mod finder;
 mod outbox;
@@ -17,9 +18,10 @@ use whitewater_client::runtime::Backoff;
 use whitewater_client::{Bytes, Client, Error, ErrorKind, Result, Timestamp};
 use whitewater_kv::{Cas, Registers, Version, Versioned};
 
-pub(crate) use self::catalog::{Catalog, not_registered};
-pub(crate) use self::finder::{Finder, Offer, Scan, TaskFilter, log_failure};
-pub(crate) use self::row::{LISTED, Prefix};
+pub use self::backlog::Backlog;
+pub(crate) use self::catalog::{Catalog, Schedules, not_registered};
+pub(crate) use self::finder::{Finder, Scan, TaskFilter, log_failure};
+pub(crate) use self::row::Prefix;
 use crate::graph::Workflow;
 use crate::id::InstanceId;
 use crate::machine::{self, Event, State, Transition};
@@ -38,15 +40,41 @@ pub(crate) struct Engine {
     pub domain: String,
     pub catalog: Catalog,
     pub shards: Vec<Shard>,
+    /// Paces the pollers' looks at the schedules.
+    pub schedule_polls: Throttle,
     client: Client,
     clock: Clock,
+}
+
+/// Lets something happen at most once in a period, however many tasks ask.
+#[derive(Debug)]
+pub(crate) struct Throttle {
+    last: AtomicU64,
+    period: Millis,
+}
+
+impl Throttle {
+    fn new(now: Millis, period: Millis) -> Self {
+        Self {
+            last: now.into(),
+            period,
+        }
+    }
+
+    pub fn allows(&self, now: Millis) -> bool {
+        let is_due = now.abs_diff(self.last.load(Ordering::Relaxed)) >= self.period;
+        if is_due {
+            self.last.store(now, Ordering::Relaxed);
+        }
+        is_due
+    }
 }
 
 /// One of the stores that hold instances.
 pub(crate) struct Shard {
     pub latest: Registers<Uuid, State>,
-    stale: Registers<Uuid, State>,
-    last_barrier: AtomicU64,
+    pub stale: Registers<Uuid, State>,
+    barriers: Throttle,
     /// Lets the branches of one instance take turns within a process, where they would race.
     locks: Vec<Mutex<()>>,
 }
@@ -84,11 +112,11 @@ impl Applied {
 impl Shard {
     /// The registers for a read that is repeated, and so may be a little behind.
     pub fn polled(&self, now: Millis) -> &Registers<Uuid, State> {
-        if now.abs_diff(self.last_barrier.load(Ordering::Relaxed)) < BARRIER_INTERVAL {
-            return &self.stale;
+        if self.barriers.allows(now) {
+            &self.latest
+        } else {
+            &self.stale
         }
-        self.last_barrier.store(now, Ordering::Relaxed);
-        &self.latest
     }
 }
 
@@ -99,7 +127,8 @@ impl Engine {
         stores: Option<usize>,
         clock: Clock,
     ) -> Result<Self> {
-        let catalog = Catalog::open(&client, &catalog_store(&domain)).await?;
+        let now = time::from_timestamp(clock());
+        let catalog = Catalog::open(&client, &catalog_store(&domain), now).await?;
         let recorded = catalog
             .record_stores(stores.unwrap_or(DEFAULT_STORES))
             .await?;
@@ -108,7 +137,6 @@ impl Engine {
                 "the instances of {domain} are spread over {recorded} stores, which cannot be changed"
             )));
         }
-        let now = time::from_timestamp(clock());
         let shards = (0..recorded).map(|number| {
             let store = client.store(instance_store(&domain, number));
             async move {
@@ -116,7 +144,7 @@ impl Engine {
                 Ok::<_, Error>(Shard {
                     stale: latest.possibly_stale(),
                     latest,
-                    last_barrier: now.into(),
+                    barriers: Throttle::new(now, BARRIER_INTERVAL),
                     locks: std::iter::repeat_with(Mutex::default)
                         .take(LOCK_STRIPES)
                         .collect(),
@@ -128,6 +156,7 @@ impl Engine {
             domain,
             catalog,
             shards,
+            schedule_polls: Throttle::new(now, 1_000),
             client,
             clock,
         })
@@ -220,7 +249,7 @@ impl Engine {
         // that is made again on the latest state, unless polling will bring the event back anyway.
         let recurs = matches!(
             event,
-            Event::Claim { .. } | Event::Tick | Event::Delivered(_)
+            Event::Claim { .. } | Event::Tick | Event::Delivered { .. } | Event::Unblock
         );
         let mut is_latest = false;
         let parts = |found: Versioned<State>| (found.value, found.version);
@@ -235,10 +264,15 @@ impl Engine {
             };
             match decision {
                 Ok(Applied::Changed(next)) => {
-                    let swap = shard
-                        .stale
-                        .compare_and_set(&id.0, version, &next.transition.state);
-                    match swap.await? {
+                    let swap = if next.transition.removes {
+                        shard.stale.delete(&id.0, version).await?
+                    } else {
+                        shard
+                            .stale
+                            .compare_and_set(&id.0, version, &next.transition.state)
+                            .await?
+                    };
+                    match swap {
                         Cas::Won(_) => return Ok(Applied::Changed(next)),
                         Cas::Lost(later) => ((state, version), is_latest) = (parts(later), false),
                     }
@@ -281,7 +315,7 @@ impl Engine {
     }
 }
 
-fn catalog_store(domain: &str) -> String {
+pub(crate) fn catalog_store(domain: &str) -> String {
     format!("{domain}.wfcatalog")
 }
 

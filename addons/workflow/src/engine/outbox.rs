@@ -4,13 +4,12 @@
 //! it, then made, then removed. All are harmless to repeat.
 
 use whitewater_client::Result;
-use whitewater_kv::Cas;
 
 use super::{Applied, Engine, not_registered};
 use crate::context::Context;
 use crate::graph::Op;
 use crate::id::InstanceId;
-use crate::machine::{self, Event, Message, Origin, State};
+use crate::machine::{self, ChildEnd, Event, Message, Origin, State};
 use crate::status::Status;
 
 /// An instance whose own outbox was filled by a delivery.
@@ -35,7 +34,17 @@ impl Engine {
                 }
             }
             if !done.is_empty()
-                && let Err(error) = self.commit(id, None, Event::Delivered(&done), None).await
+                && let Err(error) = self
+                    .commit(
+                        id,
+                        None,
+                        Event::Delivered {
+                            messages: &done,
+                            epoch: state.epoch,
+                        },
+                        None,
+                    )
+                    .await
             {
                 postponed(id, error);
             }
@@ -45,10 +54,17 @@ impl Engine {
     async fn deliver(&self, id: InstanceId, state: &State, message: Message) -> Result<Pending> {
         match (message, &state.origin) {
             (Message::StartChild(serial), _) => self.start_child(id, state, serial).await,
-            (Message::CancelChild(serial), _) => self.cancel_child(id.child(serial)).await,
-            (Message::ReportToParent, Origin::Parent { id, serial, .. }) => {
-                self.report(*id, *serial, &state.status, &state.context)
+            (Message::CancelChild(serial), _) => {
+                let event = Event::ParentStopped(state.epoch);
+                self.reach_child(id, state, serial, event, ChildEnd::NeverStarted)
                     .await
+            }
+            (Message::ReportToParent, &Origin::Parent { id, serial, .. }) => {
+                let end = ChildEnd::Ran {
+                    status: &state.status,
+                    context: &state.context,
+                };
+                self.report(id, serial, state.epoch, end).await
             }
             (Message::ReportToParent, Origin::Client { .. }) => Ok(None),
         }
@@ -75,57 +91,71 @@ impl Engine {
         let workflow = self.catalog.find(name, *version).await?;
         let started = workflow
             .ok_or_else(|| not_registered(name, *version))
-            .and_then(|workflow| machine::start(&workflow, origin, input.context, self.now()));
-        match started {
-            Ok(state) => {
-                let is_new = self.insert(id.child(serial), &state).await?.is_won();
-                Ok(is_new.then_some((id.child(serial), state)))
+            .and_then(|workflow| machine::start(&workflow, origin, input.context, self.now()))
+            .map(|state| State {
+                epoch: parent.epoch,
+                ..state
+            });
+        let if_absent = match &started {
+            Ok(state) if self.insert(id.child(serial), state).await?.is_won() => {
+                return Ok(started.ok().map(|state| (id.child(serial), state)));
             }
-            Err(refusal) => {
-                self.report(
-                    id,
-                    serial,
-                    &Status::failed(refusal.message()),
-                    &Context::new(),
-                )
-                .await
-            }
-        }
+            Ok(_) => ChildEnd::NeverStarted,
+            Err(refusal) => ChildEnd::Refused(refusal.message()),
+        };
+        self.reach_child(
+            id,
+            parent,
+            serial,
+            Event::ParentResumed(parent.epoch),
+            if_absent,
+        )
+        .await
     }
 
-    async fn cancel_child(&self, id: InstanceId) -> Result<Pending> {
-        let registers = &self.shard(id).stale;
-        let found = registers.get(&id.0).await?;
+    /// Applies `event` to a child. If that never started, it never will, and the parent is told.
+    async fn reach_child(
+        &self,
+        id: InstanceId,
+        parent: &State,
+        serial: u64,
+        event: Event<'_>,
+        if_absent: ChildEnd<'_>,
+    ) -> Result<Pending> {
+        let (child, shard) = (id.child(serial), self.shard(id.child(serial)));
+        let found = shard.stale.get(&child.0).await?;
         // A slow worker may yet try to start it. Using up the id makes that start lose.
         if found.version.number() == 0
-            && let Cas::Won(_) = registers.delete(&id.0, found.version).await?
+            && shard.stale.delete(&child.0, found.version).await?.is_won()
         {
-            return Ok(None);
+            return self.report(id, serial, parent.epoch, if_absent).await;
         }
-        self.commit(id, None, Event::Cancel, None)
-            .await
-            .map(with_outbox)
+        let applied = self.commit(child, None, event, None).await?;
+        if !matches!(applied, Applied::NoInstance) {
+            return Ok(with_outbox(applied));
+        }
+        // Its only write used up its id, or else it ran and has been removed.
+        let end = match shard.stale.get(&child.0).await?.version.number() {
+            ..=1 => if_absent,
+            _ => ChildEnd::Ran {
+                status: &Status::failed("it has been removed"),
+                context: &Context::new(),
+            },
+        };
+        self.report(id, serial, parent.epoch, end).await
     }
 
     async fn report(
         &self,
         parent: InstanceId,
         serial: u64,
-        status: &Status,
-        context: &Context,
+        epoch: u32,
+        end: ChildEnd<'_>,
     ) -> Result<Pending> {
-        self.commit(
-            parent,
-            None,
-            Event::ChildEnded {
-                serial,
-                status,
-                context,
-            },
-            None,
-        )
-        .await
-        .map(with_outbox)
+        let event = Event::ChildEnded { serial, epoch, end };
+        self.commit(parent, None, event, None)
+            .await
+            .map(with_outbox)
     }
 }
 

@@ -2,30 +2,38 @@
 //!
 //! A value is one byte, the format, and then JSON.
 
+use std::collections::BTreeMap;
+
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use whitewater_client::codec::NamedKeyDef;
-use whitewater_client::codec::{Codec, Json};
+use uuid::Uuid;
+use whitewater_client::codec::{Codec, Json, NamedKeyDef};
 use whitewater_client::{Bytes, CodecError, NamedKey, Value, WwCodec};
+use whitewater_kv::Registers;
+use whitewater_kv::register::Query;
 
 use crate::graph::Graph;
 use crate::id::{Version, fingerprint};
 use crate::machine::State;
-use crate::status::StatusKind;
+use crate::schedule::Schedule;
 use crate::time::Millis;
 
-const FORMAT: u8 = 1;
+/// Format 2 only adds fields, but a reader of format 1 would drop them when it wrote the row.
+const INSTANCE_FORMAT: u8 = 2;
+const CATALOG_FORMAT: u8 = 1;
+/// Stands for the status `running` while a task is blocked.
+const BLOCKED: &str = "blocked";
 
 /// Instances with a task on offer: workflow, lane, and since when.
 ///
 /// A row has one value per key, but may have tasks on several queues. So its lane stands for the
 /// whole set of steps on offer. A worker that has no use for one row has none for that row's lane,
-/// and passes over all of it at once.
+/// and passes over all of it at once. Suspects run one at a time, so they have lanes of their own.
 pub(super) const READY: NamedKey<State, String> = NamedKey::new("ready", false);
 /// Instances that time will change, by when.
 pub(super) const DUE: NamedKey<State, i64> = NamedKey::new("due", false);
 /// Every instance: status, workflow, and when it started.
-pub(crate) const LISTED: NamedKey<State, String> = NamedKey::new("listed", false);
+const LISTED: NamedKey<State, String> = NamedKey::new("listed", false);
 
 /// The text values that begin with certain parts. A tab ends a part, and no name has one.
 pub(crate) struct Prefix(String);
@@ -38,7 +46,7 @@ impl Prefix {
     pub fn lane(state: &State) -> Self {
         let mut steps: Vec<_> = state
             .offers()
-            .map(|(at, _)| (at as u64).to_be_bytes())
+            .map(|offer| (offer.at as u64).to_be_bytes())
             .collect();
         steps.sort_unstable();
         steps.dedup();
@@ -46,18 +54,32 @@ impl Prefix {
             "lane",
             &[state.version.to_string().as_bytes(), steps.as_flattened()],
         );
-        Self(format!("{}\t{lane}", state.workflow))
+        let suspect = if state.offers().any(|offer| offer.is_suspect) {
+            "?"
+        } else {
+            ""
+        };
+        Self(format!("{}\t{lane}{suspect}", state.workflow))
     }
 
-    pub fn listing(status: StatusKind, workflow: Option<&str>) -> Self {
+    pub fn blocked(workflow: Option<&str>) -> Self {
+        Self::listing(BLOCKED, workflow)
+    }
+
+    pub fn listing(status: impl std::fmt::Display, workflow: Option<&str>) -> Self {
         Self(workflow.map_or_else(
             || status.to_string(),
             |workflow| format!("{status}\t{workflow}"),
         ))
     }
 
+    /// The instances whose listings begin with it.
+    pub fn listed(&self, instances: &Registers<Uuid, State>) -> Query<Uuid, State, ()> {
+        instances.query(LISTED).range(self.start()..self.end())
+    }
+
     /// Sorts below all of them.
-    pub fn start(&self) -> String {
+    fn start(&self) -> String {
         format!("{}\t", self.0)
     }
 
@@ -79,20 +101,25 @@ impl WwCodec for State {
     const NAMED_KEYS: &'static [NamedKeyDef] = &[READY.def(), DUE.def(), LISTED.def()];
 
     fn encode(&self, out: &mut Vec<u8>) -> Result<(), CodecError> {
-        encode(self, out)
+        encode(INSTANCE_FORMAT, self, out)
     }
 
     fn decode(bytes: Bytes) -> Result<Self, CodecError> {
-        decode(&bytes)
+        decode(INSTANCE_FORMAT, &bytes)
     }
 
     fn named_values(&self) -> Vec<Value> {
-        let since = self.offers().map(|(_, since)| since).min();
+        let since = self.offers().map(|offer| offer.since).min();
+        let listing = if self.is_blocked() {
+            Prefix::blocked(Some(&self.workflow))
+        } else {
+            Prefix::listing(self.status.kind(), Some(&self.workflow))
+        };
         vec![
             since.map_or(Value::Null, |since| Prefix::lane(self).at(since)),
             self.due()
                 .map_or(Value::Null, |due| Value::I64(due_value(due))),
-            Prefix::listing(self.status.kind(), Some(&self.workflow)).at(self.started_at),
+            listing.at(self.started_at),
         ]
     }
 }
@@ -107,28 +134,37 @@ pub(super) enum Record {
     Versions(Vec<Version>),
     /// At `graph/<version>`.
     Graph(Graph),
+    /// At `schedules`, by name.
+    Schedules(BTreeMap<String, Schedule>),
 }
 
 impl WwCodec for Record {
     fn encode(&self, out: &mut Vec<u8>) -> Result<(), CodecError> {
-        encode(self, out)
+        encode(CATALOG_FORMAT, self, out)
     }
 
     fn decode(bytes: Bytes) -> Result<Self, CodecError> {
-        decode(&bytes)
+        decode(CATALOG_FORMAT, &bytes)
     }
 }
 
-fn encode<T: Serialize + DeserializeOwned>(value: &T, out: &mut Vec<u8>) -> Result<(), CodecError> {
-    out.push(FORMAT);
+fn encode<T: Serialize + DeserializeOwned>(
+    format: u8,
+    value: &T,
+    out: &mut Vec<u8>,
+) -> Result<(), CodecError> {
+    out.push(format);
     Json.encode(value, out)
 }
 
-fn decode<T: Serialize + DeserializeOwned>(bytes: &Bytes) -> Result<T, CodecError> {
+fn decode<T: Serialize + DeserializeOwned>(
+    latest_format: u8,
+    bytes: &Bytes,
+) -> Result<T, CodecError> {
     match bytes.first() {
-        Some(&FORMAT) => Json.decode(bytes.slice(1..)),
+        Some(format) if (1..=latest_format).contains(format) => Json.decode(bytes.slice(1..)),
         _ => Err(CodecError::new(format!(
-            "this whitewater-workflow reads only rows of format {FORMAT}"
+            "this whitewater-workflow reads such rows up to format {latest_format}"
         ))),
     }
 }
@@ -148,7 +184,11 @@ mod tests {
             ),
             (
                 Record::Graph(Graph::new("w").then(Node::step("a"))),
-                r#"{"graph":{"format":1,"name":"w","nodes":[{"step":"a"}]}}"#,
+                r#"{"graph":{"format":2,"name":"w","nodes":[{"step":"a"}]}}"#,
+            ),
+            (
+                Record::Schedules([("s".into(), Schedule::new("s", "0 9 * * *", "w"))].into()),
+                r#"{"schedules":{"s":{"name":"s","cron":"0 9 * * *","time_zone":"UTC","workflow":"w","skips_missed":false,"next":null,"context":{}}}}"#,
             ),
         ];
         for (record, json) in rows {

@@ -5,7 +5,11 @@ use std::time::Duration;
 
 use super::{Op, OpIndex, StepKind, Workflow};
 
-pub(super) struct Diagram<'a>(pub &'a Workflow);
+pub(super) struct Diagram<'a> {
+    pub workflow: &'a Workflow,
+    /// Where an instance stands.
+    pub marked: &'a [OpIndex],
+}
 
 impl fmt::Display for Diagram<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -13,11 +17,19 @@ impl fmt::Display for Diagram<'_> {
         writeln!(
             f,
             "    start([\"{}\"]) --> n{}",
-            Text(self.0.name()),
-            self.0.entry()
+            Text(self.workflow.name()),
+            self.workflow.entry()
         )?;
-        for (at, op) in self.0.0.ops.iter().enumerate().rev() {
-            writeln!(f, "    n{at}{}", shape(op))?;
+        for (at, op) in self.workflow.0.ops.iter().enumerate().rev() {
+            let mark = if self.marked.contains(&at) {
+                ":::here"
+            } else {
+                ""
+            };
+            writeln!(f, "    n{at}{}{mark}", shape(op))?;
+            if let Some(to) = op.compensation() {
+                writeln!(f, "    n{at} -.->|compensate| n{to}")?;
+            }
             for (label, to) in edges(op) {
                 match label.as_str() {
                     "" => writeln!(f, "    n{at} --> n{to}")?,
@@ -25,17 +37,22 @@ impl fmt::Display for Diagram<'_> {
                 }
             }
         }
+        if !self.marked.is_empty() {
+            writeln!(f, "    classDef here fill:#fd6,color:#000,stroke-width:4px")?;
+        }
         Ok(())
     }
 }
 
 fn shape(op: &Op) -> String {
     match op {
-        Op::Task { step, .. } => match step.kind {
+        Op::Task { step, .. } | Op::Compensation(step) => match step.kind {
             StepKind::Step => format!("[\"{}\"]", Text(&step.name)),
             StepKind::Effect => format!("[/\"{}\"/]", Text(&step.name)),
             StepKind::Predicate => format!("{{\"{}\"}}", Text(&step.name)),
         },
+        Op::Try { .. } => "((try))".into(),
+        Op::SleepUntil { key, .. } => format!("(\"sleep until {}\")", Text(key)),
         Op::Fork { .. } => "((fork))".into(),
         Op::ForEach { list, item, .. } => format!(
             "{{{{\"for each {}\"}}}}",
@@ -69,13 +86,26 @@ fn edges(op: &Op) -> Vec<(String, OpIndex)> {
             vec![(String::new(), *next), (late, *escalation)]
         }
         Op::Fork { branches, .. } => branches.iter().map(|to| (String::new(), *to)).collect(),
+        Op::Try {
+            body,
+            catch,
+            finally,
+            ..
+        } => {
+            let parts = [("", Some(*body)), ("catch", *catch), ("finally", *finally)];
+            parts
+                .into_iter()
+                .filter_map(|(label, to)| Some((label.into(), to?)))
+                .collect()
+        }
         Op::ForEach { body: next, .. }
+        | Op::SleepUntil { next, .. }
         | Op::Task { next, .. }
         | Op::Child { next, .. }
         | Op::Sleep { next, .. }
         | Op::Signal { next, .. }
         | Op::Join { next } => vec![(String::new(), *next)],
-        Op::Gated(_) | Op::End => Vec::new(),
+        Op::Compensation(_) | Op::Gated(_) | Op::End => Vec::new(),
     }
 }
 

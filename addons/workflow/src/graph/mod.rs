@@ -1,5 +1,6 @@
 //! Workflows as data.
 
+mod combine;
 mod compile;
 mod mermaid;
 mod node;
@@ -11,18 +12,23 @@ use std::fs::File;
 use std::io::Read;
 use std::path::Path;
 use std::sync::Arc;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use whitewater_client::{Error, Result};
 
+pub use self::combine::Combine;
+pub(crate) use self::combine::Rules;
 pub use self::node::{Case, Node};
-pub(crate) use self::op::{Op, OpIndex};
+pub(crate) use self::op::{END, Op, OpIndex};
 pub use self::op::{Step, StepKind};
 pub use self::retry::Retry;
 use crate::id::Version;
 use crate::limits::{MAX_GRAPH_BYTES, MAX_SOURCE_BYTES};
+use crate::time::{Millis, millis};
 
-const FORMAT: u32 = 1;
+/// A format fixes a graph's defaults and rules as well as its keys, since instances outlive releases.
+const FORMAT: u32 = 2;
 const MISTAKES_SHOWN: usize = 20;
 
 /// A named sequence of [`Node`]s, to be [compiled](Self::compile) into a [`Workflow`].
@@ -37,6 +43,10 @@ pub struct Graph {
     queue: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     retry: Option<Retry>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    timeout_ms: Option<Millis>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    retention_ms: Option<Millis>,
     nodes: Vec<Node>,
 }
 
@@ -52,11 +62,13 @@ impl Graph {
             name: name.into(),
             queue: None,
             retry: None,
+            timeout_ms: None,
+            retention_ms: None,
             nodes: Vec::new(),
         }
     }
 
-    /// Sets the queue of the steps that name none.
+    /// Sets the queue of the steps that name none. The default is the workflow's name.
     pub fn queue(self, queue: impl Into<String>) -> Self {
         Self {
             queue: Some(queue.into()),
@@ -64,10 +76,26 @@ impl Graph {
         }
     }
 
-    /// Sets the retry policy of the steps that have none.
+    /// Sets the retry policy of the steps that have none. The default is [`Retry::default`].
     pub fn retry(self, retry: Retry) -> Self {
         Self {
             retry: Some(retry),
+            ..self
+        }
+    }
+
+    /// Limits each attempt of the steps that have no timeout. The default is 10 minutes.
+    pub fn timeout(self, timeout: Duration) -> Self {
+        Self {
+            timeout_ms: Some(millis(timeout)),
+            ..self
+        }
+    }
+
+    /// Has workers remove each instance this long after its end. By default it is kept.
+    pub fn retention(self, retention: Duration) -> Self {
+        Self {
+            retention_ms: Some(millis(retention)),
             ..self
         }
     }
@@ -80,10 +108,10 @@ impl Graph {
 
     /// Checks the graph. The error lists the mistakes, each with its place.
     pub fn compile(mut self) -> Result<Workflow> {
-        if self.format != FORMAT {
+        if !(1..=FORMAT).contains(&self.format) {
             let found = self.format;
             return Err(Error::invalid(format!(
-                "the graph has format {found}, and this release reads {FORMAT}"
+                "the graph has format {found}, and this release reads 1 to {FORMAT}"
             )));
         }
         let (ops, entry) = compile::compile(&self).map_err(|mut mistakes| {
@@ -178,7 +206,55 @@ impl Workflow {
 
     /// The graph as a Mermaid flowchart.
     pub fn to_mermaid(&self) -> String {
-        mermaid::Diagram(self).to_string()
+        self.to_mermaid_marking(&[])
+    }
+
+    pub(crate) fn to_mermaid_marking(&self, marked: &[OpIndex]) -> String {
+        mermaid::Diagram {
+            workflow: self,
+            marked,
+        }
+        .to_string()
+    }
+
+    /// Whether its instances follow the rules of format 1, which has no handling of failure.
+    pub(crate) fn is_format_1(&self) -> bool {
+        self.0.graph.format == 1
+    }
+
+    pub(crate) fn retention(&self) -> Option<Millis> {
+        self.0.graph.retention_ms
+    }
+
+    /// Whether anything may have to run after an instance is stopped, in it or in a child.
+    pub(crate) fn has_cleanup(&self) -> bool {
+        let may_be_undone = |op: &Op| matches!(op, Op::Compensation(_) | Op::Child { .. });
+        self.has_finally() || self.0.ops.iter().any(may_be_undone)
+    }
+
+    /// Where a false gate of this name ends an instance.
+    pub(crate) fn ends_gated(&self, gate: &str) -> impl Iterator<Item = OpIndex> {
+        (0..self.0.ops.len())
+            .filter(move |at| matches!(self.op(*at), Some(Op::Gated(name)) if name == gate))
+    }
+
+    pub(crate) fn has_finally(&self) -> bool {
+        self.0.ops.iter().any(|op| {
+            matches!(
+                op,
+                Op::Try {
+                    finally: Some(_),
+                    ..
+                }
+            )
+        })
+    }
+
+    /// Whether the waits for this signal come one after another, so that their numbers are foreseeable.
+    pub(crate) fn awaits_in_sequence(&self, signal: &str) -> bool {
+        let is_parallel =
+            |op: &Op| matches!(op, Op::Signal { name, in_branch: true, .. } if name == signal);
+        self.signals().any(|name| name == signal) && !self.0.ops.iter().any(is_parallel)
     }
 
     pub(crate) fn graph(&self) -> &Graph {
@@ -195,7 +271,7 @@ impl Workflow {
 
     pub(crate) fn step(&self, at: OpIndex) -> Option<&Step> {
         match self.op(at)? {
-            Op::Task { step, .. } => Some(step),
+            Op::Task { step, .. } | Op::Compensation(step) => Some(step),
             _ => None,
         }
     }

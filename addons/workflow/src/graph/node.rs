@@ -1,10 +1,11 @@
 //! A graph as it is written, in Rust or in JSON. The order of the fields is part of its version.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::Retry;
+use super::{Combine, Retry};
 use crate::id::Version;
 use crate::time::{Millis, millis};
 
@@ -49,8 +50,15 @@ object! {
         await_signal "await_signal": String,
         timeout_ms "timeout_ms": Millis,
         escalation "escalate": Vec<Node>,
+        sleep_until "sleep_until": String,
+        try_body "try": Vec<Node>,
+        catch "catch": Vec<Node>,
+        finally "finally": Vec<Node>,
         queue "queue": String,
         retry "retry": Retry,
+        combine "combine": BTreeMap<String, Combine>,
+        continue_if_gated "continue_if_gated": bool,
+        compensation "compensate": Box<Node>,
     }
 }
 
@@ -62,6 +70,7 @@ object! {
         otherwise "otherwise": Vec<Node>,
         queue "queue": String,
         retry "retry": Retry,
+        timeout_ms "timeout_ms": Millis,
     }
 }
 
@@ -76,10 +85,17 @@ pub(super) fn discard(mut nodes: Vec<Node>) {
         let bodies = cases.flat_map(|case| [case.body, case.otherwise]);
         nodes.extend(
             bodies
-                .chain([node.body, node.escalation])
+                .chain([
+                    node.body,
+                    node.escalation,
+                    node.try_body,
+                    node.catch,
+                    node.finally,
+                ])
                 .flatten()
                 .flatten(),
         );
+        nodes.extend(node.compensation.map(|node| *node));
         nodes.extend(node.fork.into_iter().flatten().flatten());
     }
 }
@@ -111,8 +127,8 @@ impl Node {
 
     /// Parallel branches, then a join.
     ///
-    /// A branch sees the context as it was at the fork, with its own changes. Where two change
-    /// one key, the branch that is listed later wins, whichever finished first.
+    /// A branch sees the context as it was at the fork, with its own changes. If two
+    /// disagree about a key the fork fails, unless it says how to [`combine`](Self::combine) them.
     pub fn fork(branches: impl IntoIterator<Item = impl IntoIterator<Item = Self>>) -> Self {
         Self {
             fork: Some(branches.into_iter().map(sequence).collect()),
@@ -154,7 +170,8 @@ impl Node {
     }
 
     /// A child instance, started with this context. The keys that it changed are merged back when
-    /// it completes or is gated. If it fails or is cancelled, this instance fails.
+    /// it completes or is gated. Its gate ends this instance too, unless the node has
+    /// [`continue_if_gated`](Self::continue_if_gated). If it fails or is cancelled, the node fails.
     pub fn sub_workflow(workflow: impl Into<String>) -> Self {
         Self {
             sub_workflow: Some(workflow.into()),
@@ -170,6 +187,70 @@ impl Node {
         }
     }
 
+    /// A durable timer that ends at the time which the context holds at `key`: RFC 3339 text with
+    /// an offset, or a [`Timestamp`](whitewater_client::Timestamp).
+    pub fn sleep_until(key: impl Into<String>) -> Self {
+        Self {
+            sleep_until: Some(key.into()),
+            ..Self::EMPTY
+        }
+    }
+
+    /// Runs `body`, with a [`catch`](Self::catch), a [`finally`](Self::finally) or both. If the
+    /// body does not reach its end, its steps are compensated before either runs.
+    pub fn try_block(body: impl IntoIterator<Item = Self>) -> Self {
+        Self {
+            try_body: Some(sequence(body)),
+            ..Self::EMPTY
+        }
+    }
+
+    /// Sets what runs when a try block's body fails. The flow goes on after it. A cancellation
+    /// and a false gate are not caught.
+    pub fn catch(self, nodes: impl IntoIterator<Item = Self>) -> Self {
+        Self {
+            catch: Some(sequence(nodes)),
+            ..self
+        }
+    }
+
+    /// Sets what runs last in a try block, however the block ends. Cancelling does not interrupt it.
+    pub fn finally(self, nodes: impl IntoIterator<Item = Self>) -> Self {
+        Self {
+            finally: Some(sequence(nodes)),
+            ..self
+        }
+    }
+
+    /// Sets the [effect](Self::effect) that undoes a step, an effect or a completed SubWorkflow if
+    /// the instance fails, is gated or is cancelled. Compensations run one at a time, the latest
+    /// first, and each sees the context as its step left it.
+    ///
+    /// A step that may have acted without reporting success is compensated too, so the effect must
+    /// cope with there being nothing to undo. See [`Task::compensates`](crate::Task::compensates).
+    pub fn compensate(self, effect: Self) -> Self {
+        Self {
+            compensation: Some(Box::new(effect)),
+            ..self
+        }
+    }
+
+    /// Says how a Fork or a ForEach, and those inside it, join their branches' writes to `key`.
+    pub fn combine(mut self, key: impl Into<String>, rule: Combine) -> Self {
+        self.combine
+            .get_or_insert_default()
+            .insert(key.into(), rule);
+        self
+    }
+
+    /// Lets this instance go on when the SubWorkflow is gated.
+    pub fn continue_if_gated(self) -> Self {
+        Self {
+            continue_if_gated: Some(true),
+            ..self
+        }
+    }
+
     /// Waits for one signal of this name, and merges its payload into the context.
     pub fn await_signal(name: impl Into<String>) -> Self {
         Self {
@@ -179,7 +260,7 @@ impl Node {
     }
 
     /// Sets the queue of a step, effect, gate or loop predicate. The default is the graph's queue,
-    /// or else the step's name.
+    /// or else the workflow's name.
     pub fn queue(self, queue: impl Into<String>) -> Self {
         Self {
             queue: Some(queue.into()),
@@ -203,7 +284,10 @@ impl Node {
         }
     }
 
-    /// Limits the wait for a signal. Without an [escalation](Self::escalate), the instance then fails.
+    /// Limits each attempt of a step, effect, gate or loop predicate, or the wait for a signal.
+    ///
+    /// An attempt that times out has failed, and its retry policy applies. A wait that times out
+    /// fails, unless it has an [escalation](Self::escalate).
     pub fn timeout(self, timeout: Duration) -> Self {
         Self {
             timeout_ms: Some(millis(timeout)),
@@ -242,6 +326,14 @@ impl Case {
     pub fn queue(self, queue: impl Into<String>) -> Self {
         Self {
             queue: Some(queue.into()),
+            ..self
+        }
+    }
+
+    /// Limits each attempt of the guard.
+    pub fn timeout(self, timeout: Duration) -> Self {
+        Self {
+            timeout_ms: Some(millis(timeout)),
             ..self
         }
     }

@@ -1,15 +1,19 @@
 //! A compiled graph: a flat list of operations that point at their successors.
 
 use std::fmt;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::Retry;
+use super::{Retry, Rules};
 use crate::id::Version;
 use crate::time::Millis;
 
 /// A position in the list. Rows hold these, so the numbering is part of the row format.
 pub(crate) type OpIndex = usize;
+
+/// Where [`Op::End`] stands in every list.
+pub(crate) const END: OpIndex = 0;
 
 #[derive(Debug)]
 pub(crate) enum Op {
@@ -18,12 +22,23 @@ pub(crate) enum Op {
         step: Step,
         next: OpIndex,
         otherwise: Option<OpIndex>,
+        compensation: Option<OpIndex>,
+    },
+    /// Runs only to undo a task or a child.
+    Compensation(Step),
+    Try {
+        body: OpIndex,
+        catch: Option<OpIndex>,
+        finally: Option<OpIndex>,
+        next: OpIndex,
     },
     Fork {
+        rules: Rules,
         branches: Vec<OpIndex>,
         next: OpIndex,
     },
     ForEach {
+        rules: Rules,
         list: String,
         item: String,
         body: OpIndex,
@@ -34,13 +49,21 @@ pub(crate) enum Op {
     Child {
         workflow: String,
         version: Option<Version>,
+        continues_if_gated: bool,
+        compensation: Option<OpIndex>,
         next: OpIndex,
     },
     Sleep {
         duration: Millis,
         next: OpIndex,
     },
+    SleepUntil {
+        key: String,
+        next: OpIndex,
+    },
     Signal {
+        /// Whether it is inside a Fork or a ForEach.
+        in_branch: bool,
         name: String,
         timeout: Option<Millis>,
         escalation: Option<OpIndex>,
@@ -54,8 +77,17 @@ pub(crate) enum Op {
     End,
 }
 
+impl Op {
+    pub fn compensation(&self) -> Option<OpIndex> {
+        match self {
+            Self::Task { compensation, .. } | Self::Child { compensation, .. } => *compensation,
+            _ => None,
+        }
+    }
+}
+
 /// A part of a graph that needs a handler.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct Step {
     /// Its name, as the graph spells it.
@@ -66,6 +98,8 @@ pub struct Step {
     pub queue: String,
     /// What happens when its handler fails.
     pub retry: Retry,
+    /// How long one attempt may take. A graph of format 1 sets no limit.
+    pub timeout: Option<Duration>,
 }
 
 /// What a handler gives back.
@@ -78,6 +112,12 @@ pub enum StepKind {
     Effect,
     /// True or false: a gate, the guard of a case, or the condition of a loop.
     Predicate,
+}
+
+impl Step {
+    pub(crate) fn timeout_error(&self) -> String {
+        format!("timed out after {:?}", self.timeout.unwrap_or_default())
+    }
 }
 
 impl fmt::Display for StepKind {

@@ -6,17 +6,17 @@ use serde::{Deserialize, Serialize};
 
 use crate::time::{Millis, millis};
 
-/// How often a failing step is tried before its instance fails.
+/// How often a step is tried before it fails.
 ///
-/// Only failures count. A try that is lost with its worker is always made again.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+/// Only errors, panics and timeouts count. Attempts that are lost with their workers have a
+/// [limit of their own](crate::limits::MAX_LOST_ATTEMPTS).
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(transparent)]
 pub struct Retry(Policy);
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case", deny_unknown_fields)]
 enum Policy {
-    #[default]
     None,
     Fixed {
         attempts: u32,
@@ -32,8 +32,15 @@ enum Policy {
     },
 }
 
+/// Ten tries over 102 s, with a pause that doubles from 200 ms.
+impl Default for Retry {
+    fn default() -> Self {
+        Self::exponential(10, Duration::from_millis(200), Duration::from_secs(60))
+    }
+}
+
 impl Retry {
-    /// The first failure is final. This is the default.
+    /// The first failure is final.
     pub fn none() -> Self {
         Self(Policy::None)
     }

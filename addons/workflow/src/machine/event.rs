@@ -11,6 +11,8 @@ pub(crate) enum Event<'a> {
     /// Takes up to `max` of the tasks on offer that `serves` accepts, by workflow and step.
     Claim {
         serves: &'a (dyn Fn(&str, &Step) -> bool + Sync),
+        /// Whether it takes only the tasks that are suspected of killing workers, or only the others.
+        suspects: bool,
         max: usize,
         lease: Millis,
     },
@@ -25,21 +27,61 @@ pub(crate) enum Event<'a> {
     Fail {
         attempt: Attempt,
         error: &'a str,
-        permanent: bool,
+        kind: FailureKind,
     },
     Signal {
         id: &'a str,
         signal: &'a Signal,
+        /// Whether it is meant for the next wait, even if an earlier one timed out.
+        any_wait: bool,
     },
     ChildEnded {
         serial: u64,
+        epoch: u32,
+        end: ChildEnd<'a>,
+    },
+    Delivered {
+        messages: &'a [Message],
+        epoch: u32,
+    },
+    /// Does whatever has fallen due.
+    Tick,
+    Cancel {
+        reason: Option<&'a str>,
+    },
+    /// A cancellation from a parent in this epoch.
+    ParentStopped(u32),
+    /// The parent was retried, and is now in this epoch.
+    ParentResumed(u32),
+    /// Ends the instance without its cleanup.
+    Terminate {
+        reason: &'a str,
+    },
+    /// An operator's retry.
+    Retry,
+    /// A worker has started, whose code may mend the blocked tasks.
+    Unblock,
+    Remove,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) enum ChildEnd<'a> {
+    Ran {
         status: &'a Status,
         context: &'a Context,
     },
-    Delivered(&'a [Message]),
-    /// Does whatever has fallen due.
-    Tick,
-    Cancel,
+    /// It could not start, for this reason.
+    Refused(&'a str),
+    /// A cancellation used up its id first.
+    NeverStarted,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum FailureKind {
+    Transient,
+    Permanent,
+    /// The handler could not be called, as its type does not fit the context.
+    Undecodable,
 }
 
 /// One claim of one task.

@@ -1,20 +1,27 @@
 //! The interpreter: a pure function from a state, an event and the time to the next state.
 
 mod advance;
+mod attempt;
+mod control;
 mod event;
+mod join;
 mod scope;
+mod signal;
 mod size;
 mod state;
 #[cfg(test)]
 mod tests;
 mod transition;
+mod undo;
+mod unwind;
 
 use whitewater_client::{Error, Result};
 
+pub(crate) use self::attempt::Standing;
 pub use self::event::Outcome;
-pub(crate) use self::event::{Attempt, Event};
-pub(crate) use self::state::{Message, Origin, Phase, Signal, State, Thread, Wait};
-pub(crate) use self::transition::Transition;
+pub(crate) use self::event::{Attempt, ChildEnd, Event, FailureKind};
+pub(crate) use self::state::{Message, Origin, Phase, Signal, State, Thread, Wait, WaitCount};
+pub(crate) use self::transition::{Transition, apply};
 use crate::context::{Context, check_context};
 use crate::graph::Workflow;
 use crate::limits::MAX_NESTING;
@@ -49,20 +56,16 @@ pub(crate) fn start(
         last_error: None,
         outbox: Vec::new(),
         outbox_due: None,
+        stopping: None,
+        cancel_reason: None,
+        undo: Default::default(),
+        compensating: false,
+        waits: Default::default(),
+        epoch: 0,
+        expires_at: None,
+        history: Default::default(),
     };
     Ok(transition::first(workflow, &blank, now)
         .map_err(Error::invalid)?
         .state)
-}
-
-/// What `event` makes of `state`, or `None` if it changes nothing, as when it comes a second time.
-///
-/// An error refuses the event and leaves the instance as it was.
-pub(crate) fn apply(
-    workflow: &Workflow,
-    state: &State,
-    event: Event<'_>,
-    now: Millis,
-) -> Result<Option<Transition>> {
-    transition::next(workflow, state, event, now)
 }

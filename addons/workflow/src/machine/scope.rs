@@ -2,9 +2,11 @@
 
 use serde_json::Value;
 
+use super::join::salvage;
 use super::state::{State, Thread, Wait};
 use crate::context::{Changes, Context};
 use crate::graph::{Op, OpIndex, Workflow};
+use crate::status::Status;
 
 #[derive(Clone, Copy)]
 pub(super) enum Scope<'a> {
@@ -25,6 +27,10 @@ pub(crate) struct View {
     pub context: Context,
     /// The element's index in the innermost ForEach.
     pub index: Option<usize>,
+    /// Why the innermost catch, finally or compensation runs.
+    pub cause: Option<Status>,
+    /// For a compensation, the task or child that it undoes.
+    pub undoes: Option<u64>,
 }
 
 impl<'a> Scope<'a> {
@@ -56,12 +62,14 @@ impl<'a> Scope<'a> {
         }
     }
 
-    fn view(&self, at: OpIndex) -> View {
+    pub fn view(&self, at: OpIndex) -> View {
         match *self {
             Self::Root(context) => View {
                 at,
                 context: context.clone(),
                 index: None,
+                cause: None,
+                undoes: None,
             },
             Self::Changed(outer, changes) => {
                 let mut view = outer.view(at);
@@ -91,17 +99,36 @@ impl<'a> Scope<'a> {
         };
         let op = workflow.op(thread.at)?;
         let mut running = branches.running.iter();
-        running.find_map(|branch| {
+        let mut view = running.find_map(|branch| {
             scope
                 .branch(op, branch.index)
                 .find(workflow, branch, serial)
-        })
+        })?;
+        view.cause = view
+            .cause
+            .or_else(|| branches.block.as_ref()?.cause.clone());
+        Some(view)
     }
 }
 
 impl State {
     /// What the task or child `serial` sees. It stays the same for as long as that is open.
     pub fn view(&self, workflow: &Workflow, serial: u64) -> Option<View> {
-        Scope::Root(&self.context).find(workflow, self.root.as_ref()?, serial)
+        let mut view = Scope::Root(&self.context).find(workflow, self.root.as_ref()?, serial)?;
+        view.cause = view.cause.or_else(|| self.stopping.clone());
+        if let Some((entry, context)) = self.undo.of_task(serial, &self.context) {
+            (view.context, view.index, view.undoes) = (context, entry.index, Some(entry.serial));
+        }
+        Some(view)
+    }
+
+    /// The context, and for an instance that has ended all that its branches wrote.
+    pub fn final_context(&self, workflow: &Workflow) -> Context {
+        match &self.root {
+            Some(root) if self.status.has_ended() && !workflow.is_format_1() => {
+                salvage(workflow, root, &Scope::Root(&self.context)).applied_to(&self.context)
+            }
+            _ => self.context.clone(),
+        }
     }
 }

@@ -1,18 +1,17 @@
-//! What each event does.
-
-use std::collections::BTreeSet;
+//! Works out the state that follows an event.
 
 use whitewater_client::{Error, Result};
 
-use super::advance::{Flow, advance, damaged};
-use super::event::{Attempt, Event, Outcome};
-use super::size::check_state;
-use super::state::{Message, Origin, Phase, Signal, State, TaskState, Thread, Wait};
-use crate::context::{Changes, Context, check_context};
-use crate::graph::{Op, OpIndex, Step, Workflow};
-use crate::limits::REMEMBERED_SIGNALS;
+use super::Attempt;
+use super::advance::{Keep, advance, damaged};
+use super::attempt;
+use super::event::{ChildEnd, Event};
+use super::size::{check_state, trim_history};
+use super::state::{Halt, State, Thread, Wait};
+use crate::context::{Changes, check_context};
+use crate::graph::{Op, OpIndex, Workflow};
+use crate::history::{HistoryKind, Subject};
 use crate::status::Status;
-use crate::text::{conflict, quoted_list, truncate_error};
 use crate::time::Millis;
 
 /// How long the process that adds a message has to deliver it, before any worker does.
@@ -23,357 +22,344 @@ pub(crate) struct Transition {
     pub claimed: Vec<Attempt>,
     /// Whether whoever stores this state should go on to deliver its outbox.
     pub delivers_outbox: bool,
+    /// Whether the row is to be deleted instead.
+    pub removes: bool,
 }
 
 /// The next state, while it is being worked out.
-struct Draft<'a> {
-    workflow: &'a Workflow,
-    before: &'a State,
-    now: Millis,
-    next: Transition,
+pub(super) struct Draft<'a> {
+    pub workflow: &'a Workflow,
+    pub before: &'a State,
+    /// Without its root, so that a thread and the rest can be borrowed together.
+    pub state: State,
+    pub root: Option<Thread>,
+    pub claimed: Vec<Attempt>,
+    pub delivers_outbox: bool,
+    keep: Keep,
+    /// Why the last draft of this transition did not fit a row.
+    overflow: Option<Status>,
+}
+
+/// What an event did to a draft.
+pub(super) enum Effect {
+    None,
+    Changed,
+    /// Threads may move on. The text names the event, in case the result does not fit a row.
+    Advance(String),
+    Remove,
+}
+
+impl Effect {
+    pub fn changed_if(changed: bool) -> Self {
+        if changed { Self::Changed } else { Self::None }
+    }
+}
+
+pub(super) fn leaves(root: &mut Option<Thread>) -> impl Iterator<Item = &mut Thread> {
+    root.iter_mut().flat_map(Thread::leaves_mut)
 }
 
 pub(super) fn first(workflow: &Workflow, blank: &State, now: Millis) -> Result<Transition, String> {
     let mut draft = Draft::new(workflow, blank, now);
-    draft.settle(Ok(()))?;
-    Ok(draft.finish())
+    draft
+        .state
+        .record(HistoryKind::Started, Subject::default(), "");
+    draft.advance();
+    let transition = draft.finish();
+    check_state(workflow, &transition.state).map(|()| transition)
 }
 
-pub(super) fn next(
+/// What `event` makes of `before`, or `None` if it changes nothing, as when it comes a second time.
+///
+/// An error refuses the event and leaves the instance as it was.
+pub(crate) fn apply(
     workflow: &Workflow,
     before: &State,
     event: Event<'_>,
     now: Millis,
 ) -> Result<Option<Transition>> {
-    let mut draft = Draft::new(workflow, before, now);
-    let changed = match event {
-        Event::Claim { serves, max, lease } => draft.claim(serves, max, lease),
-        Event::Heartbeat { attempt, lease } => {
-            let held = draft.held(attempt);
-            held.map(|(_, job)| job.hold = Phase::Claimed(now.saturating_add(lease)))
-                .is_some()
+    let (mut keep, mut overflow) = (Keep::Everything, None);
+    loop {
+        let mut draft = Draft {
+            keep,
+            overflow: overflow.clone(),
+            ..Draft::new(workflow, before, now)
+        };
+        let source = match draft.handle(event)? {
+            Effect::None => return Ok(None),
+            Effect::Changed => return Ok(Some(draft.finish())),
+            Effect::Remove => {
+                return Ok(Some(Transition {
+                    removes: true,
+                    ..draft.finish()
+                }));
+            }
+            Effect::Advance(source) => source,
+        };
+        draft.advance();
+        let transition = draft.finish();
+        let excess = match check_state(workflow, &transition.state) {
+            Err(excess) if keep != Keep::CompensationsOnly => format!("{source}: {excess}"),
+            _ => return Ok(Some(transition)),
+        };
+        if matches!(event, Event::Signal { .. }) {
+            return Err(Error::invalid(excess));
         }
-        Event::Complete { attempt, outcome } => draft.complete(attempt, outcome)?,
-        Event::Fail {
-            attempt,
-            error,
-            permanent,
-        } => draft.fail(attempt, error, permanent),
-        Event::Signal { id, signal } => draft.signal(id, signal)?,
-        Event::ChildEnded {
-            serial,
-            status,
-            context,
-        } => draft.child_ended(serial, status, context),
-        Event::Delivered(done) => {
-            draft
-                .next
-                .state
-                .outbox
-                .retain(|message| !done.contains(message));
-            draft.next.state.outbox != before.outbox
-        }
-        Event::Tick => draft.tick(),
-        Event::Cancel => draft.end(Status::Cancelled),
-    };
-    Ok(changed.then(|| draft.finish()))
+        overflow.get_or_insert_with(|| Status::failed(excess));
+        keep = if keep == Keep::Everything {
+            Keep::CleanupOnly
+        } else {
+            Keep::CompensationsOnly
+        };
+    }
 }
 
 impl<'a> Draft<'a> {
     fn new(workflow: &'a Workflow, before: &'a State, now: Millis) -> Self {
-        let next = Transition {
-            state: before.clone(),
-            claimed: Vec::new(),
-            delivers_outbox: false,
+        let mut state = State {
+            updated_at: now,
+            ..before.clone()
         };
         Self {
             workflow,
             before,
-            now,
-            next,
+            root: state.root.take(),
+            state,
+            claimed: Vec::new(),
+            delivers_outbox: false,
+            keep: Keep::Everything,
+            overflow: None,
         }
     }
 
-    /// Takes the oldest offers first, so that a branch that loops cannot starve its siblings.
-    fn claim(&mut self, serves: &dyn Fn(&str, &Step) -> bool, max: usize, lease: Millis) -> bool {
-        let Transition { state, claimed, .. } = &mut self.next;
-        let mut offers = Vec::new();
-        for thread in state.leaves_mut() {
-            if let Wait::Task(job) = &mut thread.wait
-                && let Some(since) = claimable_since(job, self.now)
-                && let Some(step) = self.workflow.step(thread.at)
-                && serves(self.workflow.name(), step)
+    fn handle(&mut self, event: Event<'_>) -> Result<Effect> {
+        Ok(match event {
+            Event::Claim {
+                serves,
+                suspects,
+                max,
+                lease,
+            } => self.claim(serves, suspects, max, lease),
+            Event::Heartbeat { attempt, lease } => self.heartbeat(attempt, lease),
+            Event::Complete { attempt, outcome } => self.complete(attempt, outcome)?,
+            Event::Fail {
+                attempt,
+                error,
+                kind,
+            } => self.fail(attempt, error, kind),
+            Event::Signal {
+                id,
+                signal,
+                any_wait,
+            } => self.signal(id, signal, any_wait)?,
+            Event::ChildEnded { epoch, .. } | Event::Delivered { epoch, .. }
+                if epoch != self.state.epoch =>
             {
-                offers.push((since, job));
+                Effect::None
+            }
+            Event::ChildEnded { serial, end, .. } => self.child_ended(serial, end),
+            Event::Delivered { messages, .. } => {
+                self.state
+                    .outbox
+                    .retain(|message| !messages.contains(message));
+                Effect::changed_if(self.state.outbox != self.before.outbox)
+            }
+            Event::Tick => self.tick(),
+            Event::Cancel { reason } => self.cancel(reason),
+            Event::ParentStopped(epoch) => self.parent_stopped(epoch),
+            Event::ParentResumed(epoch) => self.parent_resumed(epoch),
+            Event::Terminate { reason } => self.terminate(reason),
+            Event::Retry => self.retry()?,
+            Event::Unblock => self.unblock(false),
+            Event::Remove => self.remove()?,
+        })
+    }
+
+    fn child_ended(&mut self, serial: u64, end: ChildEnd<'_>) -> Effect {
+        let waits =
+            |thread: &&mut Thread| thread.wait == Wait::Child(serial) && !thread.is_stopped();
+        let (Some(thread), Some(input)) = (
+            leaves(&mut self.root).find(waits),
+            self.before.view(self.workflow, serial),
+        ) else {
+            return Effect::None;
+        };
+        let Some(Op::Child {
+            workflow,
+            next,
+            continues_if_gated,
+            ..
+        }) = self.workflow.op(thread.at)
+        else {
+            thread.raise(damaged());
+            return Effect::Advance(String::new());
+        };
+        let child = format!("sub-workflow `{workflow}`");
+        let detail = match end {
+            ChildEnd::Ran { status, .. } => status.to_string(),
+            ChildEnd::Refused(reason) => format!("failed: {reason}"),
+            ChildEnd::NeverStarted => "never started".into(),
+        };
+        self.state
+            .record(HistoryKind::ChildEnded, Subject::node(thread.at), &detail);
+        self.state.tell_child(serial, None);
+        // A child that did not complete has run its own compensations.
+        if !matches!(
+            end,
+            ChildEnd::Ran {
+                status: Status::Completed,
+                ..
+            }
+        ) {
+            self.state.undo.remove(serial);
+        }
+        match end {
+            ChildEnd::Ran {
+                status: status @ (Status::Completed | Status::Gated(_)),
+                context,
+            } => {
+                let changes = Changes::diff(&input.context, context.clone());
+                if *status == Status::Completed || *continues_if_gated {
+                    return self.deliver_result(serial, changes, *next, child);
+                }
+                if self.overflow.is_none() {
+                    thread.changes.absorb(changes);
+                }
+                thread.raise(status.clone());
+            }
+            ChildEnd::Ran { .. } => thread.raise(Status::failed(format!("{child} {detail}"))),
+            // Its id is used up, so if the thread goes on it needs a new child.
+            ChildEnd::Refused(_) => {
+                thread.go_to(thread.at);
+                thread.raise(Status::failed(format!("{child} {detail}")));
+            }
+            ChildEnd::NeverStarted => {
+                thread.go_to(thread.at);
+                thread.halt = thread.halt.and(Some(Halt::Stopped));
             }
         }
-        offers.sort_unstable_by_key(|(since, job)| (*since, job.serial));
-        for (_, job) in offers.into_iter().take(max) {
-            job.attempt = job.attempt.wrapping_add(1);
-            job.hold = Phase::Claimed(self.now.saturating_add(lease));
-            claimed.push(Attempt {
-                serial: job.serial,
-                number: job.attempt,
-            });
-        }
-        !claimed.is_empty()
+        Effect::Advance(child)
     }
 
-    fn complete(&mut self, attempt: Attempt, outcome: &Outcome) -> Result<bool> {
-        let Some((
-            Op::Task {
-                step,
-                next,
-                otherwise,
-            },
-            _,
-        )) = self.held(attempt)
-        else {
-            return Ok(false);
-        };
-        if outcome.kind() != step.kind {
-            return Err(Error::invalid(format!(
-                "the {step} was given the outcome of another kind: {}",
-                outcome.kind()
-            )));
-        }
-        let (changes, next) = match outcome {
-            Outcome::Changed(changes) => (changes.clone(), *next),
-            Outcome::Answer(false) => (Changes::new(), otherwise.unwrap_or(*next)),
-            Outcome::Answer(true) | Outcome::Done => (Changes::new(), *next),
-        };
-        self.resume(attempt.serial, changes, next, &step.to_string());
-        Ok(true)
-    }
-
-    fn fail(&mut self, attempt: Attempt, error: &str, permanent: bool) -> bool {
-        let now = self.now;
-        let Some((Op::Task { step, .. }, job)) = self.held(attempt) else {
-            return false;
-        };
-        let reason = truncate_error(&format!("{step}: {error}"));
-        job.failures = job.failures.saturating_add(1);
-        match step.retry.delay_after(job.failures).filter(|_| !permanent) {
-            Some(0) => job.hold = Phase::Ready(now),
-            Some(delay) => job.hold = Phase::Delayed(now.saturating_add(delay)),
-            None => return self.end(Status::Failed(reason)),
-        }
-        self.next.state.last_error = Some(reason);
-        true
-    }
-
-    fn signal(&mut self, id: &str, signal: &Signal) -> Result<bool> {
-        let name = &signal.name;
-        if self.before.signal_ids.iter().any(|seen| seen == id) {
-            return Ok(false);
-        }
-        if !self.workflow.signals().any(|awaited| awaited == name) {
-            let real = quoted_list(BTreeSet::from_iter(self.workflow.signals()));
-            let workflow = self.workflow.name();
-            return Err(Error::invalid(format!(
-                "`{workflow}` never waits for `{name}`; its signals: {real}"
-            )));
-        }
-        if self.before.status.has_ended() {
-            return Err(conflict(format!(
-                "the instance has ended as {}",
-                self.before.status
-            )));
-        }
-        let State {
-            signals,
-            signal_ids,
-            ..
-        } = &mut self.next.state;
-        signals.push(signal.clone());
-        signal_ids.push(id.to_owned());
-        signal_ids.drain(..signal_ids.len().saturating_sub(REMEMBERED_SIGNALS));
-        self.settle(Ok(()))
-            .map_err(|excess| Error::invalid(format!("signal `{name}`: {excess}")))?;
-        Ok(true)
-    }
-
-    fn child_ended(&mut self, serial: u64, status: &Status, context: &Context) -> bool {
-        let Some(input) = self.before.view(self.workflow, serial) else {
-            return false;
-        };
-        let Some(Op::Child { workflow, next, .. }) = self.workflow.op(input.at) else {
-            return self.end(damaged());
-        };
-        self.next
-            .state
-            .outbox
-            .retain(|message| *message != Message::StartChild(serial));
-        let child = format!("sub-workflow `{workflow}`");
-        if !matches!(status, Status::Completed | Status::Gated(_)) {
-            return self.end(Status::failed(format!("{child} {status}")));
-        }
-        self.resume(
-            serial,
-            Changes::diff(&input.context, context.clone()),
-            *next,
-            &child,
-        );
-        true
-    }
-
-    fn tick(&mut self) -> bool {
-        let (workflow, now) = (self.workflow, self.now);
+    fn tick(&mut self) -> Effect {
+        let now = self.state.now();
         let is_due = |due: Option<Millis>| due.is_some_and(|due| due <= now);
         if !is_due(self.before.due()) {
-            return false;
+            return Effect::None;
         }
-        let due = self
-            .next
-            .state
-            .leaves_mut()
-            .filter(|thread| is_due(thread.wait.due()));
-        let flow = { due }.try_for_each(|thread| expire(workflow, thread));
-        self.settle_or_fail(flow, "after a timer");
-        self.next.delivers_outbox = is_due(self.before.outbox_due);
-        true
-    }
-
-    /// The task and its operation, if `attempt` is still its claim.
-    fn held(&mut self, attempt: Attempt) -> Option<(&'a Op, &mut TaskState)> {
-        let workflow = self.workflow;
-        let thread = self.waiting_for(attempt.serial)?;
-        match &mut thread.wait {
-            Wait::Task(
-                job @ TaskState {
-                    hold: Phase::Claimed(_) | Phase::Lapsed(_),
-                    ..
-                },
-            ) => (job.attempt == attempt.number).then_some((workflow.op(thread.at)?, job)),
-            _ => None,
+        self.delivers_outbox = is_due(self.before.outbox_due);
+        if self.state.status.has_ended() {
+            return if self.delivers_outbox {
+                Effect::Changed
+            } else {
+                Effect::Remove
+            };
         }
-    }
-
-    fn waiting_for(&mut self, serial: u64) -> Option<&mut Thread> {
-        self.next
-            .state
-            .leaves_mut()
-            .find(|thread| thread.wait.serial() == Some(serial))
-    }
-
-    /// Gives the thread that waits for `serial` its result.
-    fn resume(&mut self, serial: u64, changes: Changes, next: OpIndex, source: &str) {
-        if !changes.is_empty()
-            && let Some(mut view) = self.before.view(self.workflow, serial)
-        {
-            changes.clone().apply_to(&mut view.context);
-            if let Err(excess) = check_context(&view.context) {
-                self.end(Status::failed(format!("{source}: {excess}")));
-                return;
+        for thread in leaves(&mut self.root).filter(|thread| is_due(thread.due())) {
+            let subject = Subject::node(thread.at);
+            match self.workflow.op(thread.at) {
+                Some(Op::Task { .. } | Op::Compensation(_)) => {
+                    attempt::expire(self.workflow, &mut self.state, thread)
+                }
+                Some(Op::Sleep { next, .. } | Op::SleepUntil { next, .. }) => {
+                    self.state.record(HistoryKind::Woke, subject, "");
+                    thread.go_to(*next);
+                }
+                Some(Op::Signal {
+                    name, escalation, ..
+                }) => {
+                    self.state.record(HistoryKind::TimedOut, subject, "");
+                    self.state.miss_wait(name);
+                    match escalation {
+                        Some(entry) => thread.go_to(*entry),
+                        None => thread.raise(Status::failed(format!(
+                            "the signal `{name}` did not come in time"
+                        ))),
+                    }
+                }
+                _ => thread.raise(damaged()),
             }
         }
-        if let Some(thread) = self.waiting_for(serial) {
-            thread.changes.absorb(changes);
-            thread.go_to(next);
-        }
-        self.settle_or_fail(Ok(()), source);
+        Effect::Advance("after a timer".into())
     }
 
-    /// Runs the threads until all wait. The error says which limit the result would pass.
-    fn settle(&mut self, flow: Flow) -> Result<(), String> {
-        if let Err(status) =
-            flow.and_then(|()| advance(self.workflow, &mut self.next.state, self.now))
-        {
-            self.end(status);
-        }
-        check_state(&self.next.state)
-    }
-
-    /// The failure is built on the state before, which fitted, so it fits too.
-    fn settle_or_fail(&mut self, flow: Flow, source: &str) {
-        if let Err(excess) = self.settle(flow) {
-            self.next.state = self.before.clone();
-            self.end(Status::failed(format!("{source}: {excess}")));
-        }
-    }
-
-    /// Ends the instance, unless it has ended.
-    fn end(&mut self, status: Status) -> bool {
-        let state = &mut self.next.state;
-        if state.status.has_ended() {
-            return false;
-        }
-        let open = |state: &State| -> Vec<u64> {
-            let child = |thread: &Thread| {
-                thread
-                    .wait
-                    .serial()
-                    .filter(|_| matches!(thread.wait, Wait::Child(_)))
-            };
-            state.threads().filter_map(child).collect()
+    /// Gives the thread that waits for the task or child `serial` its result.
+    pub fn deliver_result(
+        &mut self,
+        serial: u64,
+        changes: Changes,
+        next: OpIndex,
+        source: String,
+    ) -> Effect {
+        let Some(thread) =
+            leaves(&mut self.root).find(|thread| thread.wait.serial() == Some(serial))
+        else {
+            return Effect::None;
         };
-        // A child that was not in the state before was never recorded, so nobody can start it.
-        let recorded = open(state)
-            .into_iter()
-            .filter(|serial| *serial <= self.before.serial);
-        state.outbox = recorded.map(Message::CancelChild).collect();
-        if matches!(state.origin, Origin::Parent { .. }) {
-            state.outbox.push(Message::ReportToParent);
+        let is_owed = self.state.undo.iter().any(|entry| entry.serial == serial);
+        if let Some(overflow) = &self.overflow {
+            thread.raise(overflow.clone());
+            return Effect::Advance(source);
         }
-        state.status = status;
-        state.root = None;
-        state.signals.clear();
-        true
+        if (is_owed || !changes.is_empty())
+            && let Some(view) = self.before.view(self.workflow, serial)
+        {
+            let seen = changes.applied_to(&view.context);
+            if let Err(excess) = check_context(&seen) {
+                thread.raise(Status::failed(format!("{source}: {excess}")));
+                return Effect::Advance(source);
+            }
+            if let Some(entry) = self.state.undo.remove(serial) {
+                self.state.undo.push(entry, seen, &self.before.context);
+            }
+        }
+        thread.changes.absorb(changes);
+        thread.go_to(next);
+        thread.halt = thread.halt.and(Some(Halt::Stopped));
+        Effect::Advance(source)
     }
 
-    fn finish(mut self) -> Transition {
-        let Transition {
-            state,
-            delivers_outbox,
+    fn advance(&mut self) {
+        if let Some(overflow) = self.overflow.take() {
+            self.state.stop(overflow);
+        }
+        let root = self.root.take();
+        self.root = root.and_then(|root| {
+            advance(
+                self.workflow,
+                &mut self.state,
+                root,
+                self.keep,
+                self.before.serial,
+            )
+        });
+    }
+
+    fn finish(self) -> Transition {
+        let Self {
+            before,
+            mut state,
+            root,
+            claimed,
+            mut delivers_outbox,
             ..
-        } = &mut self.next;
-        state.updated_at = self.now;
-        *delivers_outbox |= state
+        } = self;
+        state.root = root;
+        delivers_outbox |= state
             .outbox
             .iter()
-            .any(|message| !self.before.outbox.contains(message));
+            .any(|message| !before.outbox.contains(message));
         if state.outbox.is_empty() {
             state.outbox_due = None;
-        } else if *delivers_outbox {
-            state.outbox_due = Some(self.now.saturating_add(DELIVERY_GRACE));
+        } else if delivers_outbox {
+            state.outbox_due = Some(state.now().saturating_add(DELIVERY_GRACE));
         }
-        self.next
-    }
-}
-
-/// A claim is taken over only if it has run out by the taker's own clock as well. Otherwise one
-/// fast clock could set all the other workers to voiding each other's claims.
-fn claimable_since(job: &TaskState, now: Millis) -> Option<Millis> {
-    match job.hold {
-        Phase::Ready(since) => Some(since),
-        Phase::Lapsed(until) => (until <= now).then_some(until),
-        Phase::Claimed(_) | Phase::Delayed(_) => None,
-    }
-}
-
-fn expire(workflow: &Workflow, thread: &mut Thread) -> Flow {
-    match (&mut thread.wait, workflow.op(thread.at)) {
-        (Wait::Task(job), _) => match job.hold {
-            Phase::Claimed(until) => job.hold = Phase::Lapsed(until),
-            Phase::Delayed(until) => job.hold = Phase::Ready(until),
-            Phase::Ready(_) | Phase::Lapsed(_) => {}
-        },
-        (
-            _,
-            Some(
-                Op::Sleep { next, .. }
-                | Op::Signal {
-                    escalation: Some(next),
-                    ..
-                },
-            ),
-        ) => thread.go_to(*next),
-        (_, Some(Op::Signal { name, .. })) => {
-            return Err(Status::failed(format!(
-                "the signal `{name}` did not come in time"
-            )));
+        trim_history(&mut state);
+        Transition {
+            delivers_outbox: delivers_outbox && !state.outbox.is_empty(),
+            state,
+            claimed,
+            removes: false,
         }
-        _ => return Err(damaged()),
     }
-    Ok(())
 }

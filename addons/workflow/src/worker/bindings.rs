@@ -49,7 +49,7 @@ impl Bindings {
             let versions = registered(engine, workflow, &mut backoff).await?;
             bindings
                 .queues
-                .extend(queues(engine, &versions, handlers).await?);
+                .extend(queues(engine, &versions, handlers, only.as_ref()).await?);
         }
         if let Some(only) = only {
             if only.is_empty() || !only.is_subset(&bindings.queues) {
@@ -97,42 +97,48 @@ async fn registered(
     }
 }
 
-/// Each handler is held to the latest version that has its step, since instances of an older
-/// version may still need one that has been removed.
+/// The queues of the handlers' steps. It reads back through the versions until each handler has a
+/// step and each queue of `only` is found, since old instances and old replicas outlive a deploy.
 async fn queues(
     engine: &Engine,
     versions: &[Version],
     handlers: &BTreeMap<String, Handler>,
-) -> Result<Vec<String>> {
-    let (mut queues, mut mistakes) = (Vec::new(), BTreeSet::new());
-    let mut unmatched = handlers.clone();
+    only: Option<&BTreeSet<String>>,
+) -> Result<BTreeSet<String>> {
+    let mut queues = BTreeSet::new();
+    // By handler, a step of its name and of another kind.
+    let mut unmatched: BTreeMap<_, Option<Step>> =
+        handlers.keys().map(|name| (name.clone(), None)).collect();
     let mut latest: Option<Workflow> = None;
     for version in versions.iter().rev() {
         let workflow = engine.catalog.get(*version).await?;
         for step in workflow.steps() {
-            match unmatched.get(&normalize_name(&step.name)) {
-                Some(handler) if handler.kind == step.kind => queues.push(step.queue.clone()),
-                Some(Handler { name, kind, .. }) => {
-                    mistakes.insert(format!(
-                        "the {kind} handler `{name}` is of the wrong kind for the {step}"
-                    ));
-                }
-                None => {}
+            let name = normalize_name(&step.name);
+            if handlers
+                .get(&name)
+                .is_some_and(|handler| handler.kind == step.kind)
+            {
+                queues.insert(step.queue.clone());
+                unmatched.remove(&name);
+            } else if let Some(namesake) = unmatched.get_mut(&name) {
+                namesake.get_or_insert_with(|| step.clone());
             }
         }
-        workflow
-            .steps()
-            .for_each(|step| drop(unmatched.remove(&normalize_name(&step.name))));
         latest.get_or_insert(workflow);
-        if unmatched.is_empty() {
+        if unmatched.is_empty() && only.is_none_or(|only| only.is_subset(&queues)) {
             break;
         }
     }
-    mistakes.extend(
-        unmatched
-            .values()
-            .map(|handler| format!("the handler `{}` matches no step", handler.name)),
-    );
+    let mistakes = unmatched.iter().map(|(name, namesake)| {
+        let Handler { name, kind, .. } = &handlers[name];
+        match namesake {
+            Some(step) => {
+                format!("the {kind} handler `{name}` is of the wrong kind for the {step}")
+            }
+            None => format!("the handler `{name}` matches no step"),
+        }
+    });
+    let mistakes: BTreeSet<_> = mistakes.collect();
     match latest {
         Some(workflow) if !mistakes.is_empty() => {
             let steps = Vec::from_iter(

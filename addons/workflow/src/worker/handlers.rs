@@ -6,17 +6,18 @@ use std::sync::Arc;
 use futures_util::future::BoxFuture;
 use whitewater_client::BoxError;
 
-use crate::context::{Changes, Data, to_context};
+use crate::context::{Data, to_context};
 use crate::graph::StepKind;
 use crate::machine::Outcome;
-use crate::task::Task;
+use crate::task::{Failure, Task};
 
-type Run = dyn Fn(Task) -> BoxFuture<'static, Result<Outcome, BoxError>> + Send + Sync;
+type Run = dyn Fn(Task) -> BoxFuture<'static, Result<Outcome, Failure>> + Send + Sync;
 
 /// Handlers for some or all of one workflow's steps.
 ///
 /// Each takes the context, as any serde type or as a `serde_json::Value`, and the [`Task`]. Names
-/// match whatever their case, `-`, `_` and spaces. An error or a panic fails the attempt. The
+/// match whatever their case, `-`, `_` and spaces. An error or a panic fails the attempt, and a
+/// context that does not fit the type [blocks](crate::List::blocked) the instance. The
 /// [`handlers`](macro@crate::handlers) attribute makes these from the methods of an `impl` block.
 #[derive(Clone, Debug)]
 #[must_use]
@@ -59,7 +60,7 @@ impl Handlers {
         }
     }
 
-    /// Binds a step, which returns the context. Only the keys that it changed are merged back.
+    /// Binds a step, which returns the context. Only what it changed is merged back.
     pub fn step<C, F>(
         self,
         name: &str,
@@ -69,11 +70,11 @@ impl Handlers {
         C: Data,
         F: Future<Output = Result<C, BoxError>> + Send + 'static,
     {
-        self.add(name, StepKind::Step, move |context: C, task| {
+        self.add(name, StepKind::Step, move |context: C, task: Task| {
             // Comparing within the type keeps the keys that it lacks, and its defaults, out of it.
             let before = to_context(&context)?;
-            let after = handler(context, task);
-            Ok(async move { Ok(Changes::diff(&before, to_context(&after.await?)?)) })
+            let after = handler(context, task.clone());
+            Ok(async move { Ok(task.changes_from(&before, &after.await?)?) })
         })
     }
 
@@ -119,14 +120,9 @@ impl Handlers {
         F: Future<Output = Result<O, BoxError>> + Send + 'static,
     {
         let run = move |task: Task| -> BoxFuture<'static, _> {
-            let begun = task
-                .context()
-                .map_err(BoxError::from)
-                .and_then(|context| begin(context, task));
-            Box::pin(async move {
-                let running = begun?;
-                running.await.map(Into::into)
-            })
+            let context = task.context().map_err(Failure::undecodable);
+            let begun = context.and_then(|context| Ok(begin(context, task)?));
+            Box::pin(async move { Ok(begun?.await?.into()) })
         };
         self.list.push(Handler {
             name: name.to_owned(),
@@ -141,11 +137,4 @@ impl fmt::Debug for Handler {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} {:?}", self.kind, self.name)
     }
-}
-
-/// Runs a handler that is not `async` where it cannot hold up heartbeats.
-pub async fn blocking<T: Send + 'static>(
-    handler: impl FnOnce() -> Result<T, BoxError> + Send + 'static,
-) -> Result<T, BoxError> {
-    tokio::task::spawn_blocking(handler).await?
 }

@@ -1,8 +1,11 @@
 //! Workers: they claim tasks, run handlers and fire timers.
 
+mod attempt;
 mod bindings;
 mod handlers;
+mod offload;
 mod run;
+mod upkeep;
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -14,10 +17,10 @@ use tokio_util::sync::CancellationToken;
 use whitewater_client::{Error, Result};
 
 use self::bindings::Bindings;
-pub use self::handlers::{Bind, Handlers, blocking};
+pub use self::handlers::{Bind, Handlers};
 use self::run::Shared;
 use crate::client::{DEFAULT_LEASE, Workflows, check_lease};
-use crate::engine::TaskFilter;
+use crate::engine::{Backlog, TaskFilter};
 
 /// Options for a [`Worker`].
 #[derive(Clone, Debug)]
@@ -129,11 +132,19 @@ impl WorkerBuilder {
             serves: Arc::new(move |workflow, step| bound.handler(workflow, step).is_some()),
             lease,
         };
+        let concurrency = self
+            .concurrency
+            .min(Semaphore::MAX_PERMITS)
+            .try_into()
+            .unwrap_or(u32::MAX);
         let shared = Arc::new(Shared {
             workflows: self.workflows,
             bindings,
             filter,
-            slots: Arc::new(Semaphore::new(self.concurrency.min(Semaphore::MAX_PERMITS))),
+            slots: Arc::new(Semaphore::new(concurrency as usize)),
+            concurrency,
+            quarantine: Arc::new(Semaphore::new(1)),
+            unserved: Vec::new().into(),
             lease: self.lease,
             poll_interval: self.poll_interval,
             stopping: CancellationToken::new(),
@@ -152,7 +163,14 @@ impl Worker {
         self.shared.bindings.queues.iter().map(String::as_str)
     }
 
-    /// The latest of its requests to have failed. A worker logs each one and carries on.
+    /// The steps, each with its workflow's version, whose tasks wait while nobody seems to serve
+    /// them. This worker has no handler for them, and either the latest version lacks the step or
+    /// its oldest task has waited a minute and not moved. It looks every 20 poll intervals.
+    pub fn unserved(&self) -> Vec<Backlog> {
+        self.shared.unserved.lock().clone()
+    }
+
+    /// The latest of its requests to have failed, or step that nobody serves. A worker logs each one and carries on.
     pub fn last_error(&self) -> Option<Error> {
         self.shared.last_error.lock().clone()
     }

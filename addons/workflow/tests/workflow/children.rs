@@ -1,6 +1,8 @@
 use serde_json::json;
 use whitewater_testkit::Fault;
-use whitewater_workflow::{Changes, InstanceId, Node, Status, StatusKind, Waiting};
+use whitewater_workflow::{
+    Changes, InstanceId, Node, Permanent, Report, Status, StatusKind, Waiting,
+};
 
 use crate::support::*;
 
@@ -104,7 +106,11 @@ async fn cancellation_reaches_every_descendant() {
         .inject(on_writes_of(child_of(&world, top).await, refusal()))
         .unwrap();
     assert!(world.flows.cancel(top).await.unwrap());
-    assert_eq!(count(StatusKind::Running).await, 4);
+    assert_eq!(
+        count(StatusKind::Running).await,
+        5,
+        "each waits for its children"
+    );
     sweep(&world).await;
     assert_eq!(count(StatusKind::Cancelled).await, 5);
 }
@@ -133,6 +139,7 @@ async fn a_child_that_is_started_after_its_parent_was_cancelled_never_runs() {
     starting.await.unwrap().unwrap();
     assert_eq!(world.flows.inspect(child).await.unwrap(), None);
     assert!(world.poll("work").await.is_empty());
+    assert_eq!(world.inspect(parent).await.status, Status::Cancelled);
 }
 
 #[tokio::test]
@@ -149,17 +156,24 @@ async fn a_failed_child_fails_its_parent_and_cancels_its_siblings() {
     ];
     world.register("parent", [Node::fork(children)]).await;
     let parent = world.start("parent", json!({})).await;
-    let sibling = world.take("newer").await.instance();
+    let sibling = world.take("newer").await;
     world
         .flows
-        .fail(world.take("work").await.token(), "broken")
+        .fail(world.take("work").await.token(), Permanent::new("broken"))
         .await
         .unwrap();
+    assert_eq!(world.inspect(parent).await.status, Status::Running);
+    let heartbeat = world.flows.heartbeat(sibling.token(), HOUR).await;
+    assert_eq!(heartbeat.unwrap(), Report::Obsolete);
+    world.flows.fail(sibling.token(), "stopped").await.unwrap();
     assert_eq!(
         world.result(parent).await.0,
-        "failed: sub-workflow `child` failed: effect `work`: broken"
+        "failed: sub-workflow `child` failed: effect `work`: permanent failure: broken"
     );
-    assert_eq!(world.inspect(sibling).await.status, Status::Cancelled);
+    assert_eq!(
+        world.inspect(sibling.instance()).await.status,
+        Status::Cancelled
+    );
 }
 
 #[tokio::test]

@@ -5,7 +5,9 @@ use serde_json::{Value, json};
 use whitewater_client::{ErrorKind, RetryPolicy, Timestamp};
 use whitewater_testkit::Fault;
 use whitewater_workflow::limits::MAX_CONTEXT_BYTES;
-use whitewater_workflow::{Changes, Node, Report, Status, StatusKind, Waiting, Workflows};
+use whitewater_workflow::{
+    Changes, Node, Permanent, Report, Status, StatusKind, Waiting, Workflows,
+};
 
 use crate::support::*;
 
@@ -39,7 +41,7 @@ async fn a_running_instance_keeps_its_version() {
     let pinned = other.start("w", &()).version(old.version()).await.unwrap();
     assert_eq!(world.inspect(late).await.version, new.version());
     assert_eq!(world.inspect(pinned).await.version, old.version());
-    other.register(&old).await.unwrap();
+    other.set_latest("w", old.version()).await.unwrap();
     assert_eq!(world.flows.workflow("w").await.unwrap(), Some(old));
 }
 
@@ -169,7 +171,11 @@ async fn instances_are_listed_by_workflow_and_status() {
     let [a, b, c, d, e] = world.poll("ok").await.try_into().unwrap();
     world.flows.complete(b.token(), true).await.unwrap();
     world.flows.complete(c.token(), false).await.unwrap();
-    world.flows.fail(d.token(), "broken").await.unwrap();
+    world
+        .flows
+        .fail(d.token(), Permanent::new("broken"))
+        .await
+        .unwrap();
     assert!(world.flows.cancel(e.instance()).await.unwrap());
     assert!(!world.flows.cancel(b.instance()).await.unwrap());
     assert_eq!(
@@ -274,7 +280,9 @@ async fn an_early_signal_is_kept_once_and_a_late_one_is_too_late() {
 #[tokio::test]
 async fn a_hand_made_worker_is_fenced_by_the_next_attempt() {
     let world = World::new().await;
-    world.register("w", [Node::step("a")]).await;
+    world
+        .register("w", [Node::step("a").timeout(2 * HOUR)])
+        .await;
     let id = world.start("w", json!({})).await;
     let first = world.take("a").await;
     assert_eq!(
@@ -479,6 +487,9 @@ async fn the_fullest_instance_can_still_be_claimed_and_fail() {
         )
         .await
         .unwrap();
+    // The others are still out, and the failure waits for them.
+    world.advance(HOUR);
+    assert!(poller.poll(1).await.unwrap().is_empty());
     let (status, kept): (_, Value) = world.result(id).await;
     assert!(
         status.starts_with("failed: step `a`: the context would have 13"),

@@ -7,9 +7,10 @@ use crate::support::*;
 
 const STEPS: u64 = 10;
 
-/// The searches, and the requests for a register's own row, whose key begins with bytes of 0xFF.
+/// The requests to stores.
 fn requests(recording: &Recording) -> Vec<Exchange> {
     let mut lookups = recording.of("state_store.lookup");
+    // The key of a register's own row begins with bytes of 0xFF.
     lookups.retain(|lookup| {
         lookup.json().unwrap()["key_base64"]
             .as_str()
@@ -58,14 +59,11 @@ async fn a_workers_step_costs_one_write_after_the_first() {
     let worker = world.worker(handlers).await;
     assert_eq!(world.result(id).await.0, "completed");
     worker.stop().await;
-    let writes = recording
-        .of(WRITE)
-        .into_iter()
-        .map(|write| write.json().unwrap()["store"].clone());
-    assert_eq!(
-        writes.filter(|store| store != "shop.wfcatalog").count() as u64,
-        STEPS + 1
-    );
+    // The others are the barriers of its start.
+    let is_put = |write: &&Exchange| write.json().unwrap()["op"]["kind"] == "put_row";
+    let writes = recording.of(WRITE);
+    assert_eq!(writes.iter().filter(is_put).count() as u64, STEPS + 1);
+    assert!(writes.len() as u64 <= STEPS + 1 + 3, "{}", writes.len());
 }
 
 #[tokio::test]

@@ -1,6 +1,6 @@
 use serde_json::json;
 use whitewater_workflow::limits::{MAX_NESTING, MAX_SOURCE_BYTES};
-use whitewater_workflow::{Case, Node, Retry, Workflow};
+use whitewater_workflow::{Case, Combine, Node, Retry, Workflow};
 
 use crate::support::*;
 
@@ -50,6 +50,46 @@ fn rust_and_json_give_the_same_golden_workflow() {
 }
 
 #[test]
+fn a_graph_of_format_1_keeps_its_version_and_its_defaults() {
+    let old = Workflow::from_json(EVERY_NODE.replacen('{', r#"{"format": 1,"#, 1)).unwrap();
+    assert_eq!(old.version().to_string(), "991e9567f33966b4");
+    assert_eq!(
+        old.to_mermaid(),
+        Workflow::from_json(EVERY_NODE).unwrap().to_mermaid()
+    );
+    let gate = old.steps().find(|step| step.name == "in-stock").unwrap();
+    assert_eq!((gate.queue.as_str(), gate.timeout), ("in-stock", None));
+}
+
+#[test]
+fn golden_saga() {
+    let refund = Node::effect("refund").retry(Retry::forever(ms(500)));
+    let each = Node::for_each(
+        "lines",
+        "line",
+        [Node::step("charge").timeout(HOUR).compensate(refund)],
+    );
+    let child = Node::sub_workflow("ship")
+        .continue_if_gated()
+        .compensate(Node::effect("recall"));
+    let block = Node::try_block([each.combine("total", Combine::Sum), child])
+        .catch([Node::sleep_until("later")])
+        .finally([Node::effect("audit")]);
+    let built = graph("saga", [block])
+        .timeout(ms(5_000))
+        .retention(HOUR)
+        .compile()
+        .unwrap();
+    assert_eq!(built, Workflow::from_json(built.to_json()).unwrap());
+    insta::assert_snapshot!(format!(
+        "{}\n{}\n{}",
+        built.version(),
+        built.to_json(),
+        built.to_mermaid()
+    ));
+}
+
+#[test]
 fn the_version_follows_the_content_and_not_the_layout() {
     let version = |json: &str| Workflow::from_json(json).unwrap().version();
     let reordered = serde_json::from_str::<serde_json::Value>(EVERY_NODE)
@@ -82,7 +122,7 @@ fn a_queue_and_a_retry_default_to_the_graphs() {
     };
     assert_eq!(
         settings(plain.clone().compile().unwrap()),
-        [("a".into(), Retry::none()), ("own".into(), own)]
+        [("w".into(), Retry::default()), ("own".into(), own)]
     );
     let shared = Retry::fixed(2, ms(1));
     let workflow = plain.queue("all").retry(shared).compile().unwrap();
@@ -134,7 +174,20 @@ fn every_mistake_is_reported_with_its_place() {
             {"step": "a", "retry": {"exponential": {"attempts": 2, "delay_ms": 2, "max_delay_ms": 1}}},
         ]}),
         json!({"name": "w", "nodes": []}),
-        json!({"format": 2, "name": "w", "nodes": [step]}),
+        json!({"name": "w", "timeout_ms": 0, "nodes": [
+            {"try": [step]},
+            {"try": [], "catch": [], "finally": []},
+            {"step": "ok", "compensate": {"step": "undo"}},
+            {"step": "ok", "compensate": {"effect": "undo", "compensate": {"effect": "redo"}}},
+            {"gate": "g", "compensate": {"effect": "undo"}},
+            {"step": "ok", "combine": {"n": "sum"}},
+            {"sleep_until": ""},
+        ]}),
+        json!({"format": 1, "name": "w", "retention_ms": 1, "nodes": [
+            {"try": [step], "catch": []},
+            {"step": "ok", "timeout_ms": 5},
+        ]}),
+        json!({"format": 3, "name": "w", "nodes": [step]}),
     ];
     let texts = [
         "",
@@ -184,11 +237,12 @@ fn size_and_nesting_are_limited() {
 
 #[test]
 fn a_graph_of_any_depth_or_width_is_refused_cleanly() {
-    let deep = (0..100_000).fold(Node::step("a"), |inner, level| match level % 5 {
+    let deep = (0..100_000).fold(Node::step("a"), |inner, level| match level % 6 {
         0 => Node::fork([[inner], [Node::step("a")]]),
         1 => Node::choose([Case::when("p", [inner])]),
         2 => Node::choose([Case::when("p", []), Case::otherwise([inner])]),
         3 => Node::do_while([inner], "p"),
+        4 => Node::try_block([Node::step("a")]).catch([inner]),
         _ => Node::await_signal("s").timeout(HOUR).escalate([inner]),
     });
     let refusal = |node| graph("w", [node]).compile().unwrap_err().to_string();

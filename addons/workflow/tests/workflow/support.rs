@@ -8,7 +8,8 @@ use whitewater_client::runtime::Base64;
 use whitewater_client::{Client, Timestamp};
 use whitewater_testkit::{Cluster, Fault};
 use whitewater_workflow::{
-    Graph, Handlers, Instance, InstanceId, List, Node, Task, Worker, Workflow, Workflows,
+    Graph, Handlers, Instance, InstanceId, List, Node, Outcome, Permanent, Report, Task, Worker,
+    Workflow, Workflows,
 };
 
 pub const PATIENCE: Duration = Duration::from_secs(120);
@@ -52,8 +53,15 @@ impl World {
             .fetch_add(by.as_nanos().try_into().unwrap(), Ordering::Relaxed);
     }
 
+    /// Each step that names no queue gets one of its own name, so that a test can take it by that.
     pub async fn register(&self, name: &str, nodes: impl IntoIterator<Item = Node>) -> Workflow {
-        let workflow = graph(name, nodes).compile().unwrap();
+        self.register_graph(graph(name, nodes)).await
+    }
+
+    pub async fn register_graph(&self, graph: Graph) -> Workflow {
+        let mut json = serde_json::to_value(graph).unwrap();
+        name_queues(&mut json);
+        let workflow = Workflow::from_json(json.to_string()).unwrap();
         self.flows.register(&workflow).await.unwrap();
         workflow
     }
@@ -81,6 +89,22 @@ impl World {
         task
     }
 
+    /// Takes the one task on a queue, and completes it.
+    pub async fn finish(&self, queue: &str, outcome: impl Into<Outcome>) -> Task {
+        let task = self.take(queue).await;
+        let report = self.flows.complete(task.token(), outcome).await;
+        assert_eq!(report.unwrap(), Report::Accepted);
+        task
+    }
+
+    /// Takes the one task on a queue, and fails it for good.
+    pub async fn refuse(&self, queue: &str) -> Task {
+        let task = self.take(queue).await;
+        let report = self.flows.fail(task.token(), Permanent::new("no")).await;
+        assert_eq!(report.unwrap(), Report::Accepted);
+        task
+    }
+
     pub async fn inspect(&self, id: InstanceId) -> Instance {
         self.flows.inspect(id).await.unwrap().unwrap()
     }
@@ -93,6 +117,20 @@ impl World {
 
     pub fn writes(&self) -> u64 {
         self.cluster.request_count(WRITE).unwrap()
+    }
+}
+
+fn name_queues(json: &mut Value) {
+    match json {
+        Value::Array(items) => items.iter_mut().for_each(name_queues),
+        Value::Object(fields) => {
+            fields.values_mut().for_each(name_queues);
+            let keys = ["step", "effect", "gate", "when", "while"];
+            if let Some(name) = keys.iter().find_map(|key| fields.get(*key)).cloned() {
+                fields.entry("queue").or_insert(name);
+            }
+        }
+        _ => {}
     }
 }
 

@@ -101,10 +101,7 @@ async fn every_kind_of_node_runs_nested_on_a_controlled_clock() {
         .await
         .unwrap();
     let queues = Vec::from_iter(worker.queues()).join(",");
-    assert_eq!(
-        queues,
-        "box,charge,chase,front desk,in-stock,is-owing,pad,rules"
-    );
+    assert_eq!(queues, "every-node,front desk,pad,rules");
 
     let empty = world.start("every-node", json!({"lines": []})).await;
     assert_eq!(
@@ -359,10 +356,6 @@ async fn errors_and_panics_fail_the_attempt_and_permanent_ones_the_instance() {
         ),
         (json!({"line": "bare"}), "permanent failure: 1"),
         (json!({"line": "wrapped"}), "declined: permanent failure: 1"),
-        (
-            json!({}),
-            "the context is not a `workflow::worker::Line`: missing field `line`",
-        ),
     ] {
         let id = world.start("w", context).await;
         assert_eq!(

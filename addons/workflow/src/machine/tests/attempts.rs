@@ -92,23 +92,29 @@ fn an_outcome_of_the_wrong_kind_is_refused() {
 }
 
 #[test]
-fn a_duty_falls_due_until_it_is_done_and_an_end_is_final() {
-    let mut sim = Sim::new(
+fn a_message_falls_due_until_it_is_delivered_and_an_end_is_final() {
+    let mut sim = Sim::in_format_1(
         [Node::fork([[Node::sub_workflow("c")], [Node::effect("a")]])],
         json!({}),
     );
     let attempt = sim.claim("a");
-    assert!(sim.send(Event::Cancel));
-    assert!(!sim.send(Event::Cancel) && !sim.complete(attempt, ()));
+    assert!(sim.cancel());
+    assert!(!sim.cancel() && !sim.complete(attempt, ()));
     assert!(
-        !sim.send(Event::Delivered(&[Message::StartChild(1)])),
+        !sim.send(Event::Delivered {
+            messages: &[Message::StartChild(1)],
+            epoch: 0
+        }),
         "a late start leaves the cancellation owed"
     );
     for _ in 0..2 {
         assert!(!sim.pass(transition::DELIVERY_GRACE - 1) && sim.pass(1));
         assert_eq!(sim.state.outbox, [Message::CancelChild(1)]);
     }
-    assert!(sim.send(Event::Delivered(&[Message::CancelChild(1)])));
+    assert!(sim.send(Event::Delivered {
+        messages: &[Message::CancelChild(1)],
+        epoch: 0
+    }));
     assert_eq!(
         (sim.state.due(), &sim.state.status),
         (None, &Status::Cancelled)
@@ -122,8 +128,55 @@ fn a_branch_that_loops_does_not_starve_its_sibling() {
     sim.run("spin", ());
     assert!(sim.send(Event::Claim {
         serves: &|_, _| true,
+        suspects: false,
         max: 1,
         lease: LEASE
     }));
     assert_eq!(sim.offers(), ["again"]);
+}
+
+#[test]
+fn heartbeats_do_not_hold_an_attempt_past_its_timeout() {
+    let step = Node::step("a")
+        .timeout(ms(LEASE + 10))
+        .retry(Retry::fixed(2, ms(0)));
+    let mut sim = Sim::new([step], json!({}));
+    for _ in 0..2 {
+        let attempt = sim.claim("a");
+        sim.pass(LEASE - 1);
+        assert!(sim.send(Event::Heartbeat {
+            attempt,
+            lease: LEASE
+        }));
+        assert!(!sim.pass(10) && sim.pass(1));
+        assert!(!sim.complete(attempt, Changes::new()));
+    }
+    assert_eq!(sim.result().0, "failed: step `a`: timed out after 1.01s");
+}
+
+#[test]
+fn an_attempt_that_is_heard_from_late_was_not_lost() {
+    let mut sim = Sim::new([Node::effect("a")], json!({}));
+    let attempt = sim.claim("a");
+    for _ in 0..10 {
+        assert!(
+            sim.pass(LEASE)
+                && sim.send(Event::Heartbeat {
+                    attempt,
+                    lease: LEASE
+                })
+        );
+    }
+    assert!(sim.complete(attempt, ()));
+}
+
+#[test]
+fn format_1_has_no_limit_on_lost_attempts() {
+    let mut sim = Sim::in_format_1([Node::effect("a")], json!({}));
+    for _ in 0..10 {
+        sim.claim("a");
+        sim.pass(LEASE);
+    }
+    sim.run("a", ());
+    sim.assert_completed(json!({}));
 }

@@ -1,8 +1,12 @@
 //! The interpreter on a controlled clock.
 
 mod attempts;
+mod failures;
+mod joins;
 mod nodes;
+mod random;
 mod rows;
+mod signals;
 
 use std::time::Duration;
 
@@ -11,7 +15,7 @@ use whitewater_client::{Result, WwCodec};
 
 use super::*;
 use crate::context::{Changes, to_context};
-use crate::graph::{Case, Graph, Node, Retry, Step};
+use crate::graph::{Case, Combine, Graph, Node, Retry, Step};
 
 const LEASE: Millis = 1_000;
 
@@ -47,7 +51,19 @@ struct Sim {
 
 impl Sim {
     fn new(nodes: impl IntoIterator<Item = Node>, context: Value) -> Self {
-        let (workflow, context) = (compile(nodes), to_context(&context).unwrap());
+        Self::of(compile(nodes), context)
+    }
+
+    /// Under the rules of graphs that 0.1.0 registered.
+    fn in_format_1(nodes: impl IntoIterator<Item = Node>, context: Value) -> Self {
+        let json = compile(nodes)
+            .to_json()
+            .replacen(r#""format":2"#, r#""format":1"#, 1);
+        Self::of(Workflow::from_json(json).unwrap(), context)
+    }
+
+    fn of(workflow: Workflow, context: Value) -> Self {
+        let context = to_context(&context).unwrap();
         let state = start(&workflow, Origin::client(None, &context), context, 0).unwrap();
         Self {
             workflow,
@@ -61,7 +77,9 @@ impl Sim {
     fn try_send(&mut self, event: Event<'_>) -> Result<Option<Vec<Attempt>>> {
         Ok(
             apply(&self.workflow, &self.state, event, self.now)?.map(|next| {
-                self.state = State::decode(row(&next.state).into()).unwrap();
+                let row = row(&next.state);
+                assert!(row.len() <= size::ROW_BYTES + 1, "{}", row.len());
+                self.state = State::decode(row.into()).unwrap();
                 assert_eq!(self.state, next.state);
                 next.claimed
             }),
@@ -75,7 +93,7 @@ impl Sim {
     fn offers(&self) -> Vec<&str> {
         self.state
             .offers()
-            .map(|(at, _)| self.workflow.step(at).unwrap().name.as_str())
+            .map(|offer| self.workflow.step(offer.at).unwrap().name.as_str())
             .collect()
     }
 
@@ -83,6 +101,7 @@ impl Sim {
         let serves = |_: &str, step: &Step| step.name == name;
         self.try_send(Event::Claim {
             serves: &serves,
+            suspects: false,
             max,
             lease: LEASE,
         })
@@ -108,8 +127,24 @@ impl Sim {
         self.send(Event::Fail {
             attempt,
             error,
-            permanent: false,
+            kind: FailureKind::Transient,
         })
+    }
+
+    /// Claims a task, and fails it for good.
+    #[track_caller]
+    fn refuse(&mut self, name: &str) -> Attempt {
+        let attempt = self.claim(name);
+        assert!(self.send(Event::Fail {
+            attempt,
+            error: "no",
+            kind: FailureKind::Permanent
+        }));
+        attempt
+    }
+
+    fn cancel(&mut self) -> bool {
+        self.send(Event::Cancel { reason: None })
     }
 
     /// Claims and completes a task, and returns the context that it saw.
@@ -122,14 +157,26 @@ impl Sim {
     }
 
     fn signal(&mut self, name: &str, payload: Value) -> Result<()> {
+        self.signal_at(name, payload, None, false)
+    }
+
+    fn signal_at(
+        &mut self,
+        name: &str,
+        payload: Value,
+        wait: Option<u32>,
+        any_wait: bool,
+    ) -> Result<()> {
         self.signals_sent += 1;
         let signal = Signal {
             name: name.into(),
             payload: to_context(&payload).unwrap(),
+            wait,
         };
         self.try_send(Event::Signal {
             id: &format!("{:016}", self.signals_sent),
             signal: &signal,
+            any_wait,
         })
         .map(drop)
     }
@@ -137,8 +184,11 @@ impl Sim {
     fn child_ends(&mut self, serial: u64, status: Status, context: Value) -> bool {
         self.send(Event::ChildEnded {
             serial,
-            status: &status,
-            context: &to_context(&context).unwrap(),
+            epoch: self.state.epoch,
+            end: ChildEnd::Ran {
+                status: &status,
+                context: &to_context(&context).unwrap(),
+            },
         })
     }
 
@@ -152,7 +202,10 @@ impl Sim {
     }
 
     fn result(&self) -> (String, Value) {
-        (self.state.status.to_string(), json!(self.state.context))
+        (
+            self.state.status.to_string(),
+            json!(self.state.final_context(&self.workflow)),
+        )
     }
 
     #[track_caller]

@@ -23,18 +23,19 @@ fn a_false_gate_ends_the_whole_instance() {
     open.run("ok", true);
     assert_eq!(open.offers(), ["a"]);
     shut.run("ok", false);
-    assert_eq!(shut.result().0, "gated:ok");
     assert_eq!(shut.state.outbox, [Message::CancelChild(2)]);
+    shut.child_ends(2, Status::Cancelled, json!({}));
+    assert_eq!(shut.result().0, "gated:ok");
 }
 
 #[test]
-fn branches_are_isolated_and_the_later_listed_wins_in_any_order() {
+fn branches_are_isolated_and_in_format_1_the_later_listed_wins_in_any_order() {
     let fork = Node::fork([
         [Node::step("a"), Node::effect("a2")],
         [Node::step("b"), Node::effect("b2")],
     ]);
     for order in [["a2", "b2"], ["b2", "a2"]] {
-        let mut sim = Sim::new([fork.clone()], json!({"x": 0, "y": 0}));
+        let mut sim = Sim::in_format_1([fork.clone()], json!({"x": 0, "y": 0}));
         sim.run("a", set("x", "a").set("y", "a").set("a", 1));
         assert_eq!(
             sim.run("b", set("x", "b").remove("y")),
@@ -50,7 +51,10 @@ fn branches_are_isolated_and_the_later_listed_wins_in_any_order() {
 #[test]
 fn for_each_replaces_elements_and_keeps_its_item_key_to_itself() {
     let context = json!({"list": [1, 2, 3], "n": "outer"});
-    let mut sim = Sim::new([Node::for_each("list", "n", [Node::step("a")])], context);
+    let mut sim = Sim::new(
+        [Node::for_each("list", "n", [Node::step("a")]).combine("last", Combine::Last)],
+        context,
+    );
     let [first, second, third] = sim.claim_all("a", 9).try_into().unwrap();
     assert_eq!(sim.view(second.serial)["n"], 2);
     sim.complete(third, set("n", 30).set("last", 3));
@@ -217,7 +221,10 @@ fn a_timeout_fails_or_escalates_and_rejoins() {
 
 #[test]
 fn a_child_gives_back_only_what_it_changed() {
-    let fork = Node::fork([[Node::step("a")], [Node::sub_workflow("c")]]);
+    let fork = Node::fork([
+        [Node::step("a")],
+        [Node::sub_workflow("c").continue_if_gated()],
+    ]);
     let mut sim = Sim::new([fork], json!({"x": 0, "y": 0}));
     assert_eq!(
         (&sim.state.outbox[..], sim.state.due()),
@@ -239,14 +246,14 @@ fn a_child_gives_back_only_what_it_changed() {
             Status::failed("why"),
             (
                 "failed: sub-workflow `c` failed: why",
-                json!({"x": 0, "y": 0}),
+                json!({"x": 1, "y": 0}),
             ),
         ),
         (
             Status::Cancelled,
             (
                 "failed: sub-workflow `c` cancelled",
-                json!({"x": 0, "y": 0}),
+                json!({"x": 1, "y": 0}),
             ),
         ),
     ] {
@@ -258,7 +265,7 @@ fn a_child_gives_back_only_what_it_changed() {
 }
 
 /// Each kind of container around `body`. The log shows that the body's changes came back.
-fn containers(body: &[Node]) -> [Node; 7] {
+fn containers(body: &[Node]) -> [Node; 10] {
     let body = || body.to_vec();
     [
         Node::fork([body(), vec![Node::sleep(ms(3))]]),
@@ -270,6 +277,9 @@ fn containers(body: &[Node]) -> [Node; 7] {
             Case::otherwise(body()),
         ]),
         Node::do_while(body(), "no"),
+        Node::try_block(body()).catch([Node::gate("no")]),
+        Node::try_block([Node::await_signal("never").timeout(ms(5))]).catch(body()),
+        Node::try_block([Node::effect("effect")]).finally(body()),
         Node::await_signal("never").timeout(ms(5)).escalate(body()),
     ]
 }
@@ -317,5 +327,33 @@ fn move_on(sim: &mut Sim) {
         sim.child_ends(serial, Status::Completed, context);
     } else if let Some(due) = sim.state.due() {
         sim.pass(due - sim.now);
+    }
+}
+
+#[test]
+fn a_sleep_ends_at_a_time_in_the_context() {
+    let sim = |time| Sim::new([Node::sleep_until("at")], json!({"at": time}));
+    for time in [
+        "2030-01-01T01:00:00+01:00",
+        " 2029-12-31t23:59:59.9991z",
+        "1893456000000000000",
+    ] {
+        assert_eq!(
+            sim(json!(time)).state.due(),
+            Some(1_893_456_000_000),
+            "{time}"
+        );
+    }
+    for unclear in [
+        json!(1_893_456_000),
+        json!("1893456000"),
+        json!("2030-01-01T00:00:00"),
+        json!(null),
+    ] {
+        let status = sim(unclear).result().0;
+        assert!(
+            status.starts_with("failed: sleep until `at`: expected RFC 3339"),
+            "{status}"
+        );
     }
 }

@@ -41,18 +41,21 @@ fn golden_rows() {
         serial: 3,
         depth: 1,
     };
-    sim.send(Event::Cancel);
-    for status in [
-        Status::Cancelled,
-        Status::Completed,
-        Status::Gated("g".into()),
-        Status::failed("why"),
-    ] {
-        states.push(State {
-            status,
-            ..sim.state.clone()
-        });
-    }
+    sim.send(Event::Cancel {
+        reason: Some("why"),
+    });
+    states.push(sim.state.clone());
+    sim.send(Event::Terminate { reason: "enough" });
+    states.push(sim.state.clone());
+
+    let undone = Node::step("a").compensate(Node::effect("undo"));
+    let each = Node::for_each("list", "n", [undone]).combine("log", Combine::Append);
+    let mut saga = Sim::new([Node::try_block([each]).catch([])], json!({"list": [1, 2]}));
+    saga.run("a", set("log", json!([1])));
+    states.push(saga.state.clone());
+    saga.refuse("a");
+    saga.refuse("undo");
+    states.push(saga.state);
     let shown = states.iter().map(|state| {
         let bytes = row(state);
         format!(
@@ -63,6 +66,59 @@ fn golden_rows() {
         )
     });
     insta::assert_snapshot!(shown.collect::<String>());
+}
+
+/// Each line of the file is a row that 0.1.0 wrote, or the values that it was listed under.
+#[test]
+fn rows_of_format_1_are_read_whole_and_listed_as_before() {
+    let lines: Vec<_> = include_str!("rows-0.1.0.txt").lines().collect();
+    for [json, listed] in lines.as_chunks().0 {
+        let state = State::decode([b"\x01", json.as_bytes()].concat().into()).unwrap();
+        assert_eq!(format!("{:?}", state.named_values()), *listed);
+        let mut again = serde_json::to_value(&state).unwrap();
+        again.as_object_mut().unwrap().remove("history");
+        assert_eq!(again, serde_json::from_str::<Value>(json).unwrap());
+    }
+    assert_eq!(lines.len(), 10);
+}
+
+#[test]
+fn the_history_is_bounded_and_gives_way_to_the_state() {
+    let entries = |sim: &Sim| {
+        sim.state
+            .history
+            .clone()
+            .show(InstanceId::random(), &sim.workflow)
+    };
+    let mut sim = Sim::new(
+        [
+            Node::step("a").retry(Retry::forever(ms(0))),
+            Node::await_signal("go"),
+        ],
+        json!({}),
+    );
+    for _ in 0..MAX_HISTORY_ENTRIES {
+        let attempt = sim.claim("a");
+        sim.fail(attempt, &text(5_000));
+    }
+    assert_eq!(
+        (entries(&sim).entries.len(), entries(&sim).dropped),
+        (MAX_HISTORY_ENTRIES, 101)
+    );
+    sim.signal_at("go", json!({"kept": text(7_000)}), Some(2), false)
+        .unwrap();
+    sim.state.context.insert("a".into(), text(48_000).into());
+    sim.claim("a");
+    let shown = entries(&sim).entries;
+    assert!(
+        (10..MAX_HISTORY_ENTRIES / 2).contains(&shown.len()),
+        "{}",
+        shown.len()
+    );
+    assert_eq!(
+        shown.last().unwrap().to_string(),
+        "claimed `a`, attempt 101"
+    );
 }
 
 #[test]
@@ -87,12 +143,9 @@ fn branches_that_fit_alone_but_not_together_fail_the_last_step() {
     unjoined.run("a", set("a", text(20_000)));
     let mut joined = unjoined.clone();
     unjoined.run("b", set("b", text(30_000)));
-    assert!(
-        unjoined
-            .result()
-            .0
-            .starts_with("failed: step `b`: the context and its open branches would have")
-    );
+    assert!(unjoined.result().0.starts_with(
+        "failed: step `b`: the context, its open branches and its compensations would have"
+    ));
     joined.run("b", set("b", text(20_000)));
     joined.run("c", Changes::new());
     assert!(
@@ -101,7 +154,7 @@ fn branches_that_fit_alone_but_not_together_fail_the_last_step() {
             .0
             .starts_with("failed: step `c`: the context would have 40015 bytes")
     );
-    assert_eq!(joined.result().1, json!({}));
+    assert_eq!(json!(joined.state.context), json!({}));
 }
 
 #[test]
@@ -143,14 +196,18 @@ fn the_deepest_value_in_the_deepest_branch_can_be_read_back() {
 #[test]
 fn a_thread_never_takes_more_than_it_is_charged() {
     let job = TaskState {
-        serial: u64::MAX,
+        serial: 1 << 43,
+        lost: MAX_LOST_ATTEMPTS,
+        blocks: u8::MAX,
+        deadline: Some(attempt::LAST_DEADLINE),
         attempt: u32::MAX,
         failures: u32::MAX,
-        hold: Phase::Claimed(Millis::MAX),
+        phase: Phase::Claimed(Millis::MAX),
     };
     let widest = |wait| {
         let thread = Thread {
             wait,
+            halt: Some(state::Halt::Stopping),
             ..Thread::new(MAX_CONTEXT_BYTES, MAX_GRAPH_BYTES)
         };
         json_len(&thread) + r#","changes":,"#.len()
@@ -164,13 +221,17 @@ fn a_thread_never_takes_more_than_it_is_charged() {
 
 #[test]
 fn the_largest_state_fits_a_row() {
-    let error = || crate::text::truncate_error(&"\0\"".repeat(MAX_ERROR_BYTES));
+    let error = || crate::text::truncate(&"\0\"".repeat(MAX_ERROR_BYTES), MAX_ERROR_BYTES);
     let state = State {
         origin: Origin::client(Some("\"".repeat(MAX_CORRELATION_ID_BYTES)), &Context::new()),
         workflow: "\"".repeat(MAX_NAME_BYTES),
         started_at: Millis::MAX,
         updated_at: Millis::MAX,
-        status: Status::Failed(error()),
+        stopping: Some(Status::Failed(error())),
+        cancel_reason: Some(text(MAX_NOTE_BYTES)),
+        compensating: true,
+        epoch: u32::MAX,
+        expires_at: Some(Millis::MAX),
         serial: u64::MAX,
         signal_ids: vec![text(16); REMEMBERED_SIGNALS],
         last_error: Some(error()),
@@ -178,12 +239,8 @@ fn the_largest_state_fits_a_row() {
         outbox_due: Some(Millis::MAX),
         ..Sim::new([Node::step("a")], json!({})).state
     };
-    // The server writes a byte as up to four characters. The rest is for the keys and the framing.
     let largest = row(&state).len() + MAX_STATE_BYTES + MAX_KEPT_SIGNAL_BYTES;
-    assert!(
-        4 * (largest + 2_000) <= whitewater_client::wire::limits::MAX_STORE_MUTATION_BYTES,
-        "{largest}"
-    );
+    assert!(largest <= size::ROW_BYTES, "{largest}");
 }
 
 #[test]

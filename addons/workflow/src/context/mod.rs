@@ -1,5 +1,7 @@
 //! The data that an instance carries, and changes to it.
 
+mod merge;
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 
@@ -9,6 +11,7 @@ use serde_json::Value;
 use whitewater_client::codec::{Codec, Json};
 use whitewater_client::{CodecError, Error, ErrorKind, Result};
 
+pub(crate) use self::merge::write_back;
 use crate::limits::{MAX_CONTEXT_BYTES, MAX_CONTEXT_DEPTH};
 
 pub(crate) type Context = BTreeMap<String, Value>;
@@ -127,11 +130,6 @@ impl Changes {
         Self::default()
     }
 
-    /// The keys in which `after` differs from `before`. Keys that `C` does not have are left alone.
-    pub fn between<C: Data>(before: &C, after: &C) -> Result<Self> {
-        Ok(Self::diff(&to_context(before)?, to_context(after)?))
-    }
-
     /// Also sets `key`.
     #[must_use]
     pub fn set(mut self, key: impl Into<String>, value: impl Into<Value>) -> Self {
@@ -184,6 +182,13 @@ impl Changes {
         later
             .into_entries()
             .for_each(|(key, value)| self.put(key, value));
+    }
+
+    /// A copy of `context` with these changes.
+    pub(crate) fn applied_to(&self, context: &Context) -> Context {
+        let mut changed = context.clone();
+        self.clone().apply_to(&mut changed);
+        changed
     }
 
     pub(crate) fn apply_to(self, context: &mut Context) {

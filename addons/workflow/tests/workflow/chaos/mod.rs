@@ -2,6 +2,8 @@
 //!
 //! `WHITEWATER_CHAOS_INSTANCES` sets the size of the run, and `WHITEWATER_CHAOS_SEED` its dice.
 
+mod sagas;
+
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::thread;
@@ -14,9 +16,10 @@ use tokio::sync::oneshot;
 use tokio::time::sleep;
 use uuid::Uuid;
 use whitewater_client::ClientBuilder;
-use whitewater_testkit::{Cluster, Fault};
+use whitewater_testkit::{Cluster, Fault, InjectedFault};
 use whitewater_workflow::{
-    BoxError, Case, Instance, Node, Permanent, Retry, Status, StatusKind, Task, Workflows, handlers,
+    BoxError, Case, Handlers, Instance, Node, Permanent, Retry, Status, StatusKind, Task,
+    Workflows, handlers,
 };
 
 use crate::support::*;
@@ -128,13 +131,11 @@ async fn register(flows: &Workflows) {
 }
 
 /// A worker with a runtime of its own, so that dropping this also ends its retries in mid-write.
-fn spawn_process(client: ClientBuilder, ledger: Arc<Ledger>) -> oneshot::Sender<()> {
+fn spawn_process(client: ClientBuilder, [first, second]: [Handlers; 2]) -> oneshot::Sender<()> {
     let (kill, killed) = oneshot::channel();
     let serve = async move {
         let flows = Workflows::open(&client.build()?, "shop").await?;
-        let worker = flows
-            .worker(Orders(Arc::clone(&ledger)))
-            .handlers(Shipments(ledger));
+        let worker = flows.worker(first).handlers(second);
         worker
             .concurrency(8)
             .lease(ms(1_500))
@@ -154,11 +155,16 @@ fn spawn_process(client: ClientBuilder, ledger: Arc<Ledger>) -> oneshot::Sender<
 }
 
 /// Never returns.
-async fn wreak_havoc(cluster: &Cluster, ledger: &Arc<Ledger>, seed: u64, kills: &mut u64) {
+async fn wreak_havoc(
+    cluster: &Cluster,
+    handlers: [Handlers; 2],
+    runs: impl Fn() -> usize,
+    seed: u64,
+    kills: &mut u64,
+) {
     let mut dice = fastrand::Rng::with_seed(seed);
-    let spawn = || spawn_process(cluster.client_builder(), Arc::clone(ledger));
+    let spawn = || spawn_process(cluster.client_builder(), handlers.clone());
     let mut processes: [_; WORKERS] = std::array::from_fn(|_| spawn());
-    let runs = || ledger.0.lock().values().map(Vec::len).sum::<usize>();
     loop {
         // Pacing by progress lets a slow machine finish; the limit gets past a lull.
         let target = runs() + dice.usize(5..60);
@@ -212,17 +218,7 @@ fn check_order(n: u64, instance: &Instance) {
     }
 }
 
-fn setting(name: &str, default: u64) -> u64 {
-    std::env::var(name).map_or(default, |text| text.parse().expect(name))
-}
-
-#[tokio::test]
-async fn every_instance_ends_in_the_right_state() {
-    let instances = setting("WHITEWATER_CHAOS_INSTANCES", 40);
-    let seed = setting("WHITEWATER_CHAOS_SEED", 1);
-    let cluster = Cluster::start().await.unwrap();
-    let flows = Workflows::open(&cluster.client(), "shop").await.unwrap();
-    register(&flows).await;
+fn inject_faults(cluster: &Cluster, seed: u64) -> Vec<InjectedFault> {
     let unavailable = r#"{"error":"scripted","code":"state_store.ambiguous_commit"}"#;
     let faults = [
         Fault::lose_request(),
@@ -237,9 +233,28 @@ async fn every_instance_ends_in_the_right_state() {
         .into_iter()
         .zip(seed..)
         .map(|(fault, seed)| cluster.inject(fault.probability(0.015, seed)));
-    let faults: Vec<_> = faults.map(Result::unwrap).collect();
+    faults.map(Result::unwrap).collect()
+}
 
-    let (ledger, mut kills) = (Arc::default(), 0);
+fn setting(name: &str, default: u64) -> u64 {
+    std::env::var(name).map_or(default, |text| text.parse().expect(name))
+}
+
+#[tokio::test]
+async fn every_instance_ends_in_the_right_state() {
+    let instances = setting("WHITEWATER_CHAOS_INSTANCES", 40);
+    let seed = setting("WHITEWATER_CHAOS_SEED", 1);
+    let cluster = Cluster::start().await.unwrap();
+    let flows = Workflows::open(&cluster.client(), "shop").await.unwrap();
+    register(&flows).await;
+    let faults = inject_faults(&cluster, seed);
+
+    let (ledger, mut kills) = (Arc::<Ledger>::default(), 0);
+    let handlers = [
+        Orders(Arc::clone(&ledger)).into(),
+        Shipments(Arc::clone(&ledger)).into(),
+    ];
+    let runs = || ledger.0.lock().values().map(Vec::len).sum::<usize>();
     let run = async {
         let orders =
             stream::iter(0..instances).map(async |n| check_order(n, &run_order(&flows, n).await));
@@ -253,7 +268,7 @@ async fn every_instance_ends_in_the_right_state() {
     };
     tokio::select! {
         () = run => {}
-        () = wreak_havoc(&cluster, &ledger, seed, &mut kills) => unreachable!(),
+        () = wreak_havoc(&cluster, handlers, runs, seed, &mut kills) => unreachable!(),
     }
 
     let orders = all(flows.list().workflow("order")).await;

@@ -35,6 +35,7 @@
 //! | Read pages or history by yourself | [`reader`], [`subscription`] |
 //! | Encode your own types | [`WwCodec`](trait@WwCodec), [`codec`] |
 //! | Keep and query derived state | [`store`], [`index`], [`pipe`] |
+//! | Watch a service | [`metrics`], [`Client::ready`], [`Client::shutdown`] |
 //! | Operate a cluster | [`admin`], [`demand`] |
 //! | Call any operation of the contract | [`Client::call`], [`wire`] |
 
@@ -67,7 +68,7 @@ pub mod schema;
 
 pub use admin::demand;
 pub use bytes::Bytes;
-pub use client::{Call, Client, ClientBuilder};
+pub use client::{Call, Client, ClientBuilder, metrics};
 pub use codec::{CodecError, Keyed, NamedKey, Value, WwCodec};
 pub use domain::Domain;
 pub use error::{BoxError, Error, ErrorKind, Result};

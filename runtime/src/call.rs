@@ -1,26 +1,31 @@
 //! The one retry loop.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::time::Instant;
 use tracing::Instrument;
 
 use crate::message::{Reply, Request};
+use crate::outage::StuckCall;
 use crate::redact;
+use crate::refusals::Refusals;
 use crate::service::Shared;
 use crate::transport::{Failure, Reach};
-use crate::{Backoff, Error, ErrorKind, Result, RetryPolicy, Service, saturating_deadline};
+use crate::{
+    Backoff, Error, ErrorClass, ErrorKind, Result, RetryPolicy, Service, saturating_deadline,
+};
 
-/// How many answers make a refusal final that a node judges from its own copy of the state. With
-/// fewer endpoints, some are asked again, since they may be balancers.
-const MIN_REFUSALS: usize = 3;
 /// A timer that fires this late shows that the process was paused.
 const PAUSE_THRESHOLD: Duration = Duration::from_secs(1);
 const MAX_DEADLINE_RESTARTS: u8 = 3;
+const MAX_REPEATS: usize = 3;
 /// A body of this size doubles the timeout, since the system's buffers hide how it drains.
 const UPLOAD_BYTES_PER_TIMEOUT: usize = 2 << 20;
 /// An endpoint that takes this long to fail is ejected, whoever wrote the reply.
 const SLOW_FAILURE: Duration = Duration::from_secs(1);
+/// A call that still fails after this long has met an outage, and not a blip.
+const OUTAGE_THRESHOLD: Duration = Duration::from_secs(1);
 
 /// What one call does otherwise than its [`Service`] would.
 #[derive(Debug, Clone, Copy, Default)]
@@ -36,6 +41,16 @@ pub struct CallOptions {
     pub timeout: Option<Duration>,
     /// Makes one attempt, with no retry.
     pub once: bool,
+    /// Gives up at the first timeout, for a caller that can send less instead.
+    pub fail_on_timeout: bool,
+}
+
+/// An attempt after the first of its call.
+#[derive(Debug, Clone, Copy)]
+#[non_exhaustive]
+pub struct Retry {
+    /// Whether it goes to another endpoint than the one that failed.
+    pub is_failover: bool,
 }
 
 /// A call's result, and how it came about.
@@ -84,11 +99,17 @@ struct Attempts<'a> {
     backoff: Backoff,
     deadline_restarts: u8,
     node: usize,
+    /// How often a retry found no other node than the one that had just failed.
+    repeats: usize,
     /// When the attempt began, and when it would time out if nothing moved.
     began: Instant,
     due: Instant,
-    /// The nodes that gave a refusal which another node may not give.
-    refused_by: Vec<usize>,
+    /// The attempt reached for its node, and had the time to get an answer.
+    is_fair: bool,
+    refusals: Option<Refusals>,
+    key: Option<Arc<str>>,
+    first_began: Instant,
+    stuck: Option<StuckCall<'a>>,
     maybe_applied: bool,
 }
 
@@ -111,9 +132,14 @@ impl<'a> Attempts<'a> {
             backoff: policy.start(),
             deadline_restarts: 0,
             node: 0,
+            repeats: 0,
             began: now,
             due: now,
-            refused_by: Vec::new(),
+            is_fair: false,
+            refusals: None,
+            key: None,
+            first_began: now,
+            stuck: None,
             maybe_applied: false,
         };
         attempts.choose_node(options.preferred_node);
@@ -123,6 +149,23 @@ impl<'a> Attempts<'a> {
     fn choose_node(&mut self, from: Option<usize>) {
         let choose = || self.service.0.endpoints.lock().choose(from, Instant::now());
         self.node = self.options.pinned_node.unwrap_or_else(choose);
+    }
+
+    /// Goes on to the next node. If only one is not ejected and it keeps failing, the others get
+    /// their turn too, since their ejection may outlast the deadline.
+    fn fail_over(&mut self) {
+        let (failed, others) = (self.node, self.service.endpoints().len() - 1);
+        self.choose_node(Some(failed + 1));
+        if self.node == failed && others > 0 && self.options.pinned_node.is_none() {
+            self.repeats += 1;
+            if self.repeats.is_multiple_of(MAX_REPEATS) {
+                self.node = (failed + 1 + self.repeats / MAX_REPEATS % others) % (others + 1);
+            }
+        }
+    }
+
+    fn deadline(&self) -> Instant {
+        saturating_deadline(Instant::now(), self.backoff.remaining())
     }
 
     /// Notes that an attempt to send `request` begins, and gives its timeout.
@@ -142,6 +185,7 @@ impl<'a> Attempts<'a> {
             }
         });
         let timeout = timeout.min(self.backoff.remaining());
+        self.is_fair = timeout >= self.service.request_timeout().min(SLOW_FAILURE);
         self.began = Instant::now();
         self.due = saturating_deadline(self.began, timeout);
         timeout
@@ -153,15 +197,19 @@ impl<'a> Attempts<'a> {
             handshake,
             ..
         } = &*self.service.0;
+        self.is_fair = false;
         let not_sent = |error| Failure::new(error, Reach::NotSent);
+        if self.request.info.authenticated {
+            let key = self.service.0.credentials.current(self.deadline()).await;
+            self.key = key.map_err(not_sent)?;
+        }
         let permits = &transport.pool.permits;
         let _permit = match permits.try_acquire() {
             Ok(permit) => permit,
             Err(_) => {
-                self.due = saturating_deadline(Instant::now(), self.backoff.remaining());
+                self.due = self.deadline();
                 let permit = tokio::time::timeout_at(self.due, permits.acquire()).await;
                 let message = "every connection stayed in use until the deadline";
-                self.began = Instant::now();
                 (permit.ok().and_then(Result::ok))
                     .ok_or_else(|| not_sent(Error::new(ErrorKind::Transport, message)))?
             }
@@ -173,23 +221,23 @@ impl<'a> Attempts<'a> {
         {
             let request = request.map_err(not_sent)?;
             let timeout = self.begin(&request);
-            let reply = Box::pin(transport.attempt(self.node, &request, timeout)).await;
-            let reply = reply.map_err(|failure| Failure {
-                reach: Reach::NotSent,
-                ..failure
-            })?;
+            let reply = Box::pin(transport.attempt(self.node, &request, None, timeout)).await;
+            let reply = reply.map_err(|failure| not_sent(failure.error))?;
             handshake.accept(&reply).map_err(not_sent)?;
         }
         let timeout = self.begin(self.request);
-        transport.attempt(self.node, self.request, timeout).await
+        transport
+            .attempt(self.node, self.request, self.key.as_deref(), timeout)
+            .await
     }
 
-    fn answer<T>(&self, value: T) -> Answer<T> {
+    fn answer<T>(&mut self, value: T) -> Answer<T> {
+        self.stuck = None;
+        self.service.0.outage.note_success();
         let mut endpoints = self.service.0.endpoints.lock();
         // Those that refused were wrong: they lag, or lack the route.
-        for node in &self.refused_by {
-            let now = Instant::now();
-            endpoints.failed(*node, now, now);
+        for node in self.refusals.iter().flat_map(|refusals| &refusals.nodes) {
+            endpoints.failed(*node, self.first_began, Instant::now());
         }
         endpoints.answered(self.node);
         Answer {
@@ -200,40 +248,62 @@ impl<'a> Attempts<'a> {
     }
 
     async fn retry_or_give_up(&mut self, failure: Failure) -> Result<()> {
-        let Failure {
-            mut error,
-            reach,
-            retry_after,
-        } = failure;
-        if let Some(key) = &self.service.0.transport.api_key {
+        let Failure { mut error, reach } = failure;
+        if let Some(key) = &self.key {
             error = redact::without_key(error, key);
         }
         self.note_node_health(&error);
+        if self.stuck.is_none()
+            && !self.options.once
+            && error.is_unavailable()
+            && self.first_began.elapsed() > OUTAGE_THRESHOLD
+        {
+            self.stuck = Some(self.service.0.outage.join(self.first_began, &error));
+        }
         self.restart_deadline_if_late(self.due);
         self.maybe_applied |= reach == Reach::MaybeApplied;
 
-        let may_resend = self.request.safe_to_resend || reach != Reach::MaybeApplied;
-        if self.options.once || !may_resend || !self.wait_for_retry(&error, retry_after).await {
-            return Err(error.with_ambiguity(self.maybe_applied && !self.request.info.read_only));
-        }
+        let may_resend = (self.request.safe_to_resend || reach != Reach::MaybeApplied)
+            && !self.options.once
+            && !(self.options.fail_on_timeout && error.is_timeout());
+        let failed_node = self.node;
+        let next = if may_resend {
+            self.prepare_retry(&error).await
+        } else {
+            Err(error.clone())
+        };
+        next.map_err(|error| {
+            error.with_ambiguity(self.maybe_applied && !self.request.info.read_only)
+        })?;
         tracing::debug!(
-            endpoint = self.service.endpoints()[self.node],
+            endpoint = self.service.endpoints()[failed_node],
             ?error,
             "retrying"
         );
-        self.choose_node(Some(self.node + 1));
+        if let Some(on_retry) = &self.service.0.on_retry {
+            on_retry(Retry {
+                is_failover: self.node != failed_node,
+            });
+        }
         Ok(())
     }
 
     fn note_node_health(&self, error: &Error) {
         let now = Instant::now();
+        // A pause of this process, or a deadline that was nearly over, is no fault of the node's.
+        let is_paused = self.due.elapsed() > PAUSE_THRESHOLD;
+        if error.kind() == ErrorKind::Transport
+            && (is_paused || !self.is_fair && (error.is_timeout() || now >= self.due))
+        {
+            return;
+        }
         let is_down = error.kind() == ErrorKind::Transport
             || matches!(error.status(), Some(408 | 502 | 504))
             || (error.is_unavailable() && now >= self.began + SLOW_FAILURE);
         let mut endpoints = self.service.0.endpoints.lock();
         if is_down {
             endpoints.failed(self.node, self.began, now);
-        } else if !error.is_per_node() {
+        } else {
             endpoints.answered(self.node);
         }
     }
@@ -247,21 +317,45 @@ impl<'a> Attempts<'a> {
         }
     }
 
-    /// Returns `false` if `error` is final.
-    async fn wait_for_retry(&mut self, error: &Error, retry_after: Option<Duration>) -> bool {
-        if error.is_per_node() && self.options.pinned_node.is_none() {
-            self.refused_by.push(self.node);
-            let needed = self.service.endpoints().len().max(MIN_REFUSALS);
-            return self.refused_by.len() < needed && !self.backoff.remaining().is_zero();
+    /// Waits as long as is due and chooses the next node, or gives the error that ends the call.
+    async fn prepare_retry(&mut self, error: &Error) -> Result<()> {
+        let credentials = &self.service.0.credentials;
+        let is_key_refused = error.class() == Some(ErrorClass::Unauthorized);
+        let has_new_key = is_key_refused
+            && Box::pin(credentials.has_other_than(self.key.as_deref(), self.deadline())).await;
+        let is_per_node = error.is_per_node() || (is_key_refused && credentials.is_new());
+
+        if is_per_node && !has_new_key && self.options.pinned_node.is_none() {
+            let refusals = self.refusals.get_or_insert_with(|| Refusals {
+                latest: error.clone(),
+                nodes: Vec::new(),
+                failures: 0,
+            });
+            refusals.latest = error.clone();
+            refusals.nodes.push(self.node);
+        } else {
+            let min_delay = error.retry_after().unwrap_or_default();
+            let next_try = self.backoff.next_try(Instant::now(), min_delay);
+            let next_try = next_try.filter(|_| has_new_key || error.is_transient());
+            let next_try = next_try.ok_or_else(|| error.clone())?;
+            tokio::time::sleep_until(next_try).await;
+            self.restart_deadline_if_late(next_try);
+            self.refusals
+                .iter_mut()
+                .for_each(|refusals| refusals.failures += 1);
         }
-        let next_try = self
-            .backoff
-            .next_try(Instant::now(), retry_after.unwrap_or_default());
-        let Some(next_try) = next_try.filter(|_| error.is_transient()) else {
-            return false;
+
+        let Some(refusals) = &self.refusals else {
+            self.fail_over();
+            return Ok(());
         };
-        tokio::time::sleep_until(next_try).await;
-        self.restart_deadline_if_late(next_try);
-        true
+        let (endpoints, now) = (self.service.0.endpoints.lock(), Instant::now());
+        let count = self.service.endpoints().len();
+        let next = refusals.next_node(self.node, count, |node| endpoints.is_ejected(node, now));
+        match next.filter(|_| !self.backoff.remaining().is_zero()) {
+            Some(node) => self.node = node,
+            None => return Err(refusals.latest.clone()),
+        }
+        Ok(())
     }
 }

@@ -5,13 +5,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use reqwest::Url;
-use reqwest::header::HeaderValue;
 
 use crate::buffers::BufferPool;
 use crate::pool::Pool;
 use crate::service::Handshake;
 use crate::transport::Transport;
-use crate::{Error, Result, RetryPolicy};
+use crate::{Error, KeyProvider, Result, Retry, RetryPolicy};
 
 /// The settings of a [`Service`](crate::Service). Only the endpoints are required.
 #[derive(Clone)]
@@ -21,6 +20,8 @@ pub struct Config {
     pub endpoints: Vec<String>,
     /// The API key, which is sent as the contract says. Whitespace around it is dropped.
     pub api_key: Option<String>,
+    /// Where the API key comes from, if it changes.
+    pub key_provider: Option<KeyProvider>,
     /// How long connecting may take. The default is 3 s.
     pub connect_timeout: Duration,
     /// How long an attempt may go without progress. The default is 15 s.
@@ -36,6 +37,8 @@ pub struct Config {
     /// A PEM bundle of certificates to trust in place of the platform's.
     #[cfg(feature = "rustls")]
     pub ca_pem: Option<Vec<u8>>,
+    /// What is told of each retry.
+    pub on_retry: Option<Arc<dyn Fn(Retry) + Send + Sync>>,
     /// What must succeed before the key is first sent.
     pub handshake: Option<Arc<dyn Handshake>>,
 }
@@ -52,6 +55,8 @@ impl Config {
         Self {
             endpoints: endpoints.into_iter().map(Into::into).collect(),
             api_key: None,
+            key_provider: None,
+            on_retry: None,
             connect_timeout: Duration::from_secs(3),
             request_timeout: Duration::from_secs(15),
             max_connections: 256,
@@ -94,12 +99,6 @@ impl Config {
         Ok(Transport {
             pool: Pool::new(self.max_connections, Box::new(build))?,
             bases,
-            api_key: self
-                .api_key
-                .as_deref()
-                .map(str::trim)
-                .map(checked_key)
-                .transpose()?,
             request_timeout: self.request_timeout,
             buffers: BufferPool::default(),
         })
@@ -151,15 +150,6 @@ impl Config {
         http.build()
             .map_err(|cause| Error::invalid("cannot set up HTTP").with_source(cause))
     }
-}
-
-fn checked_key(key: &str) -> Result<String> {
-    if key.is_empty() {
-        return Err(Error::invalid("the API key is empty"));
-    }
-    HeaderValue::try_from(key)
-        .map_err(|_| Error::invalid("the API key holds a line break or a control character"))?;
-    Ok(key.to_owned())
 }
 
 impl fmt::Debug for Config {

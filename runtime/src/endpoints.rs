@@ -34,7 +34,7 @@ impl Endpoints {
         let first = from.unwrap_or(self.next) % count;
         let chosen = (first..first + count)
             .map(|index| index % count)
-            .find(|&index| self.ejections[index].is_none_or(|ejection| ejection.until <= now))
+            .find(|&index| !self.is_ejected(index, now))
             .unwrap_or(first);
         if from.is_none() {
             self.next = chosen + 1;
@@ -44,6 +44,10 @@ impl Endpoints {
             ejection.until = now + ejection.length;
         }
         chosen
+    }
+
+    pub fn is_ejected(&self, index: usize, now: Instant) -> bool {
+        self.ejections[index].is_some_and(|ejection| ejection.until > now)
     }
 
     pub fn answered(&mut self, index: usize) {

@@ -3,6 +3,7 @@
 use std::any::Any;
 use std::fmt;
 use std::sync::Arc;
+use std::time::Duration;
 
 use http::Extensions;
 
@@ -65,6 +66,12 @@ struct ErrorReply {
     code: Option<String>,
     classified: Classified,
 }
+
+#[derive(Clone)]
+pub(crate) struct TimedOut;
+
+#[derive(Clone)]
+pub(crate) struct RetryAfter(pub Duration);
 
 impl Error {
     /// An error of the given kind.
@@ -218,6 +225,16 @@ impl Error {
                 self.class(),
                 Some(ErrorClass::Unavailable | ErrorClass::Ambiguous)
             )
+    }
+
+    /// The last attempt made no progress for its timeout.
+    pub fn is_timeout(&self) -> bool {
+        self.extension::<TimedOut>().is_some()
+    }
+
+    /// How long the reply's `Retry-After` header asked the client to wait.
+    pub fn retry_after(&self) -> Option<Duration> {
+        self.extension().map(|RetryAfter(delay)| *delay)
     }
 
     /// The same request may succeed later.

@@ -19,6 +19,7 @@ mod buffers;
 mod call;
 mod classify;
 mod config;
+mod credentials;
 mod cursor;
 mod endpoints;
 mod error;
@@ -28,9 +29,11 @@ mod name;
 mod operation;
 #[cfg(feature = "storekey")]
 mod ordered;
+mod outage;
 mod pool;
 mod progress;
 mod redact;
+mod refusals;
 mod retry;
 mod rfc3339;
 #[cfg(feature = "schemars")]
@@ -41,9 +44,10 @@ mod time;
 mod transport;
 
 pub use binary::{Base64, ByteArray};
-pub use call::CallOptions;
+pub use call::{CallOptions, Retry};
 pub use classify::{Classified, Code, ErrorClass};
 pub use config::Config;
+pub use credentials::KeyProvider;
 pub use cursor::Cursor;
 pub use error::{BoxError, Error, ErrorKind, Result, WithCauses, panic_message};
 pub use name::{InvalidName, Name};

@@ -6,10 +6,12 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 
 use crate::buffers::BufferPool;
+use crate::credentials::Credentials;
 use crate::endpoints::Endpoints;
 use crate::message::{Reply, Request};
+use crate::outage::Outage;
 use crate::transport::Transport;
-use crate::{CallOptions, Config, Operation, Result, RetryPolicy};
+use crate::{CallOptions, Config, Operation, Result, Retry, RetryPolicy};
 
 /// A JSON service at one or more endpoints. Clones are cheap and share their connections.
 ///
@@ -22,6 +24,9 @@ pub(crate) struct Shared {
     pub transport: Transport,
     pub endpoints: Mutex<Endpoints>,
     pub handshake: Option<Arc<dyn Handshake>>,
+    pub credentials: Arc<Credentials>,
+    pub outage: Outage,
+    pub on_retry: Option<Arc<dyn Fn(Retry) + Send + Sync>>,
     addresses: Vec<String>,
     retry: RetryPolicy,
 }
@@ -48,6 +53,9 @@ impl Service {
         Ok(Self(Arc::new(Shared {
             addresses,
             endpoints: Mutex::new(Endpoints::new(transport.bases.len())),
+            credentials: Credentials::new(config.api_key.as_deref(), config.key_provider)?.into(),
+            outage: Outage::default(),
+            on_retry: config.on_retry,
             handshake: config.handshake,
             retry: config.retry,
             transport,
@@ -75,6 +83,11 @@ impl Service {
         exchange
             .await
             .map_err(|error: crate::Error| error.with_context(O::INFO.id))
+    }
+
+    /// Replaces the API key for all clones. A call that the old key fails is sent again.
+    pub fn set_api_key(&self, key: impl AsRef<str>) -> Result<()> {
+        self.0.credentials.set(key.as_ref())
     }
 
     /// The base URLs, in the order given.

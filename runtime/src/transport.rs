@@ -7,6 +7,7 @@ use reqwest::header::RETRY_AFTER;
 use reqwest::{Response, Url};
 
 use crate::buffers::BufferPool;
+use crate::error::{RetryAfter, TimedOut};
 use crate::error_reply::error_reply;
 use crate::message::{Reply, Request, success_body};
 use crate::pool::Pool;
@@ -26,8 +27,6 @@ const MAX_RESERVED_BYTES: usize = 8 << 20;
 pub(crate) struct Failure {
     pub error: Error,
     pub reach: Reach,
-    /// How long the reply asked the client to wait.
-    pub retry_after: Option<Duration>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -39,11 +38,7 @@ pub(crate) enum Reach {
 
 impl Failure {
     pub fn new(error: Error, reach: Reach) -> Self {
-        Self {
-            error,
-            reach,
-            retry_after: None,
-        }
+        Self { error, reach }
     }
 
     pub fn maybe_applied(error: Error) -> Self {
@@ -54,7 +49,6 @@ impl Failure {
 pub(crate) struct Transport {
     pub pool: Pool,
     pub bases: Vec<Url>,
-    pub api_key: Option<String>,
     pub request_timeout: Duration,
     pub buffers: BufferPool,
 }
@@ -65,16 +59,18 @@ impl Transport {
         &self,
         node: usize,
         request: &Request,
+        key: Option<&str>,
         timeout: Duration,
     ) -> Result<Reply, Failure> {
         let (http, progress) = (self.pool.get(), Progress::new());
         tokio::select! {
             biased;
-            outcome = self.round_trip(&http, node, request, &progress) => outcome,
+            outcome = self.round_trip(&http, node, request, key, &progress) => outcome,
             () = progress.stalled(timeout) => {
                 self.pool.replace(&http);
                 let message = format!("no reply from {} in {timeout:.1?}", self.bases[node]);
-                Err(Failure::maybe_applied(Error::new(ErrorKind::Transport, message)))
+                let error = Error::new(ErrorKind::Transport, message);
+                Err(Failure::maybe_applied(error.with_extension(TimedOut)))
             }
         }
     }
@@ -84,6 +80,7 @@ impl Transport {
         http: &reqwest::Client,
         node: usize,
         request: &Request,
+        key: Option<&str>,
         progress: &Progress,
     ) -> Result<Reply, Failure> {
         let broken = |cause: reqwest::Error| {
@@ -98,7 +95,7 @@ impl Transport {
             );
             Failure::new(error.with_source(cause.without_url()), reach)
         };
-        let mut http_request = (request.to_http(&self.bases[node], self.api_key.as_deref()))
+        let mut http_request = (request.to_http(&self.bases[node], key))
             .map_err(|error| Failure::new(error, Reach::NotSent))?;
         if let Some((_, content)) = &request.body
             && content.len() > MIN_TRACKED_UPLOAD_BYTES
@@ -121,16 +118,15 @@ impl Transport {
             let body = self
                 .read_body(&mut response, MAX_ERROR_BYTES, progress)
                 .await;
-            let error = error_reply(request.info, status, &body.map_err(broken)?);
+            let mut error = error_reply(request.info, status, &body.map_err(broken)?);
             let reach = match error.class() {
                 Some(ErrorClass::Ambiguous) => Reach::MaybeApplied,
                 _ => Reach::NotApplied,
             };
-            return Err(Failure {
-                error,
-                reach,
-                retry_after: retry_after(&response),
-            });
+            if let Some(delay) = retry_after(&response) {
+                error = error.with_extension(RetryAfter(delay));
+            }
+            return Err(Failure::new(error, reach));
         }
         let limit = request
             .info

@@ -1,12 +1,14 @@
 //! A client's settings, checked once when it is built.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use whitewater_runtime::{Config, Service};
+use whitewater_runtime::{Config, KeyProvider, Service};
 
+use super::metrics::{Metric, Registry};
 use super::{Capabilities, Client, Shared};
-use crate::{Error, Result, RetryPolicy};
+use crate::{BoxError, Error, Result, RetryPolicy};
 
 /// The settings of a [`Client`]. Only the endpoints are required.
 #[derive(Clone, Debug, Default)]
@@ -17,16 +19,22 @@ pub struct ClientBuilder {
 }
 
 impl ClientBuilder {
-    /// Settings from `WHITEWATER_ENDPOINTS` (comma-separated URLs) and `WHITEWATER_API_KEY`.
+    /// Settings from `WHITEWATER_ENDPOINTS` (comma-separated URLs) and `WHITEWATER_API_KEY`, or
+    /// else the [file](Self::api_key_file) that `WHITEWATER_API_KEY_FILE` names.
     pub fn from_env() -> Result<Self> {
         let variable = |name| {
             // `VarError` would print a value that is not Unicode, and that may be the key.
             std::env::var(name).map_err(|_| Error::invalid(format!("{name} is not set to text")))
         };
         let endpoints = variable("WHITEWATER_ENDPOINTS")?;
-        Ok(Self::default()
-            .endpoints(endpoints.split(','))
-            .api_key(variable("WHITEWATER_API_KEY")?))
+        let builder = Self::default().endpoints(endpoints.split(','));
+        match (
+            variable("WHITEWATER_API_KEY"),
+            std::env::var_os("WHITEWATER_API_KEY_FILE"),
+        ) {
+            (Err(_), Some(path)) => Ok(builder.api_key_file(path)),
+            (key, _) => Ok(builder.api_key(key?)),
+        }
     }
 
     /// Sets the base URLs of the nodes, such as `http://node1:7071`. Blank entries are skipped.
@@ -37,7 +45,26 @@ impl ClientBuilder {
 
     /// Sets the bearer key. Whitespace around it is dropped.
     pub fn api_key(mut self, key: impl AsRef<str>) -> Self {
-        self.config.api_key = Some(key.as_ref().to_owned());
+        (self.config.api_key, self.config.key_provider) = (Some(key.as_ref().to_owned()), None);
+        self
+    }
+
+    /// Reads the key from a file: before the first call, every 30 s, and after a refusal.
+    pub fn api_key_file(self, path: impl Into<PathBuf>) -> Self {
+        self.with_provider(KeyProvider::file(path))
+    }
+
+    /// Asks `provider` for the key: before the first call, every 30 s, and after a refusal. If it
+    /// fails, the last key stays in use.
+    pub fn api_key_provider<F>(self, provider: impl Fn() -> F + Send + Sync + 'static) -> Self
+    where
+        F: Future<Output = Result<String, BoxError>> + Send + 'static,
+    {
+        self.with_provider(KeyProvider::new(provider))
+    }
+
+    fn with_provider(mut self, provider: KeyProvider) -> Self {
+        (self.config.api_key, self.config.key_provider) = (None, Some(provider));
         self
     }
 
@@ -97,7 +124,15 @@ impl ClientBuilder {
     pub fn build(mut self) -> Result<Client> {
         let capabilities = Arc::new(Capabilities::new(!self.json_only));
         self.config.handshake = Some(capabilities.clone());
+        let metrics = Registry::default();
+        let [retries, failovers] =
+            [Metric::Retries, Metric::Failovers].map(|metric| metrics.series(metric, ""));
+        self.config.on_retry = Some(Arc::new(move |retry| {
+            retries.add(1);
+            failovers.add(retry.is_failover.into());
+        }));
         Ok(Client(Arc::new(Shared {
+            metrics,
             service: Service::new(self.config)?,
             capabilities,
             extensions: Default::default(),

@@ -7,8 +7,11 @@ mod capabilities;
 mod command;
 pub(crate) mod declaration;
 pub(crate) mod declare;
+pub mod metrics;
 pub(crate) mod random;
+mod readiness;
 pub(crate) mod resource;
+pub(crate) mod shutdown;
 
 use std::any::Any;
 use std::fmt;
@@ -43,6 +46,7 @@ pub struct Client(Arc<Shared>);
 struct Shared {
     service: Service,
     capabilities: Arc<Capabilities>,
+    metrics: metrics::Registry,
     extensions: Mutex<Vec<Arc<dyn Any + Send + Sync>>>,
 }
 
@@ -52,7 +56,8 @@ impl Client {
         ClientBuilder::default()
     }
 
-    /// A client for `WHITEWATER_ENDPOINTS` (comma-separated URLs) and `WHITEWATER_API_KEY`.
+    /// A client for `WHITEWATER_ENDPOINTS` (comma-separated URLs) and `WHITEWATER_API_KEY`, or
+    /// else the [file](ClientBuilder::api_key_file) that `WHITEWATER_API_KEY_FILE` names.
     pub fn from_env() -> Result<Self> {
         ClientBuilder::from_env()?.build()
     }
@@ -68,6 +73,12 @@ impl Client {
     /// Begins a [`call`](Self::call) with options of its own.
     pub fn request<'a, O: Operation>(&'a self, request: &'a O) -> Call<'a, O> {
         Call::new(self, request)
+    }
+
+    /// Replaces the API key, for all clones and all that they run. Revoke the old key afterwards:
+    /// a call that it fails is sent again with the new one.
+    pub fn set_api_key(&self, key: impl AsRef<str>) -> Result<()> {
+        Ok(self.service().set_api_key(key)?)
     }
 
     /// The base URLs of the nodes, in the order given.

@@ -10,6 +10,7 @@ mod history;
 mod index;
 mod layers;
 mod network;
+mod operations;
 mod pipe;
 mod reader;
 #[cfg(feature = "schemars")]

@@ -172,3 +172,45 @@ async fn connections_have_a_cap() {
     let (calls, ()) = tokio::join!(try_join_all((0..300).map(|_| client.health())), release);
     calls.unwrap();
 }
+
+#[tokio::test]
+async fn batches_shrink_when_the_link_becomes_slow() {
+    let fixture = Fixture::start().await;
+    let client = with_limits(&fixture.cluster, SECOND, 4 * SECOND);
+    let writer = client.feed(FEED).unwrap().writer("ingest").await.unwrap();
+    for count in [2000, 700] {
+        for _ in 0..count {
+            drop(enqueue(&writer, &"a".repeat(1000)).await);
+        }
+        writer.flush().await.unwrap();
+        fixture.inject(Fault::slow_link(300_000).on(APPEND));
+    }
+    assert_eq!(fixture.stored().len(), 2700);
+}
+
+#[tokio::test]
+async fn one_endpoints_404_is_not_final_while_the_others_are_set_aside() {
+    let fixture = Fixture::start().await;
+    let writer = fixture.feed.writer("ingest").await.unwrap();
+    fixture.inject(Fault::status(404, "").on(APPEND).node(2));
+    for node in [1, 3] {
+        fixture.inject(Fault::status(408, "").on(APPEND).node(node).once());
+    }
+    enqueue(&writer, "a1").await.await.unwrap();
+}
+
+#[tokio::test]
+async fn nodes_that_were_set_aside_are_tried_when_the_last_one_keeps_failing() {
+    let cluster = Cluster::start().await.unwrap();
+    let client = with_limits(&cluster, 15 * SECOND, 3 * SECOND);
+    for node in [1, 3] {
+        cluster
+            .inject(Fault::status(504, "").after(SECOND).node(node).once())
+            .unwrap();
+    }
+    try_join_all((0..3).map(|_| client.health())).await.unwrap();
+    cluster
+        .inject(Fault::status(503, "no leader").node(2))
+        .unwrap();
+    client.health().await.unwrap();
+}

@@ -74,3 +74,26 @@ async fn an_error_says_what_was_being_done_and_then_the_cause_once() {
     let need = "opening a session of the Writer shop.orders.ingest needs `manage` on `*`";
     assert!(shown.starts_with(need), "{shown}");
 }
+
+#[tokio::test]
+async fn a_stale_copy_of_a_session_is_not_joined() {
+    let fixture = impatient().await;
+    fixture.feed.writer("ingest").await.unwrap();
+    fixture.cluster.set_voter(3, false).unwrap();
+    fixture.cluster.set_catalog_lag(3, MINUTE).unwrap();
+    let epoch = fixture
+        .feed
+        .writer("ingest")
+        .exclusive()
+        .await
+        .unwrap()
+        .epoch();
+    for _ in 0..6 {
+        let feed = fixture
+            .cluster
+            .client()
+            .feed::<String, String>(FEED)
+            .unwrap();
+        assert_eq!(feed.writer("ingest").await.unwrap().epoch(), epoch);
+    }
+}

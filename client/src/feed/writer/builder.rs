@@ -4,7 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::future::BoxFuture;
+use futures_util::future::{BoxFuture, join_all};
 use uuid::Uuid;
 
 use super::Writer;
@@ -15,8 +15,10 @@ use crate::client::declare;
 use crate::feed::{FeedRef, ScopedName};
 use crate::wire::limits::{MAX_BATCH_BODY_BYTES, MAX_BATCH_RECORDS};
 use crate::wire::{self, ResourceKind, WriterResource};
-use crate::{Error, Feed, Name, Result, RetryPolicy};
+use crate::{Client, Error, Feed, Name, Result, RetryPolicy};
 
+/// How long a silent node may hold up the opening of a shared session.
+const POLL_TIMEOUT: Duration = Duration::from_millis(900);
 const MAX_IN_FLIGHT: usize = 64;
 const MAX_BUFFER_BYTES: u32 = 1 << 28;
 
@@ -204,14 +206,39 @@ pub(super) async fn next_epoch(feed: &FeedRef, name: &Name, session: Session) ->
     if let Session::Exclusive = session {
         return Ok(feed.client.command(open).await?.session_epoch);
     }
-    let describe = wire::CommandDescribe::new(ResourceKind::Writer, name.clone());
-    let mut writer: WriterResource = feed.client.command_as(describe).await?;
+    let mut writer = latest_session(&feed.client, name).await?;
     if !writer.session_active {
         // Replicas that start together use one id, and so get one session.
         let id = Uuid::new_v5(&writer.writer_id, &writer.session_epoch.to_be_bytes());
         writer = feed.client.command_under(id, open.into()).await?;
     }
     Ok(writer.session_epoch)
+}
+
+/// A node that is no voter answers from its own copy. Joining a session that it remembers would
+/// leave the Writer fenced, and opening one that it has missed would fence others.
+async fn latest_session(client: &Client, name: &Name) -> Result<WriterResource> {
+    let known: WriterResource = client.describe(name).await?;
+    let describe = wire::CommandDescribe::new(ResourceKind::Writer, name.clone());
+    let request = wire::AdminCommands::new(vec![describe.into()]);
+    let ask = |node| {
+        client
+            .request(&request)
+            .endpoint(node)
+            .timeout(POLL_TIMEOUT)
+            .once()
+            .send()
+    };
+    let replies = join_all((0..client.endpoints().len()).map(ask)).await;
+    let results = replies
+        .into_iter()
+        .flatten()
+        .flat_map(|reply| reply.results);
+    let others = results.filter_map(|result| serde_json::from_value(result.data).ok());
+    let age = |writer: &WriterResource| (writer.session_epoch, !writer.session_active);
+    Ok(others.fold(known, |latest, other| {
+        std::cmp::max_by_key(latest, other, age)
+    }))
 }
 
 impl<K, V> fmt::Debug for WriterBuilder<K, V> {

@@ -3,7 +3,9 @@
 use std::hash::BuildHasher;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::Duration;
 
+use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
 use tokio::sync::{Notify, Semaphore, SemaphorePermit, watch};
 use tokio::time::Instant;
@@ -17,9 +19,11 @@ use super::driver::Driver;
 use super::home::HomeRuntime;
 use super::lane::{self, Lane, Phase};
 use super::ledger::Ledger;
+use crate::client::metrics::{Metric, Series};
+use crate::client::shutdown::{Shutdown, Stage};
 use crate::feed::FeedRef;
 use crate::protocol::frames::append::Frame;
-use crate::{Error, ErrorKind, Name, Result, Timestamp};
+use crate::{Client, Error, ErrorKind, Name, Result, Timestamp};
 
 pub(super) struct Core {
     pub feed: FeedRef,
@@ -30,10 +34,18 @@ pub(super) struct Core {
     pub buffer: Semaphore,
     pub ledger: Arc<Ledger>,
     pub reopening: tokio::sync::Mutex<()>,
+    pub metrics: Metrics,
     home: Arc<HomeRuntime>,
     epoch: AtomicU64,
     was_fenced: Notify,
     hasher: foldhash::quality::RandomState,
+}
+
+pub(super) struct Metrics {
+    pub appended: Arc<Series>,
+    pub failures: Arc<Series>,
+    pub time: Arc<Series>,
+    queued_bytes: Arc<Series>,
 }
 
 pub(super) struct LaneCell {
@@ -74,7 +86,14 @@ impl Core {
                 reported_below: watch::Sender::new(0),
             }
         };
+        let series = |metric| feed.client.series(metric, name.as_str());
         let core = Arc::new(Self {
+            metrics: Metrics {
+                appended: series(Metric::Appended),
+                failures: series(Metric::AppendFailures),
+                time: series(Metric::AppendTime),
+                queued_bytes: series(Metric::QueuedBytes),
+            },
             lanes: (0..settings.in_flight).map(lane).collect(),
             buffer: Semaphore::new(settings.buffer_bytes as usize),
             ledger: Ledger::new(name.clone(), settings.on_undelivered.clone()),
@@ -87,6 +106,7 @@ impl Core {
             name,
             settings,
         });
+        core.feed.client.on_shutdown(Stage::Writers, &core);
         let span = tracing::info_span!(parent: None, "whitewater.writer", name = %core.name);
         for index in 0..core.lanes.len() {
             tokio::spawn(
@@ -149,10 +169,18 @@ impl Core {
         drop(state);
 
         room.forget();
+        if receipt.is_first_of_batch() {
+            self.measure_queue();
+        }
         if must_wake {
             cell.wake.notify_one();
         }
         Ok(receipt)
+    }
+
+    pub fn measure_queue(&self) {
+        let free = self.buffer.available_permits() as u64;
+        (self.metrics.queued_bytes).set(u64::from(self.settings.buffer_bytes).saturating_sub(free));
     }
 
     async fn wait_for_room(&self, cost: u32) -> Result<SemaphorePermit<'_>> {
@@ -223,6 +251,18 @@ impl Core {
         Ok(())
     }
 
+    pub async fn close(&self, deadline: Duration) -> Result<()> {
+        self.advance_to(Phase::Draining);
+        match tokio::time::timeout(deadline, self.reported()).await {
+            Ok(reported) => reported?,
+            Err(_) => {
+                self.advance_to(Phase::Aborted);
+                self.reported().await?;
+            }
+        }
+        self.check_delivered()
+    }
+
     /// Fails if a failure has gone unseen, or if records may or may not be stored.
     pub fn check_delivered(&self) -> Result<()> {
         (self.ledger.check()).inspect_err(|_| self.change_lanes(Lane::reopen_failed_keys))?;
@@ -232,5 +272,11 @@ impl Core {
             return Err(Error::new(ErrorKind::Ambiguous, message));
         }
         Ok(())
+    }
+}
+
+impl Shutdown for Core {
+    fn shut_down<'a>(&'a self, _: &'a Client, timeout: Duration) -> BoxFuture<'a, Result<()>> {
+        Box::pin(self.close(timeout))
     }
 }

@@ -18,6 +18,8 @@ use crate::runtime::raw::Request;
 use crate::wire::{ErrorCode, WriterAppendBatch};
 use crate::{Error, Result};
 
+const LARGE_PROBE_BYTES: usize = 256 << 10;
+
 pub(super) struct Driver {
     pub core: Arc<Core>,
     pub index: usize,
@@ -69,12 +71,14 @@ impl Driver {
         let frames = WriterAppendBatch::INFO
             .request_frames
             .filter(|_| dispatch.is_stamped);
+        let began = Instant::now();
         let mut outcome = self.exchange(&dispatch, frames).await;
         // One node may not know of the session yet, so it alone cannot end it.
         if dispatch.once && outcome.as_ref().is_err_and(Error::is_stale_session) {
             dispatch.once = false;
             outcome = self.exchange(&dispatch, frames).await;
         }
+        self.core.metrics.time.observe(began.elapsed());
         let error = match outcome {
             Ok(reply) => return self.cell().state.lock().lane.stored(reply, Instant::now()),
             Err(error) => error.while_sending(
@@ -114,6 +118,10 @@ impl Driver {
         let mut options = CallOptions::default();
         options.deadline = Some(dispatch.deadline.saturating_duration_since(Instant::now()));
         options.once = dispatch.once;
+        options.fail_on_timeout = dispatch.can_shrink;
+        // A probe cannot fail over, so a large record may take all the time there is.
+        let is_large = dispatch.body.len() > LARGE_PROBE_BYTES && !dispatch.can_shrink;
+        options.timeout = options.deadline.filter(|_| dispatch.once && is_large);
         let reply = service
             .exchange(&request, options, append_reply::decode)
             .await?
@@ -130,6 +138,7 @@ impl Driver {
         match outcome {
             Outcome::Stored(entries, results) => {
                 self.release(&entries);
+                self.core.metrics.appended.add(entries.len() as u64);
                 // Batches are split but never joined, so one of the first size is the first batch.
                 match entries.first().map(|entry| &entry.recipient) {
                     Some(Recipient::Slot(_)) if ticket.issued() == entries.len() => {
@@ -160,7 +169,10 @@ impl Driver {
             Recipient::Slot(slot) => {
                 let outcome = match outcome {
                     Ok(receipt) => Slot::Stored(receipt),
-                    Err(error) => Slot::Failed(self.core.ledger.record(error)),
+                    Err(error) => {
+                        self.core.metrics.failures.add(1);
+                        Slot::Failed(self.core.ledger.record(error))
+                    }
                 };
                 ticket.settle(*slot, outcome);
             }
@@ -171,6 +183,7 @@ impl Driver {
         self.core
             .buffer
             .add_permits(entries.iter().map(|entry| entry.cost as usize).sum());
+        self.core.measure_queue();
     }
 }
 

@@ -5,7 +5,7 @@
 
 use std::time::Duration;
 
-use tokio::runtime::Handle;
+use tokio::runtime::{Handle, RuntimeFlavor};
 
 use crate::{Error, ErrorKind, Result};
 
@@ -19,9 +19,10 @@ pub(super) struct HomeRuntime {
 }
 
 impl HomeRuntime {
-    /// Whether the caller runs on another runtime, which has timers of its own.
+    /// Whether the caller runs on another runtime, and this one may be idle meanwhile.
     pub fn is_elsewhere(&self) -> bool {
-        Handle::try_current().is_ok_and(|current| current.id() != self.handle.id())
+        self.handle.runtime_flavor() == RuntimeFlavor::CurrentThread
+            && Handle::try_current().is_ok_and(|current| current.id() != self.handle.id())
     }
 
     /// Ends, with the cause, once the runtime has run no task for the timeout.

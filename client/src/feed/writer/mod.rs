@@ -207,16 +207,7 @@ impl<K: 'static, V: 'static> Writer<K, V> {
     ///
     /// If it is cancelled, what is queued is still sent.
     pub async fn close(&self, deadline: Duration) -> Result<()> {
-        let core = self.core();
-        core.advance_to(Phase::Draining);
-        match tokio::time::timeout(deadline, core.reported()).await {
-            Ok(reported) => reported?,
-            Err(_) => {
-                core.advance_to(Phase::Aborted);
-                core.reported().await?;
-            }
-        }
-        core.check_delivered()
+        self.core().close(deadline).await
     }
 
     /// Gives a fenced Writer a new session, for all its clones, and does nothing to one that is

@@ -173,6 +173,11 @@ impl PendingReceipt {
         }
     }
 
+    #[inline]
+    pub(super) fn is_first_of_batch(&self) -> bool {
+        self.index == 0
+    }
+
     fn poll_stalled(&mut self, context: &mut Context<'_>) -> Poll<Result<Receipt>> {
         let home = self
             .ticket

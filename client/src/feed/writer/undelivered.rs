@@ -11,6 +11,7 @@ use uuid::Uuid;
 use super::Receipt;
 use super::append::Identity;
 use super::failed_keys::KeyFailure;
+use super::home::HomeRuntime;
 use crate::protocol::Metadata;
 use crate::protocol::frames::append::Frame;
 use crate::{Error, ErrorKind, Result, Timestamp};
@@ -70,17 +71,13 @@ impl Undelivered {
     pub async fn settled(&self) -> Result<Receipt> {
         let not_pending =
             || Error::new(ErrorKind::Closed, "the Writer is not resending this record");
-        let mut outcome = self
-            .settlement
-            .as_ref()
-            .ok_or_else(not_pending)?
-            .outcome
-            .subscribe();
-        let known = outcome
-            .wait_for(Option::is_some)
-            .await
-            .ok()
-            .and_then(|known| known.clone());
+        let settlement = self.settlement.as_ref().ok_or_else(not_pending)?;
+        let mut outcome = settlement.outcome.subscribe();
+        let known = async { outcome.wait_for(Option::is_some).await.ok()?.clone() };
+        let known = match &settlement.home {
+            Some(home) => (home.wait(known).await).map_err(|error| error.with_ambiguity(true))?,
+            None => known.await,
+        };
         known.unwrap_or_else(|| Err(not_pending()))
     }
 
@@ -126,11 +123,19 @@ impl fmt::Debug for Undelivered {
 /// The late outcome of a record that was reported as ambiguous.
 #[derive(Default)]
 pub(super) struct Settlement {
+    home: Option<Arc<HomeRuntime>>,
     outcome: watch::Sender<Option<Result<Receipt>>>,
     is_abandoned: AtomicBool,
 }
 
 impl Settlement {
+    pub fn new(home: Option<Arc<HomeRuntime>>) -> Arc<Self> {
+        Arc::new(Self {
+            home,
+            ..Self::default()
+        })
+    }
+
     pub fn conclude(&self, outcome: Result<Receipt>) {
         self.outcome.send_replace(Some(outcome));
     }

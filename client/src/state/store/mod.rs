@@ -8,6 +8,7 @@ mod query;
 mod queue;
 mod read;
 mod replay;
+mod shutdown;
 mod totals;
 mod unique;
 mod watch;
@@ -29,6 +30,7 @@ pub use self::totals::Totals;
 pub use self::watch::{Change, Watch};
 pub use self::write::{Write, Written};
 use super::rows::undecodable;
+use crate::client::shutdown::Stage;
 use crate::codec::{Codec, Codecs, WwCodec};
 use crate::codec::{NamedKeyDef, ToTuple};
 use crate::{Client, Name, NamedKey, Result, Value};
@@ -84,6 +86,7 @@ struct StoreRef {
 
 /// What one client knows of one store.
 struct Shared {
+    name: Name,
     queue: queue::Queue,
     last_write: Mutex<read::Position>,
     /// Reads stay with the node that last answered well, so that they seldom go back in time.
@@ -109,6 +112,7 @@ impl Client {
     ) -> Result<Store<K, V>> {
         let name = Name::new(name.as_ref())?;
         let fresh = || Shared {
+            name: name.clone(),
             queue: queue::Queue::new(),
             last_write: Mutex::default(),
             node: fastrand::usize(..self.endpoints().len()).into(),
@@ -119,7 +123,11 @@ impl Client {
             .0
             .lock()
             .entry(name.clone())
-            .or_insert_with(|| fresh().into())
+            .or_insert_with(|| {
+                let shared = Arc::new(fresh());
+                self.on_shutdown(Stage::Stores, &shared);
+                shared
+            })
             .clone();
         let target = StoreRef {
             client: self.clone(),

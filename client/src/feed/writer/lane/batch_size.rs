@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 /// Nothing is known of the link before the first reply.
-const MIN_BYTES: usize = 64 << 10;
+pub(super) const MIN_BYTES: usize = 64 << 10;
 const TARGET_TIME: Duration = Duration::from_secs(2);
 const GROWTH: usize = 4;
 

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::{InFlight, Lane, Outcome, closed, non_empty};
+use super::{BatchSize, InFlight, Lane, Outcome, closed, non_empty};
 use crate::protocol::frames::append::Frame;
 use crate::runtime::saturating_deadline;
 use crate::wire::ErrorCode;
@@ -72,6 +72,12 @@ impl Lane {
         }
         match failure {
             Failure::Resend => self.requeue(batch, is_probe),
+            // The link may have become slow.
+            Failure::Outage if error.0.is_timeout() && batch.can_shrink() => {
+                self.batch_size = BatchSize::new();
+                self.last_error = Some(error.clone());
+                self.requeue(batch, is_probe);
+            }
             // The server does not say which record it means, so halving has to find it.
             Failure::Conflict | Failure::TooLarge if batch.entries.len() > 1 => {
                 let half = batch.entries.len() / 2;
@@ -98,7 +104,13 @@ impl Lane {
                 self.unblock();
             }
             Failure::Outage | Failure::Refused if is_probe => {
-                self.next_probe = saturating_deadline(now, self.probe_backoff.next_delay());
+                let asked = error
+                    .0
+                    .retry_after()
+                    .unwrap_or_default()
+                    .min(self.delivery_timeout);
+                self.next_probe =
+                    saturating_deadline(now, self.probe_backoff.next_delay().max(asked));
                 self.requeue(batch, true);
             }
             Failure::Outage => {
@@ -160,7 +172,7 @@ impl Lane {
         let (mut ambiguous, unsent) = batch.partition(|_, entry, _| entry.maybe_stored);
         self.blocked_keys.extend(ambiguous.keys().map(Vec::from));
         for index in 0..ambiguous.entries.len() {
-            let settlement = Arc::<Settlement>::default();
+            let settlement = Settlement::new(self.home.clone());
             let mut record = to_undelivered(&ambiguous, &ambiguous.entries[index]);
             record.settlement = Some(Arc::clone(&settlement));
             let caller = std::mem::replace(

@@ -113,6 +113,8 @@ pub(super) struct Dispatch {
     pub is_stamped: bool,
     pub deadline: Instant,
     pub once: bool,
+    /// After a timeout, smaller batches can go in its place.
+    pub can_shrink: bool,
 }
 
 /// What callers must be told, once the lane's lock is released.
@@ -267,7 +269,7 @@ impl Lane {
         if now >= self.next_probe
             && let Some(batch) = self.unsettled.pop_front()
         {
-            return Some((batch, true));
+            return Some((self.cut_to_size(batch, true), true));
         }
         loop {
             let mut batch = self.queue.pop_front()?;
@@ -277,23 +279,27 @@ impl Lane {
                 self.held_back.extend(non_empty(held));
                 batch = free;
             }
-            let advised = self.advised.unwrap_or(self.limits);
-            let max_bytes = advised.bytes.min(self.batch_size.get());
-            if batch.entries.len() > advised.records
-                || (batch.entries.len() > 1 && batch.bytes().len() > max_bytes)
-            {
-                let entries = batch.entries.iter().take(advised.records);
-                let count = entries
-                    .take_while(|entry| entry.frame.end <= max_bytes)
-                    .count();
-                let (first, rest) = batch.split_at(count.max(1));
-                self.requeue(rest, false);
-                batch = first;
-            }
             if !batch.entries.is_empty() {
-                return Some((batch, false));
+                return Some((self.cut_to_size(batch, false), false));
             }
         }
+    }
+
+    /// What of `batch` may go in one request. The rest is put back.
+    fn cut_to_size(&mut self, batch: Batch, is_probe: bool) -> Batch {
+        let advised = self.advised.unwrap_or(self.limits);
+        let max_bytes = advised.bytes.min(self.batch_size.get());
+        let fits = batch.entries.len() <= advised.records && batch.bytes().len() <= max_bytes;
+        if fits || batch.entries.len() == 1 {
+            return batch;
+        }
+        let entries = batch.entries.iter().take(advised.records);
+        let count = entries
+            .take_while(|entry| entry.frame.end <= max_bytes)
+            .count();
+        let (first, rest) = batch.split_at(count.max(1));
+        self.requeue(rest, is_probe);
+        first
     }
 
     fn dispatch(
@@ -318,6 +324,7 @@ impl Lane {
             epoch: self.epoch,
             deadline,
             once: is_probe,
+            can_shrink: batch.can_shrink(),
         };
         self.in_flight = Some(InFlight {
             batch,
@@ -452,6 +459,12 @@ impl Lane {
         if let Some(batch) = non_empty(batch) {
             list.push_front(batch);
         }
+    }
+}
+
+impl Batch {
+    fn can_shrink(&self) -> bool {
+        self.entries.len() > 1 && self.bytes().len() > batch_size::MIN_BYTES
     }
 }
 

@@ -1,0 +1,145 @@
+//! What an operator relies on: metrics, readiness, key rotation and shutdown.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::Duration;
+
+use whitewater_client::metrics::Metric;
+use whitewater_client::wire::Action;
+use whitewater_client::{BoxError, Client, ErrorKind};
+use whitewater_testkit::Fault;
+
+use crate::fixture::*;
+
+const WRITER: &str = "shop.orders.ingest";
+
+/// Issues a key that may read and write in `shop`.
+async fn issue_key(fixture: &Fixture, name: &str) -> String {
+    let admin = fixture.feed.client().admin();
+    admin.role("app").declare().await.unwrap();
+    admin
+        .grant("app", &[Action::Read, Action::Write], "shop.*")
+        .await
+        .unwrap();
+    admin
+        .api_key(name, "app")
+        .issue()
+        .await
+        .unwrap()
+        .secret()
+        .to_owned()
+}
+
+#[tokio::test]
+async fn a_writers_metrics_count_records_retries_and_its_queue() {
+    let fixture = Fixture::start().await;
+    let (client, writer) = (
+        fixture.feed.client(),
+        fixture.feed.writer("ingest").await.unwrap(),
+    );
+    let value = |metric| client.metrics().get(metric, WRITER).unwrap().value;
+    let retries =
+        || [Metric::Retries, Metric::Failovers].map(|metric| client.metrics().total(metric));
+    let before = retries();
+
+    fixture.inject(Fault::lose_reply().on(APPEND).once());
+    let receipt = enqueue(&writer, "a1").await;
+    assert!(value(Metric::QueuedBytes) > 0);
+    receipt.await.unwrap();
+    assert_eq!(retries(), before.map(|count| count + 1));
+    fixture.inject(Fault::status(400, "no").on(APPEND).once());
+    enqueue(&writer, "a2").await.await.unwrap_err();
+
+    let metrics = [
+        Metric::Appended,
+        Metric::AppendFailures,
+        Metric::AppendTime,
+        Metric::QueuedBytes,
+    ];
+    assert_eq!(metrics.map(value), [1, 1, 2, 0]);
+}
+
+#[tokio::test]
+async fn readiness_fails_on_a_revoked_key_and_on_a_lost_quorum() {
+    let fixture = Fixture::start().await;
+    let client = quick(
+        fixture
+            .cluster
+            .client_builder()
+            .api_key(issue_key(&fixture, "one").await),
+    );
+    client.ready("shop").await.unwrap();
+    fixture
+        .feed
+        .client()
+        .admin()
+        .revoke_api_key("one")
+        .await
+        .unwrap();
+    assert!(client.ready("shop").await.unwrap_err().is_unauthorized());
+
+    let admin = fixture.feed.client();
+    admin.ready("missing").await.unwrap();
+    fixture.cluster.stop_node(1).await.unwrap();
+    fixture.cluster.stop_node(2).await.unwrap();
+    assert!(admin.ready("shop").await.unwrap_err().is_unavailable());
+    admin.health().await.unwrap();
+}
+
+#[tokio::test]
+async fn a_key_is_rotated_under_load_with_no_failed_call() {
+    let path = std::env::temp_dir().join(format!("whitewater-key-{}", uuid::Uuid::new_v4()));
+    for is_file in [false, true] {
+        let fixture = Fixture::start().await;
+        fixture.feed.writer("ingest").await.unwrap();
+        let first = issue_key(&fixture, "key0").await;
+        std::fs::write(&path, format!("\u{feff} {first}\r\n")).unwrap();
+        let builder = Client::builder().endpoints(fixture.cluster.endpoints());
+        let client = quick(if is_file {
+            builder.api_key_file(&path)
+        } else {
+            builder.api_key(first)
+        });
+        let writer = client.feed(FEED).unwrap().writer("ingest").await.unwrap();
+
+        let is_done = AtomicBool::new(false);
+        let load = async |key: &str| {
+            while !is_done.load(Relaxed) {
+                enqueue(&writer, key).await.await.unwrap();
+            }
+            enqueue(&writer, key).await.await.unwrap();
+        };
+        let rotate = async {
+            for round in 1..=3 {
+                let key = issue_key(&fixture, &format!("key{round}")).await;
+                match is_file {
+                    true => std::fs::write(&path, key).unwrap(),
+                    false => client.set_api_key(key).unwrap(),
+                }
+                let admin = fixture.feed.client().admin();
+                admin
+                    .revoke_api_key(format!("key{}", round - 1))
+                    .await
+                    .unwrap();
+            }
+            is_done.store(true, Relaxed);
+        };
+        tokio::join!(load("a"), load("b"), load("c"), rotate);
+    }
+    std::fs::remove_file(path).unwrap();
+}
+
+#[tokio::test]
+async fn a_provider_that_fails_or_has_no_better_key_ends_the_call() {
+    let fixture = Fixture::start().await;
+    let builder = || Client::builder().endpoints(fixture.cluster.endpoints());
+    let missing = quick(builder().api_key_file("no-such-file"));
+    let error = missing.ready("shop").await.unwrap_err();
+    assert!(
+        format!("{error:?}").contains("cannot read no-such-file"),
+        "{error:?}"
+    );
+
+    let wrong = quick(builder().api_key_provider(async || Ok("wrong".to_owned())));
+    assert!(wrong.ready("shop").await.unwrap_err().is_unauthorized());
+}

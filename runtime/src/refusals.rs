@@ -1,0 +1,67 @@
+//! Decides when to believe a refusal that a node judges from its own copy of the state.
+
+use crate::Error;
+
+/// A lone endpoint may be a balancer, so it is asked this often.
+const ASKS_OF_A_LONE_ENDPOINT: usize = 3;
+/// How often each other endpoint may fail to answer before it is given up on.
+const FAILURES_PER_ENDPOINT: usize = 2;
+
+/// The refusals that one call has met.
+pub(crate) struct Refusals {
+    pub latest: Error,
+    pub nodes: Vec<usize>,
+    /// Attempts since the first refusal that gave no answer.
+    pub failures: usize,
+}
+
+impl Refusals {
+    /// Which of `count` endpoints to ask after `last`, or `None` if the refusal is final.
+    pub fn next_node(
+        &self,
+        last: usize,
+        count: usize,
+        is_ejected: impl Fn(usize) -> bool,
+    ) -> Option<usize> {
+        if self.failures >= FAILURES_PER_ENDPOINT * (count - 1).max(1) {
+            return None;
+        }
+        if count == 1 {
+            return (self.nodes.len() < ASKS_OF_A_LONE_ENDPOINT).then_some(0);
+        }
+        let mut unasked = (1..=count)
+            .map(|step| (last + step) % count)
+            .filter(|node| !self.nodes.contains(node));
+        // An ejected node may be slow to fail, and is worth that only if few have refused.
+        let healthy = unasked.clone().find(|node| !is_ejected(*node));
+        healthy.or_else(|| unasked.next().filter(|_| self.nodes.len() * 2 <= count))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn next(count: usize, refused: &[usize], ejected: &[usize], failures: usize) -> Option<usize> {
+        let refusals = Refusals {
+            latest: Error::invalid("no"),
+            nodes: refused.into(),
+            failures,
+        };
+        refusals.next_node(refused[refused.len() - 1], count, |node| {
+            ejected.contains(&node)
+        })
+    }
+
+    #[test]
+    fn a_refusal_is_final_once_all_healthy_nodes_and_a_majority_have_given_it() {
+        assert_eq!(next(3, &[0, 1], &[], 0), Some(2));
+        assert_eq!(next(3, &[0, 1, 2], &[], 0), None);
+        assert_eq!(next(3, &[0, 1], &[2], 0), None);
+        assert_eq!(next(3, &[0], &[1, 2], 3), Some(1));
+        assert_eq!(next(3, &[0], &[1, 2], 4), None);
+        assert_eq!(next(2, &[1], &[0], 0), Some(0));
+        assert_eq!(next(1, &[0, 0], &[], 0), Some(0));
+        assert_eq!(next(1, &[0, 0, 0], &[], 0), None);
+    }
+}

@@ -1,6 +1,6 @@
 //! What pipelines cost: `cargo bench -p whitewater-connect --features postgres [-- CASE…]`.
 //!
-//! The cases are `memory`, `files`, `feeds` and `postgres`, and the default is all of them.
+//! The cases are `memory`, `files`, `resume`, `feeds` and `postgres`, and the default is all of them.
 //! For the last, `WHITEWATER_TEST_POSTGRES` names a scratch server. Files go to the temporary
 //! directory.
 
@@ -21,7 +21,7 @@ use whitewater_testkit::Cluster;
 
 type Result<T = ()> = std::result::Result<T, BoxError>;
 
-const CASES: [&str; 4] = ["memory", "files", "feeds", "postgres"];
+const CASES: [&str; 5] = ["memory", "files", "resume", "feeds", "postgres"];
 const ROUNDS: usize = 31;
 
 #[derive(Serialize, Deserialize, WwCodec)]
@@ -179,6 +179,37 @@ async fn files(input: &Path, output: &Path) -> Result {
     Ok(())
 }
 
+/// Runs that each find one new line, in a small file and in a large one.
+async fn resume(input: &Path) -> Result {
+    let checkpoint = input.with_extension("checkpoint");
+    let run = async || -> Result<u64> {
+        let pipeline = Pipeline::new("bench")?;
+        pipeline
+            .source(FileSource::lines([input]).checkpoint(&checkpoint))
+            .discard();
+        Ok(pipeline.run().await?.events)
+    };
+    for count in [13_500, 1_350_000] {
+        let (megabytes, mut times) = (write_orders(input, count)? / 1_000_000, Vec::new());
+        run().await?;
+        for _ in 0..ROUNDS {
+            File::options()
+                .append(true)
+                .open(input)?
+                .write_all(b"new\n")?;
+            let start = Instant::now();
+            assert_eq!(run().await?, 1);
+            times.push(start.elapsed().as_secs_f64() * 1e3);
+        }
+        println!(
+            "one new line after {megabytes} MB: {:.1} ms",
+            median(times.into_iter())
+        );
+        std::fs::remove_file(&checkpoint)?;
+    }
+    Ok(())
+}
+
 /// Has the pipeline's guarantees: ids derived with the same hash, and a commit only after the receipts.
 async fn feed_loop(
     input: &Feed<String, Order>,
@@ -310,6 +341,9 @@ async fn main() -> Result {
     }
     if runs("files") {
         files(&input, &output).await?;
+    }
+    if runs("resume") {
+        resume(&input).await?;
     }
     if runs("feeds") {
         feeds(&input).await?;

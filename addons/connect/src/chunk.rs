@@ -13,7 +13,7 @@ use whitewater_client::{Bytes, Error, Result, Timestamp};
 
 use crate::Origin;
 use crate::control::Control;
-use crate::identity::{Digest, Lineage};
+use crate::identity::{Digest, FormerIdentity, Lineage};
 
 /// Events as their source holds them. Origins, ids and metadata are computed on demand.
 pub(crate) trait Records: Send + Sync + 'static {
@@ -23,6 +23,21 @@ pub(crate) trait Records: Send + Sync + 'static {
     fn origin(&self, index: usize) -> Origin;
     fn identity(&self, index: usize) -> Digest;
     fn payload(&self, index: usize) -> Bytes;
+
+    /// The identity that version 0.1.0 gave the event, if that was another.
+    fn former_identity(&self, _index: usize) -> Option<FormerIdentity> {
+        None
+    }
+
+    /// Gives the event up if it now belongs to another replica, and says whether it does.
+    fn abandon_if_revoked(&self, _index: usize) -> bool {
+        false
+    }
+
+    /// How many of the first `count` events were given up.
+    fn abandoned(&self, _count: usize) -> usize {
+        0
+    }
 
     /// Whether their source may be unable to read on, or to see its end, until they are finished.
     fn blocks_source(&self) -> bool {

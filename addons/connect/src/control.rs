@@ -1,7 +1,7 @@
 //! What all tasks of one pipeline share.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::atomic::AtomicU64;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
@@ -24,7 +24,11 @@ pub(crate) struct Control {
     pub settings: Mutex<Settings>,
     pub source_count: AtomicU64,
     pub finished_events: AtomicU64,
+    pub written_events: AtomicU64,
+    pub replayed_events: AtomicU64,
     pub bad_events: AtomicU64,
+    /// Whether a source gives its events other ids than version 0.1.0 did.
+    pub has_former_ids: AtomicBool,
     tasks: mpsc::UnboundedSender<Task>,
     stop: CancellationToken,
     /// How many [`WaitingGuard`]s there are.
@@ -73,6 +77,9 @@ impl Control {
             settings: Mutex::new(settings),
             source_count: AtomicU64::new(0),
             finished_events: AtomicU64::new(0),
+            written_events: AtomicU64::new(0),
+            replayed_events: AtomicU64::new(0),
+            has_former_ids: AtomicBool::new(false),
             bad_events: AtomicU64::new(0),
             tasks,
             stop: CancellationToken::new(),

@@ -13,7 +13,13 @@ use whitewater_client::{BoxError, Bytes, Cursor, Error, Name, Result, Timestamp}
 use crate::chunk::Chunk;
 use crate::control::{Policy, refused};
 use crate::flow::Step;
-use crate::identity::Lineage;
+use crate::identity::{FormerIdentity, Lineage};
+
+/// The metadata entry that marks a Kafka message whose payload is null. A Feed has no null payloads.
+pub const TOMBSTONE: &str = "kafka.tombstone";
+/// The metadata entry that marks a Kafka message whose key is null. A Feed has no empty keys, so
+/// there this text is the key too.
+pub const NULL_KEY: &str = "kafka.null_key";
 
 /// A key and a value on their way, with the metadata and event time that they came with.
 ///
@@ -83,6 +89,19 @@ impl<K, V> Event<K, V> {
     /// Hands the event to the pipeline's policy for bad events. After `Break`, write no later one.
     pub fn reject(self, cause: impl Into<BoxError>) -> ControlFlow<()> {
         self.envelope.reject(refused(cause))
+    }
+
+    /// Whether another replica has taken over this event's Kafka partition, and reads it again.
+    /// Such an event must not be written: call [`done`](Self::done), which then commits nothing.
+    ///
+    /// A flow hands out no such event. Ask if you have held one for a while, as in a batch or
+    /// between retries.
+    pub fn is_revoked(&self) -> bool {
+        self.envelope.is_revoked()
+    }
+
+    pub(crate) fn has_metadata(&self, name: &str) -> bool {
+        self.metadata().iter().any(|(other, _)| *other == name)
     }
 
     /// The event time to write. One that the value declares comes first.
@@ -244,6 +263,33 @@ impl Envelope {
         self.is_done = true;
     }
 
+    #[inline]
+    pub fn is_revoked(&self) -> bool {
+        self.chunk.records.abandon_if_revoked(self.index())
+    }
+
+    /// Finishes an event that a sink has made durable.
+    pub fn written(self) {
+        self.chunk.control.written_events.fetch_add(1, Relaxed);
+        self.done();
+    }
+
+    /// Finishes an event that a sink already had.
+    pub fn replayed(self) {
+        self.chunk.control.replayed_events.fetch_add(1, Relaxed);
+        self.done();
+    }
+
+    pub fn former_id(&self) -> Option<(Uuid, FormerIdentity)> {
+        let former = self.chunk.records.former_identity(self.index())?;
+        Some((
+            former
+                .digest
+                .id(self.chunk.control.name_digest, self.lineage),
+            former,
+        ))
+    }
+
     pub fn origin(&self) -> Origin {
         self.chunk.records.origin(self.index())
     }
@@ -353,7 +399,10 @@ impl Drop for Envelope {
 /// Events that are finished together. Nothing is committed past an unfinished event, so the
 /// earliest of a chunk stands for the others.
 #[derive(Default)]
-pub(crate) struct EventGroup(Vec<Envelope>);
+pub(crate) struct EventGroup {
+    earliest: Vec<Envelope>,
+    count: u64,
+}
 
 impl EventGroup {
     #[inline]
@@ -361,13 +410,21 @@ impl EventGroup {
         let stands_for_it = |held: &Envelope| {
             Arc::ptr_eq(&held.chunk, &envelope.chunk) && held.index <= envelope.index
         };
-        if !self.0.last().is_some_and(stands_for_it) {
-            self.0.push(envelope.derive(0));
+        if !self.earliest.last().is_some_and(stands_for_it) {
+            self.earliest.push(envelope.derive(0));
         }
         envelope.is_done = true;
+        self.count += 1;
     }
 
-    pub fn done(self) {
-        self.0.into_iter().for_each(Envelope::done);
+    pub fn written(self) {
+        if let Some(first) = self.earliest.first() {
+            first
+                .chunk
+                .control
+                .written_events
+                .fetch_add(self.count, Relaxed);
+        }
+        self.earliest.into_iter().for_each(Envelope::done);
     }
 }

@@ -4,10 +4,13 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
+use crate::control::Control;
 use futures_util::future::MapOk;
 use futures_util::{StreamExt, TryFutureExt, TryStreamExt};
 use parking_lot::Mutex;
-use whitewater_client::codec::Codecs;
+use tokio::sync::OnceCell;
+use whitewater_client::CodecError;
+use whitewater_client::codec::Codec;
 use whitewater_client::consumer::{Completion, PendingRecord};
 use whitewater_client::writer::{PendingReceipt, Receipt, WriterBuilder};
 use whitewater_client::{
@@ -16,10 +19,11 @@ use whitewater_client::{
 
 use crate::chunk::{Records, decode};
 use crate::control::Policy;
+use crate::former_ids::skip_formerly_written;
 use crate::identity::Digest;
 use crate::inlet::{Finished, Inlet};
-use crate::sink::{Queue, deliver};
-use crate::{Event, Flow, Origin, Pipeline, Sink, Source};
+use crate::sink::{Delivered, Queue, deliver};
+use crate::{Event, Flow, NULL_KEY, Origin, Pipeline, Sink, Source};
 
 const CHUNK_RECORDS: usize = 500;
 const CAUGHT_UP_POLL: Duration = Duration::from_millis(10);
@@ -83,7 +87,7 @@ async fn consume(
     feed: Name,
     consumer: Consumer<Bytes, Bytes>,
     is_bounded: bool,
-    inlet: Inlet<Delivered>,
+    inlet: Inlet<FeedRecords>,
 ) -> Result<()> {
     let (control, handle) = (Arc::clone(&inlet.control), consumer.handle());
     let drain_timeout = control.settings.lock().drain_timeout;
@@ -106,9 +110,9 @@ async fn consume(
     let batches = (consumer.stream().try_flatten_stream())
         .take_until(caught_up)
         .try_ready_chunks(CHUNK_RECORDS)
-        .map_ok(|deliveries| Delivered::new(&feed, deliveries))
+        .map_ok(|deliveries| FeedRecords::new(&feed, deliveries))
         .map_err(|failure| failure.1);
-    let acknowledge = |mut finished: Finished<Delivered>| async move {
+    let acknowledge = |mut finished: Finished<FeedRecords>| async move {
         while let Some((delivered, count)) = finished.next().await {
             let mut completions = delivered.completions.lock();
             completions.drain(..count).for_each(Completion::done);
@@ -120,13 +124,13 @@ async fn consume(
     outcome.and(handle.stopped().await)
 }
 
-struct Delivered {
+struct FeedRecords {
     feed: Name,
     records: Vec<RawRecord>,
     completions: Mutex<Vec<Completion>>,
 }
 
-impl Delivered {
+impl FeedRecords {
     fn new(feed: &Name, deliveries: Vec<PendingRecord<Bytes, Bytes>>) -> Self {
         let parts = deliveries.into_iter().map(PendingRecord::into_parts);
         let (records, completions) = parts
@@ -140,7 +144,7 @@ impl Delivered {
     }
 }
 
-impl Records for Delivered {
+impl Records for FeedRecords {
     fn len(&self) -> usize {
         self.records.len()
     }
@@ -167,7 +171,7 @@ impl Records for Delivered {
         self.records[index].payload_bytes()
     }
 
-    // The server takes an ack only for its latest page, so a consumer fetches one ahead at most.
+    // A consumer sees that it has caught up only once its records are finished.
     fn blocks_source(&self) -> bool {
         true
     }
@@ -215,22 +219,33 @@ impl<K, V> FeedSink<K, V> {
     }
 }
 
-impl<K: Send + Sync + 'static, V: Send + Sync + 'static> Sink<K, V> for FeedSink<K, V> {
-    async fn run(self, events: Flow<K, V>) -> Result<()> {
-        let control = &events.control;
+impl<K: Send + Sync + 'static, V: Send + Sync + 'static> FeedSink<K, V> {
+    async fn open(&self, feed: &Feed<K, V>, control: &Control) -> Result<Writer<K, V>> {
         let open = || {
-            let writer = (self.feed.writer(control.name.as_str()))
+            let writer = (feed.writer(control.name.as_str()))
                 .shared_session()
                 .delivery_timeout(Duration::MAX)
                 // What is not confirmed is not committed at its source either.
                 .on_undelivered(|_| {});
             (self.configure)(writer).into_future()
         };
+        control.retry_outages(open).await
+    }
+}
+
+impl<K: Send + Sync + 'static, V: Send + Sync + 'static> Sink<K, V> for FeedSink<K, V> {
+    async fn run(self, events: Flow<K, V>) -> Result<()> {
+        let control = Arc::clone(&events.control);
+        let destination = format!("the Feed {}", self.feed.name());
+        let writer = self.open(&self.feed, &control).await?;
+        let events = skip_formerly_written(events, &self.feed).await?;
         let appender = Appender {
-            writer: control.retry_outages(open).await?,
-            codecs: self.feed.codecs().clone(),
+            writer,
+            null_key_writer: OnceCell::new(),
+            sink: self,
+            control,
         };
-        deliver(events, &appender, &format!("the Feed {}", self.feed.name())).await
+        deliver(events, &appender, &destination).await
     }
 }
 
@@ -241,24 +256,54 @@ impl<K, V> fmt::Debug for FeedSink<K, V> {
 }
 
 struct Appender<K: 'static, V: 'static> {
+    sink: FeedSink<K, V>,
+    control: Arc<Control>,
     writer: Writer<K, V>,
-    codecs: Codecs<K, V>,
+    null_key_writer: OnceCell<Writer<K, V>>,
+}
+
+/// Writes every key as [`NULL_KEY`].
+struct NullKey;
+
+impl<K> Codec<K> for NullKey {
+    fn encode(&self, _: &K, out: &mut Vec<u8>) -> Result<(), CodecError> {
+        out.extend_from_slice(NULL_KEY.as_bytes());
+        Ok(())
+    }
+
+    fn decode(&self, _: Bytes) -> Result<K, CodecError> {
+        Err(CodecError::new("a null key has no value"))
+    }
 }
 
 impl<K: Send + Sync, V: Send + Sync> Queue<K, V> for Appender<K, V> {
-    type Confirmation = MapOk<PendingReceipt, fn(Receipt)>;
+    type Confirmation = MapOk<PendingReceipt, fn(Receipt) -> Delivered>;
 
     async fn submit(&self, event: &Event<K, V>) -> Result<Self::Confirmation> {
+        let (feed, mut writer) = (&self.sink.feed, &self.writer);
         let mut append = Append::new(&event.key, &event.value).derived_id(event.id());
-        let time = event.time_to_write(&self.codecs)?;
+        let time = event.time_to_write(feed.codecs())?;
         if let Some(time) = time.or_else(|| event.envelope.fallback_event_time()) {
             append = append.event_time(time);
         }
-        for (name, value) in event.metadata_to_write(&self.codecs)? {
+        for (name, value) in event.metadata_to_write(feed.codecs())? {
+            if name == NULL_KEY {
+                let mut key = Vec::new();
+                feed.codecs().key().encode(&event.key, &mut key)?;
+                if key.is_empty() {
+                    let feed = feed.with_key_codec(NullKey);
+                    let open = || Box::pin(self.sink.open(&feed, &self.control));
+                    writer = self.null_key_writer.get_or_try_init(open).await?;
+                }
+            }
             append = append.metadata(name, value);
         }
-        let receipt = self.writer.enqueue(append).await?;
-        Ok(receipt.map_ok(drop as fn(Receipt)))
+        let delivered = |receipt: Receipt| match receipt.is_duplicate() {
+            true => Delivered::Replayed,
+            false => Delivered::Written,
+        };
+        let receipt = writer.enqueue(append).await?;
+        Ok(receipt.map_ok(delivered as fn(Receipt) -> Delivered))
     }
 }
 
@@ -266,8 +311,9 @@ impl<K: Send + Sync, V: Send + Sync> Queue<K, V> for Appender<K, V> {
 impl<K, V> Drop for Appender<K, V> {
     fn drop(&mut self) {
         if let Ok(runtime) = tokio::runtime::Handle::try_current() {
-            let writer = self.writer.clone();
-            runtime.spawn(async move { writer.close(Duration::ZERO).await });
+            for writer in std::iter::once(self.writer.clone()).chain(self.null_key_writer.take()) {
+                runtime.spawn(async move { writer.close(Duration::ZERO).await });
+            }
         }
     }
 }

@@ -44,6 +44,14 @@ impl From<Digest> for Uuid {
     }
 }
 
+/// What version 0.1.0 knew a row by. A Feed or a state may still hold the row under it.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct FormerIdentity {
+    pub digest: Digest,
+    /// If not, the row may have changed since it was stored under this identity.
+    pub covers_content: bool,
+}
+
 /// Tells apart the events that stem from one source event: a hash of the branches that each took.
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Lineage(pub u64);

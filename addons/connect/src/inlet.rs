@@ -14,6 +14,7 @@ use crate::chunk::{Chunk, Records, Unread};
 use crate::control::{Control, WaitingGuard};
 use crate::event::Envelope;
 use crate::identity::Lineage;
+use crate::sink::is_bad_event;
 use crate::{Flow, Pipeline};
 
 /// How much of one source may be read and not yet finished.
@@ -74,9 +75,19 @@ impl<R: Records> Inlet<R> {
                 && let Some(index) = unread.indices.next()
             {
                 let envelope = Envelope::new(Arc::clone(&unread.chunk), index, lineage);
+                if records.abandon_if_revoked(index) {
+                    envelope.done();
+                    return Poll::Ready(ControlFlow::Continue(()));
+                }
                 match decode(records, index) {
                     Ok((key, value)) => *slot = Some(envelope.into_event(key, value)),
-                    Err(error) => return Poll::Ready(envelope.reject(error)),
+                    Err(error) if is_bad_event(&error) => {
+                        return Poll::Ready(envelope.reject(error));
+                    }
+                    Err(error) => {
+                        control.fail(envelope.name_in_error(error));
+                        return Poll::Ready(ControlFlow::Break(()));
+                    }
                 }
             } else {
                 // The source may be waiting for this chunk before it sends another.
@@ -164,7 +175,8 @@ fn finished<R: Records>(
                 Error::invalid("a flow was dropped before its end; each needs a sink")
             });
         }
-        control.finished_events.fetch_add(count as u64, Relaxed);
+        let finished = count - chunk.records.abandoned(count);
+        control.finished_events.fetch_add(finished as u64, Relaxed);
         Some(((chunk.records, count), (released, control, has_gap)))
     });
     next.boxed()

@@ -25,11 +25,14 @@ mod event;
 mod feed;
 mod file;
 mod flow;
+mod former_ids;
 mod identity;
 mod inlet;
+mod optional;
 mod pipeline;
 mod sink;
 mod store;
+mod stored;
 
 #[cfg(feature = "kafka")]
 pub mod kafka;
@@ -41,10 +44,11 @@ pub mod postgres;
 #[doc = include_str!("../../../docs/connect.md")]
 mod manual {}
 
-pub use event::{BadEvent, Event, Origin};
+pub use event::{BadEvent, Event, NULL_KEY, Origin, TOMBSTONE};
 pub use feed::{FeedSink, FeedSource};
 pub use file::{FileSink, FileSource};
 pub use flow::{Flow, KeyedState};
+pub use optional::Optional;
 pub use pipeline::{Pipeline, PipelineHandle, Source, Summary};
 pub use sink::Sink;
 pub use store::StoreSink;

@@ -37,8 +37,14 @@ pub struct Pipeline {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Summary {
-    /// How many events of the sources were written, filtered out, skipped or dead-lettered.
+    /// How many events of the sources were finished: written, replayed, filtered out, skipped or
+    /// dead-lettered.
     pub events: u64,
+    /// How many records, rows, lines and messages this crate's sinks have written, dead letters
+    /// included.
+    pub written: u64,
+    /// How many records a Feed had already, and so did not store again.
+    pub replayed: u64,
     /// How many bad events were reported.
     pub bad_events: u64,
 }
@@ -84,7 +90,7 @@ impl Pipeline {
         self
     }
 
-    /// Sets what is told of outages while they are retried. By default they are logged through
+    /// Sets what is told of outages, long waits and input that is gone. By default they are logged through
     /// `tracing`.
     pub fn on_error(self, callback: impl Fn(&Error) + Send + Sync + 'static) -> Self {
         self.control.settings.lock().on_error = Arc::new(callback);
@@ -173,6 +179,8 @@ impl PipelineHandle {
     pub fn summary(&self) -> Summary {
         Summary {
             events: self.0.finished_events.load(Relaxed),
+            written: self.0.written_events.load(Relaxed),
+            replayed: self.0.replayed_events.load(Relaxed),
             bad_events: self.0.bad_events.load(Relaxed),
         }
     }

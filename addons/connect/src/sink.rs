@@ -16,7 +16,7 @@ use crate::{Event, Flow};
 
 const MAX_UNCONFIRMED: usize = 32 << 10;
 const SUBMITS_PER_YIELD: usize = 1024;
-const STALL_REPORT_INTERVAL: Duration = Duration::from_secs(10);
+pub(crate) const STALL_REPORT_INTERVAL: Duration = Duration::from_secs(10);
 
 /// Something that a pipeline writes events to.
 pub trait Sink<K, V>: Send + 'static {
@@ -30,7 +30,7 @@ pub trait Sink<K, V>: Send + 'static {
 
 /// A destination with a bounded queue of its own, which it keeps in order and retries.
 pub(crate) trait Queue<K, V>: Sync {
-    type Confirmation: Future<Output = Result<()>> + Send + Unpin;
+    type Confirmation: Future<Output = Result<Delivered>> + Send + Unpin;
 
     fn submit(
         &self,
@@ -52,7 +52,14 @@ pub(crate) trait Queue<K, V>: Sync {
     }
 }
 
-pub(crate) type Answered<Confirmation> = (Envelope, Confirmation, Result<()>);
+pub(crate) type Answered<Confirmation> = (Envelope, Confirmation, Result<Delivered>);
+
+#[derive(Debug, Clone, Copy)]
+pub(crate) enum Delivered {
+    Written,
+    /// The destination already had it.
+    Replayed,
+}
 
 /// Whether a destination's refusal is about the event, so that others may pass.
 pub(crate) fn is_bad_event(error: &Error) -> bool {
@@ -155,13 +162,14 @@ impl<K, V, Q: Queue<K, V>> Delivery<'_, K, V, Q> {
     }
 
     /// Takes the answer to the oldest event, and those that have come with it.
-    async fn confirm(&mut self, first: Result<()>) -> Result<()> {
+    async fn confirm(&mut self, first: Result<Delivered>) -> Result<()> {
         let mut next = Some(first);
         while let Some(answer) = next
             && let Some((envelope, confirmation)) = self.unconfirmed.pop_front()
         {
             match answer {
-                Ok(()) => envelope.done(),
+                Ok(Delivered::Written) => envelope.written(),
+                Ok(Delivered::Replayed) => envelope.replayed(),
                 Err(error) if Q::can_settle(&error) => {
                     let mut answered = vec![(envelope, confirmation, Err(error))];
                     for (envelope, mut later) in self.unconfirmed.drain(..) {

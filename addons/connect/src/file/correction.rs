@@ -9,18 +9,19 @@
 //! before anybody is told of the line, so it does not matter how this run or an earlier one ends.
 
 use std::collections::{BTreeMap, HashSet};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use whitewater_client::Result;
 
+use super::block::Block;
 use super::checkpoint::Position;
-use super::lines::{Block, LineReader};
-use super::stored::Stored;
+use super::lines::LineReader;
 use crate::chunk::Records;
-use crate::identity::Digest;
+use crate::identity::{Digest, Lineage};
 use crate::inlet::{WINDOW_BYTES, window_bytes};
+use crate::stored::{Stored, directory_of};
 
 /// How many lines may stand in the place of a bad one: it is changed, removed or split.
 const REPLACEMENTS: [usize; 3] = [1, 0, 2];
@@ -76,6 +77,20 @@ fn window_of(mut reader: LineReader) -> Vec<Noted> {
     lines
 }
 
+/// Names the notes of one source's files.
+#[derive(Clone, Copy)]
+pub(super) struct NotePaths {
+    pub pipeline: Digest,
+    pub lineage: Lineage,
+}
+
+impl NotePaths {
+    pub fn of(&self, beside: &Path, file: Digest) -> PathBuf {
+        let name = file.id(self.pipeline, self.lineage);
+        directory_of(beside).join(format!(".whitewater-{name}"))
+    }
+}
+
 /// One file's notes, through one run.
 pub(super) struct Corrections {
     path: PathBuf,
@@ -100,7 +115,7 @@ impl Corrections {
             unfinished,
         } = Notes::load(&path)?;
         let was_stopped = !unfinished.is_empty() || !aliases.is_empty();
-        let committed = reader.position().events;
+        let committed = reader.progress().position.events;
         let bad: HashSet<_> = unfinished.iter().filter_map(Unfinished::bad_id).collect();
         let (mut open, mut has_correction) = (Vec::new(), false);
         for note in unfinished {

@@ -1,27 +1,18 @@
 //! Files with one event on each line.
 
+mod block;
 mod checkpoint;
 mod correction;
+mod csv;
 mod lines;
+mod listing;
+mod matching;
 mod output;
+mod read;
 mod sink;
+mod snapshot;
 mod source;
-mod stored;
-
-use std::io;
-use std::path::Path;
-
-use whitewater_client::Error;
+mod tracker;
 
 pub use self::sink::FileSink;
 pub use self::source::FileSource;
-
-fn io_error(verb: &str, path: &Path, cause: io::Error) -> Error {
-    let message = format!("cannot {verb} {}: {cause}", path.display());
-    Error::invalid(message)
-}
-
-fn directory_of(path: &Path) -> &Path {
-    let parent = path.parent().filter(|dir| !dir.as_os_str().is_empty());
-    parent.unwrap_or(Path::new("."))
-}

@@ -5,10 +5,10 @@
 
 use std::ffi::OsString;
 use std::fs::File;
-use std::io::{self, Read, Seek, SeekFrom, Write};
+use std::io::{self, BufRead, Read, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
 
-use super::directory_of;
+use crate::stored::sync_directory_of;
 
 /// The marker holds this version, and then the file's synced length in 20 digits.
 const MARKER_START: &str = "1 ";
@@ -41,16 +41,19 @@ impl Output {
         output.end_last_line()?;
         output.sync()?;
         output.marker.sync_data()?;
-        if cfg!(unix) {
-            // A new file is durable only once its directory is.
-            File::open(directory_of(&path))?.sync_all()?;
-        }
+        sync_directory_of(&path)?;
         output.file.unlock()?;
         Ok(output)
     }
 
     /// Appends whole lines, and returns once they are on disk.
-    pub fn append<'a>(&mut self, parts: impl Iterator<Item = &'a [u8]>) -> io::Result<()> {
+    ///
+    /// An empty file gets `header` first, and any other must begin with it.
+    pub fn append<'a>(
+        &mut self,
+        header: Option<&[u8]>,
+        parts: impl Iterator<Item = &'a [u8]>,
+    ) -> io::Result<()> {
         self.file.lock()?;
         // Another sink may have closed and taken the marker, or crashed in a line.
         let mut options = File::options();
@@ -58,11 +61,29 @@ impl Output {
         self.marker = options.open(&self.marker_path)?;
         self.end_last_line()?;
         self.mark()?;
+        if let Some(header) = header {
+            self.begin_with(header)?;
+        }
         for lines in parts {
             self.file.write_all(lines)?;
         }
         self.sync()?;
         self.file.unlock()
+    }
+
+    fn begin_with(&mut self, header: &[u8]) -> io::Result<()> {
+        let mut first = Vec::new();
+        self.file.rewind()?;
+        io::BufReader::new((&self.file).take(SCAN_BYTES)).read_until(b'\n', &mut first)?;
+        if first.is_empty() {
+            return self.file.write_all(header);
+        }
+        let header = header.trim_ascii_end();
+        if first.trim_prefix(b"\xEF\xBB\xBF").trim_ascii_end() == header {
+            return Ok(());
+        }
+        let header = String::from_utf8_lossy(header);
+        Err(io::Error::other(format!("its header is not `{header}`")))
     }
 
     pub fn close(mut self) -> io::Result<()> {

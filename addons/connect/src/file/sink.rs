@@ -11,13 +11,14 @@ use tokio::sync::mpsc;
 use whitewater_client::codec::Codec;
 use whitewater_client::codec::{Json, Utf8};
 use whitewater_client::runtime::raw::BufferPool;
-use whitewater_client::{Error, Result};
+use whitewater_client::{CodecError, Error, Result};
 
-use super::io_error;
+use super::csv;
 use super::output::Output;
 use crate::control::blocking;
 use crate::event::EventGroup;
 use crate::flow::reject;
+use crate::stored::io_error;
 use crate::{Flow, Sink};
 
 /// Each batch costs a change of thread, and often a sync.
@@ -34,8 +35,11 @@ const QUEUED_BATCHES: usize = 4;
 #[must_use]
 pub struct FileSink<V> {
     path: PathBuf,
-    codec: Box<dyn Codec<V>>,
+    encode: Box<Encode<V>>,
+    header_of: fn(&V) -> Option<Vec<u8>>,
 }
+
+type Encode<V> = dyn FnMut(&V, &mut Vec<u8>) -> Result<(), CodecError> + Send + Sync;
 
 impl FileSink<String> {
     /// Writes UTF-8 text. A value that holds a line break is a bad event.
@@ -53,24 +57,40 @@ impl<V> FileSink<V> {
         Self::with_codec(path, Json)
     }
 
+    /// Writes CSV. An empty file first gets a header with the names of the struct's fields, and
+    /// any other must have that header. A value that holds a line break is a bad event.
+    pub fn csv(path: impl AsRef<Path>) -> Self
+    where
+        V: Serialize,
+    {
+        let mut encoder = csv::Encoder::new();
+        Self {
+            path: path.as_ref().into(),
+            encode: Box::new(move |value, out| encoder.encode(value, out)),
+            header_of: |value| csv::header_of(value),
+        }
+    }
+
     /// Encodes each value with `codec`. An encoding that holds a line break is a bad event.
     pub fn with_codec(path: impl AsRef<Path>, codec: impl Codec<V>) -> Self {
         Self {
             path: path.as_ref().into(),
-            codec: Box::new(codec),
+            encode: Box::new(move |value, out| codec.encode(value, out)),
+            header_of: |_| None,
         }
     }
 }
 
 struct Batch {
+    header: Option<Vec<u8>>,
     lines: Vec<u8>,
     events: EventGroup,
 }
 
 impl<V: 'static> FileSink<V> {
-    fn encode(&self, value: &V, out: &mut Vec<u8>) -> Result<()> {
+    fn encode(&mut self, value: &V, out: &mut Vec<u8>) -> Result<()> {
         let start = out.len();
-        self.codec.encode(value, out)?;
+        (self.encode)(value, out)?;
         let line = out.get(start..).unwrap_or_default();
         if memchr::memchr(b'\n', line).is_some() || line.ends_with(b"\r") {
             return Err(Error::invalid("the value holds a line break"));
@@ -80,7 +100,7 @@ impl<V: 'static> FileSink<V> {
     }
 
     async fn gather<K>(
-        &self,
+        &mut self,
         mut events: Flow<K, V>,
         batches: mpsc::Sender<Batch>,
         buffers: BufferPool,
@@ -88,6 +108,7 @@ impl<V: 'static> FileSink<V> {
         let mut is_open = true;
         while is_open && let Some(first) = events.next().await {
             let mut batch = Batch {
+                header: None,
                 lines: buffers.take(),
                 events: EventGroup::default(),
             };
@@ -97,7 +118,12 @@ impl<V: 'static> FileSink<V> {
             while let Some(event) = &mut slot {
                 let start = bytes.len();
                 match self.encode(&event.value, bytes) {
-                    Ok(()) => batch.events.add(&mut event.envelope),
+                    Ok(()) => {
+                        if start == 0 {
+                            batch.header = (self.header_of)(&event.value);
+                        }
+                        batch.events.add(&mut event.envelope);
+                    }
                     Err(error) => {
                         bytes.truncate(start);
                         let error = error.with_context(self.path.display());
@@ -115,7 +141,7 @@ impl<V: 'static> FileSink<V> {
 }
 
 impl<K: Send + 'static, V: Send + 'static> Sink<K, V> for FileSink<V> {
-    async fn run(self, events: Flow<K, V>) -> Result<()> {
+    async fn run(mut self, events: Flow<K, V>) -> Result<()> {
         let (batches, queued) = mpsc::channel(QUEUED_BATCHES);
         let (path, buffers) = (self.path.clone(), BufferPool::default());
         let gathering = self.gather(events, batches, buffers.clone());
@@ -140,10 +166,11 @@ fn write(
 ) -> io::Result<()> {
     let mut batches = Vec::new();
     while queued.blocking_recv_many(&mut batches, QUEUED_BATCHES) > 0 {
-        output.append(batches.iter().map(|batch| batch.lines.as_ref()))?;
+        let header = batches.iter().find_map(|batch| batch.header.as_deref());
+        output.append(header, batches.iter().map(|batch| batch.lines.as_ref()))?;
         for batch in batches.drain(..) {
             buffers.give_back(batch.lines);
-            batch.events.done();
+            batch.events.written();
         }
     }
     output.close()

@@ -68,6 +68,13 @@ impl<K: Send + 'static, V: Send + 'static> Flow<K, V> {
             while running.len() < concurrency
                 && let Some(event) = queues.ready.pop_front()
             {
+                if event.is_revoked() {
+                    queues.end(&event.key);
+                    event.done();
+                    // There is room for more events now.
+                    context.waker().wake_by_ref();
+                    continue;
+                }
                 let (key, envelope) = (event.key, event.envelope);
                 let call = catch_panic(|| change(key.clone(), event.value));
                 running.push(outcome(call).map(|value| (key, envelope, value)));

@@ -120,7 +120,15 @@ impl<K: 'static, V: 'static> Flow<K, V> {
     ) -> Self {
         Self::from_fn(control, move |context, slot| {
             let step = ready!(steps.poll_next_unpin(context));
-            Poll::Ready(step.unwrap_or(Step::Halt).fill(slot))
+            // The event may have waited here, in a queue or for a call.
+            let step = match step {
+                Some(Step::Emit(event)) if event.is_revoked() => {
+                    event.done();
+                    Step::Pass
+                }
+                step => step.unwrap_or(Step::Halt),
+            };
+            Poll::Ready(step.fill(slot))
         })
     }
 

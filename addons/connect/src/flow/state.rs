@@ -133,21 +133,40 @@ impl<K: WwCodec, V> Stage<K, V> {
         let keys: Vec<_> = (events.iter())
             .map(|event| (state_row(&event.key), result_row(event)))
             .collect();
-        let reads = keys.iter().map(|(state_row, result_row)| {
-            let state = state_row.as_ref();
-            let state = state.map_or_else(|_| Batch::ready(None), |row| ops.get(row));
-            state.join(ops.get(result_row))
-        });
+        let reads = keys
+            .iter()
+            .zip(events)
+            .map(|((state_row, result_row), event)| {
+                let state = state_row.as_ref();
+                let state = state.map_or_else(|_| Batch::ready(None), |row| ops.get(row));
+                let former =
+                    former_row(event).map_or_else(|| Batch::ready(None), |row| ops.get(row));
+                state.join(ops.get(result_row)).join(former)
+            });
         let reads: Batch<Vec<_>> = reads.collect();
         let found = rows.run(reads).await?;
 
         let stops_at_failure = matches!(self.control.settings.lock().policy, Policy::Stop);
         let (mut writes, mut results, mut room) = (HashMap::new(), Vec::new(), COMMIT_BUDGET_BYTES);
-        for ((event, (state_row, result_row)), (state, earlier)) in
+        let mut moved = Vec::new();
+        for ((event, (state_row, result_row)), ((state, earlier), former)) in
             events.iter().zip(keys).zip(found)
         {
             if let Some(earlier) = writes.get(&result_row).cloned().or(earlier) {
                 results.push(Ok(earlier));
+                continue;
+            }
+            // A result that version 0.1.0 stored moves to the event's present id.
+            if let Some((row, result)) = former_row(event).zip(former)
+                && !moved.contains(&row)
+            {
+                let Some(left) = room.checked_sub(ROW_OVERHEAD + result.len()) else {
+                    break;
+                };
+                room = left;
+                moved.push(row);
+                writes.insert(result_row, result.clone());
+                results.push(Ok(result));
                 continue;
             }
             let change = match state_row {
@@ -176,8 +195,11 @@ impl<K: WwCodec, V> Stage<K, V> {
             writes.insert(result_row, stored);
             results.push(result);
         }
-        let puts: Batch<Vec<()>> = writes.iter().map(|(k, v)| ops.put(k, v)).collect();
-        rows.run(puts).await?;
+        let puts = writes.iter().map(|(k, v)| ops.put(k, v));
+        let changes: Batch<Vec<()>> = puts
+            .chain(moved.iter().map(|row| ops.delete(row)))
+            .collect();
+        rows.run(changes).await?;
         Ok(results)
     }
 }
@@ -223,6 +245,11 @@ fn state_row(key: &impl WwCodec) -> Result<Bytes> {
 
 fn result_row<K, V>(event: &Event<K, V>) -> Bytes {
     [RESULT_ROW, event.id().as_bytes()].concat().into()
+}
+
+fn former_row<K, V>(event: &Event<K, V>) -> Option<Bytes> {
+    let (id, _) = event.envelope.former_id()?;
+    Some([RESULT_ROW, id.as_bytes()].concat().into())
 }
 
 fn encoded(prefix: &[u8], value: &impl WwCodec) -> Result<Bytes> {

@@ -2,6 +2,9 @@
 //!
 //! Both take a [`ClientConfig`], and so all of librdkafka's settings for TLS and authentication.
 
+mod context;
+mod member;
+mod messages;
 mod refusal;
 mod sink;
 mod source;
@@ -13,15 +16,23 @@ use whitewater_client::{Error, ErrorKind};
 pub use self::sink::KafkaSink;
 pub use self::source::KafkaSource;
 
-/// The metadata entry that marks a message whose payload is null. A Feed has no null payloads.
-pub const TOMBSTONE: &str = "kafka.tombstone";
+pub use crate::{NULL_KEY, TOMBSTONE};
 
 const NANOS_PER_MILLI: i64 = 1_000_000;
+
+/// Whether the user has set `name`, under any of the names that librdkafka takes for it.
+fn is_set(config: &ClientConfig, name: &str) -> bool {
+    config.config_map().into_keys().any(|given| {
+        let given = given.trim_prefix("topic.");
+        // Of our defaults, only this one has an alias.
+        given == name || (given, name) == ("delivery.timeout.ms", "message.timeout.ms")
+    })
+}
 
 fn with_defaults(config: &ClientConfig, defaults: &[(&str, &str)]) -> ClientConfig {
     let mut config = config.clone();
     for (name, value) in defaults {
-        if config.get(name).is_none() {
+        if !is_set(&config, name) {
             config.set(*name, *value);
         }
     }

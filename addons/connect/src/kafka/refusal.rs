@@ -48,7 +48,7 @@ pub(super) async fn settle(
     let mut span = 1;
     loop {
         while let Some(stored) = queue.pop_front_if(|it| it.is_stored) {
-            stored.envelope.done();
+            stored.envelope.written();
         }
         let group = queue.iter().take(span).take_while(|it| !it.is_stored);
         let group: Vec<_> = group.map(|it| &it.message).collect();

@@ -17,9 +17,9 @@ use whitewater_client::codec::Codecs;
 use whitewater_client::{Error, ErrorKind, Result, WwCodec};
 
 use super::refusal::{self, Resend, Unsettled};
-use super::{NANOS_PER_MILLI, TOMBSTONE, kafka_error, logs_in_by_token, with_defaults};
+use super::{NANOS_PER_MILLI, NULL_KEY, TOMBSTONE, kafka_error, logs_in_by_token, with_defaults};
 use crate::control::{Control, blocking};
-use crate::sink::{Answered, Queue, StallReporter, deliver, is_bad_event};
+use crate::sink::{Answered, Delivered, Queue, StallReporter, deliver, is_bad_event};
 use crate::{Event, Flow, Sink};
 
 const DEFAULTS: &[(&str, &str)] = &[
@@ -37,7 +37,8 @@ const FULL_QUEUE_PAUSE: Duration = Duration::from_millis(5);
 
 /// Produces each event to a topic, with its metadata as headers. A replay produces it again.
 ///
-/// An empty key is sent as null. So is an empty payload that is marked as a [`TOMBSTONE`].
+/// An empty key is sent as null. So are a Feed's stand-in for a [`NULL_KEY`], and an empty payload
+/// that is marked as a [`TOMBSTONE`].
 #[must_use]
 pub struct KafkaSink<K, V, C = DefaultClientContext> {
     config: ClientConfig,
@@ -190,6 +191,8 @@ impl<K: 'static, V: 'static, C: ClientContext> Topic<K, V, C> {
         let (mut headers, mut is_tombstone) = (Vec::new(), false);
         let mut add_header = |name: &str, value: &[u8]| match name {
             TOMBSTONE => is_tombstone = payload.is_empty(),
+            NULL_KEY if key == NULL_KEY.as_bytes() => key.clear(),
+            NULL_KEY => {}
             _ => headers.push((name.to_owned(), value.to_owned())),
         };
         self.codecs.metadata(&event.value, &mut add_header)?;
@@ -242,7 +245,9 @@ impl<K: Sync + 'static, V: Sync + 'static, C: ClientContext> Queue<K, V> for Top
 
     async fn settle(&self, answered: Vec<Answered<Sent>>) -> Result<()> {
         let queue = (answered.into_iter())
-            .map(|(envelope, sent, outcome)| Unsettled::new(envelope, sent.message, outcome))
+            .map(|(envelope, sent, outcome)| {
+                Unsettled::new(envelope, sent.message, outcome.map(drop))
+            })
             .collect::<Result<_>>()?;
         refusal::settle(queue, self, &self.destination).await
     }
@@ -268,10 +273,13 @@ struct Sent {
 }
 
 impl Future for Sent {
-    type Output = Result<()>;
+    type Output = Result<Delivered>;
 
     fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
-        self.delivery.poll_unpin(context).map(confirmed)
+        self.delivery
+            .poll_unpin(context)
+            .map(confirmed)
+            .map_ok(|()| Delivered::Written)
     }
 }
 

@@ -7,7 +7,7 @@ use tokio::sync::Mutex;
 use whitewater_client::{BoxError, Result};
 
 use super::{Param, ParamsOf, Postgres, Row, Session, check_count, failure};
-use crate::control::{catch_panic, refused};
+use crate::control::{Control, catch_panic, refused};
 use crate::flow::Step;
 use crate::sink::is_bad_event;
 use crate::{Event, Flow};
@@ -28,6 +28,7 @@ impl<K: Send + Sync + 'static, V: Send + Sync + 'static> Flow<K, V> {
     ) -> Flow<K, U> {
         let lookup = Arc::new(Lookup {
             database: database.clone(),
+            control: Arc::clone(&self.control),
             sql: sql.into(),
             params: Box::new(params),
             session: Mutex::new(None),
@@ -59,6 +60,7 @@ impl<K: Send + Sync + 'static, V: Send + Sync + 'static> Flow<K, V> {
 
 struct Lookup<K, V> {
     database: Postgres,
+    control: Arc<Control>,
     sql: String,
     params: ParamsOf<K, V>,
     session: Mutex<Option<Arc<Session>>>,
@@ -74,7 +76,7 @@ impl<K, V> Lookup<K, V> {
             let rows = session.client.query_raw(&session.statement, params).await;
             rows.map_err(failure)?.try_collect().await.map_err(failure)
         };
-        match rows.await {
+        match session.watch(rows).await {
             Err(error) if !is_bad_event(&error) => Err(error),
             rows => Ok(rows),
         }
@@ -85,7 +87,7 @@ impl<K, V> Lookup<K, V> {
         if let Some(open) = current.as_ref().filter(|it| !it.client.is_closed()) {
             return Ok(Arc::clone(open));
         }
-        let session = Arc::new(self.database.prepare(&self.sql).await?);
+        let session = Arc::new(Session::open(&self.database, &self.sql, &self.control).await?);
         Ok(Arc::clone(current.insert(session)))
     }
 }

@@ -1,8 +1,14 @@
 //! PostgreSQL as a source, a lookup and a sink. Values reach it only as parameters.
 
+mod connection_string;
+mod incremental;
 mod lookup;
+mod rows;
+mod session;
 mod sink;
 mod source;
+#[cfg(feature = "postgres-tls")]
+mod tls;
 
 use std::error::Error as _;
 use std::sync::Arc;
@@ -16,6 +22,7 @@ pub use tokio_postgres::{self, Config, NoTls, Row};
 use tokio_postgres::{Client, Socket, Statement};
 use whitewater_client::{Error, ErrorKind, Result};
 
+use self::session::Session;
 pub use self::sink::PostgresSink;
 pub use self::source::PostgresSource;
 
@@ -42,13 +49,22 @@ type Connect = dyn Fn() -> BoxFuture<'static, Result<Client, tokio_postgres::Err
 pub struct Postgres(Arc<Connect>);
 
 impl Postgres {
-    /// Connects without TLS, by a URL or a `key=value` string. It fails if that has
-    /// `sslmode=require`; use [`with_tls`](Self::with_tls) then.
+    /// Connects by a URL or a `key=value` string.
+    ///
+    /// With `sslmode=verify-full`, the connection is encrypted, and the server's certificate and
+    /// name are checked against `sslrootcert`, or else the system's roots. `verify-ca` and
+    /// `require` check as much. They need the feature `postgres-tls`. Other modes do not encrypt.
     pub fn new(connection: &str) -> Result<Self> {
-        let config = connection.parse();
-        let config =
-            config.map_err(|cause| Error::invalid("the connection string").with_source(cause))?;
-        Ok(Self::with_tls(config, NoTls))
+        let (config, tls) = connection_string::parse(connection)?;
+        match tls {
+            None => Ok(Self::with_tls(config, NoTls)),
+            #[cfg(feature = "postgres-tls")]
+            Some(roots) => Ok(Self::with_tls(config, tls::connector(&roots)?)),
+            #[cfg(not(feature = "postgres-tls"))]
+            Some(_) => Err(Error::invalid(
+                "this `sslmode` needs whitewater-connect's feature `postgres-tls`",
+            )),
+        }
     }
 
     /// Connects with any of tokio-postgres's settings and TLS connectors.
@@ -77,23 +93,12 @@ impl Postgres {
             })
         }))
     }
-
-    async fn prepare(&self, sql: &str) -> Result<Session> {
-        let client = self.0().await.map_err(failure)?;
-        let statement = client.prepare(sql).await.map_err(failure)?;
-        Ok(Session { client, statement })
-    }
 }
 
 impl fmt::Debug for Postgres {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Postgres").finish_non_exhaustive()
     }
-}
-
-struct Session {
-    client: Client,
-    statement: Statement,
 }
 
 fn check_count(statement: &Statement, params: &[Param<'_>]) -> Result<()> {

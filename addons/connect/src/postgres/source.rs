@@ -1,21 +1,26 @@
 //! A query as a source.
 
 use std::fmt;
+use std::path::Path;
 use std::pin::Pin;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
 
 use futures_util::stream::{self, StreamExt};
 use futures_util::{FutureExt, TryStreamExt};
 use tokio_postgres::RowStream;
-use tokio_postgres::types::{FromSql, ToSql, Type};
-use whitewater_client::{BoxError, Bytes, Error, Result};
+use tokio_postgres::types::ToSql;
+use whitewater_client::{BoxError, Error, Result};
 
+use super::incremental::{Increment, Incremental, Position};
+use super::rows::{Former, Identifier, Rows};
 use super::{Param, Postgres, Row, Session, check_count, failure};
-use crate::chunk::Records;
-use crate::control::{Control, catch_panic, is_outage, outage_backoff, refused};
+use crate::control::{Control, blocking, catch_panic, is_outage, outage_backoff, refused};
 use crate::identity::Digest;
 use crate::inlet::{Finished, Inlet};
-use crate::{Flow, Origin, Pipeline, Source};
+use crate::stored::Stored;
+use crate::{Flow, Pipeline, Source};
 
 const CHUNK_ROWS: usize = 1000;
 const CHUNK_BYTES: usize = 256 << 10;
@@ -24,7 +29,8 @@ type Decode<V> = Box<dyn FnMut(&Row) -> Result<V> + Send>;
 
 /// Streams the rows of a query, and ends after the last. An event has no key and no time.
 ///
-/// It keeps no position: each run, and each lost connection, replays the query from its start.
+/// A row is known by its content, so a Feed gets only the rows that are new or changed, in whatever
+/// order they come. Unless it is [`incremental`](Self::incremental), each run reads all rows.
 #[must_use]
 pub struct PostgresSource<V> {
     query: Query,
@@ -36,6 +42,8 @@ struct Query {
     sql: String,
     params: Vec<Param<'static>>,
     id_columns: Vec<String>,
+    incremental: Option<Incremental>,
+    interval: Option<Duration>,
 }
 
 impl<V> PostgresSource<V> {
@@ -50,6 +58,8 @@ impl<V> PostgresSource<V> {
             sql: sql.into(),
             params: Vec::new(),
             id_columns: Vec::new(),
+            incremental: None,
+            interval: None,
         };
         let decode = move |row: &Row| catch_panic(|| decode(row).map_err(refused)).flatten();
         Self {
@@ -64,13 +74,34 @@ impl<V> PostgresSource<V> {
         self
     }
 
-    /// Takes rows that agree in these columns for the same event, such as a primary key with a
-    /// version.
+    /// Names the columns that identify a row in its table, such as the primary key.
     ///
-    /// By default a row is known by its content and that of all rows before it, so a replay is
-    /// recognised for as long as the query gives the same rows in the same order.
+    /// A row is then known by that table and its content, and so stays the same event under another
+    /// `WHERE` or other parameters. By default it is known by the query, its parameters and its
+    /// content.
     pub fn identified_by(mut self, columns: impl IntoIterator<Item = impl Into<String>>) -> Self {
         self.query.id_columns = columns.into_iter().map(Into::into).collect();
+        self
+    }
+
+    /// Reads only the rows that were inserted or updated since the position in `checkpoint`, and
+    /// misses none whose transaction commits late. It needs PostgreSQL 13 or later.
+    ///
+    /// `column` is the query's column with the transaction that wrote the row. That is the table's
+    /// own `xmin`, or an `xid8` that every write sets to `pg_current_xact_id()`, which can have an
+    /// index.
+    pub fn incremental(mut self, column: impl Into<String>, checkpoint: impl AsRef<Path>) -> Self {
+        self.query.incremental = Some(Incremental {
+            column: column.into(),
+            checkpoint: checkpoint.as_ref().into(),
+        });
+        self
+    }
+
+    /// Asks again, `interval` after the last row, until the pipeline stops. The source must be
+    /// [`incremental`](Self::incremental).
+    pub fn follow(mut self, interval: Duration) -> Self {
+        self.query.interval = Some(interval);
         self
     }
 }
@@ -80,20 +111,10 @@ impl<V: 'static> Source for PostgresSource<V> {
     type Value = V;
 
     fn attach(mut self, pipeline: &Pipeline) -> Flow<(), V> {
-        let decode = move |rows: &Rows, index: usize| Ok(((), (self.decode)(&rows.list[index].0)?));
-        Inlet::attach(pipeline, decode, |inlet| {
-            let scan = Scan {
-                query: self.query,
-                control: Arc::clone(&inlet.control),
-                running: None,
-            };
-            let batches = stream::try_unfold(scan, async |mut scan| {
-                Ok(scan.next().await?.map(|rows| (rows, scan)))
-            });
-            inlet.run(batches, |finished: Finished<Rows>| {
-                finished.for_each(|_| std::future::ready(())).map(Ok)
-            })
-        })
+        (pipeline.control.has_former_ids).fetch_or(self.query.incremental.is_none(), Relaxed);
+        let decode =
+            move |rows: &Rows, index: usize| Ok(((), (self.decode)(&rows.list[index].row)?));
+        Inlet::attach(pipeline, decode, |inlet| read(self.query, inlet))
     }
 }
 
@@ -104,166 +125,200 @@ impl<V> fmt::Debug for PostgresSource<V> {
     }
 }
 
-struct Scan {
-    query: Query,
-    control: Arc<Control>,
-    running: Option<Running>,
+async fn read(query: Query, inlet: Inlet<Rows>) -> Result<()> {
+    let checkpoint = query.incremental.as_ref().map(|it| it.checkpoint.clone());
+    let position = match checkpoint.clone() {
+        Some(path) => blocking(move || Position::load(&path)).await?,
+        None if query.interval.is_none() => Position::default(),
+        None => {
+            return Err(Error::invalid(
+                "`PostgresSource::follow` needs `incremental`",
+            ));
+        }
+    };
+    let mut saved = position.clone();
+    let reader = Reader {
+        query,
+        control: Arc::clone(&inlet.control),
+        position,
+        state: State::Closed,
+    };
+    let batches = stream::try_unfold(reader, async |mut reader| {
+        Ok(reader.next().await?.map(|rows| (rows, reader)))
+    });
+    let commit = |mut finished: Finished<Rows>| async move {
+        let mut is_complete = true;
+        while let Some((rows, count)) = finished.next().await {
+            is_complete &= count == rows.list.len();
+            if let (Some(position), Some(path)) = (rows.position.clone(), checkpoint.clone())
+                && is_complete
+                && position != saved
+            {
+                saved = blocking(move || position.save(&path).map(|()| position)).await?;
+            }
+        }
+        Ok(())
+    };
+    inlet.run(batches, commit).await
 }
 
-impl Scan {
+struct Reader {
+    query: Query,
+    control: Arc<Control>,
+    /// The end of the last whole scan, which is ahead of what is committed.
+    position: Position,
+    state: State,
+}
+
+enum State {
+    Closed,
+    Scanning(Box<Scan>),
+    /// A scan has ended.
+    Idle(Box<Session>),
+}
+
+impl Reader {
     async fn next(&mut self) -> Result<Option<Rows>> {
         let mut backoff = outage_backoff();
         loop {
-            let running = match &mut self.running {
-                Some(running) => running,
-                none => none.insert(self.control.retry_outages(|| self.query.start()).await?),
-            };
-            match running.next().await {
+            match self.try_next().await {
                 Err(error) if is_outage(&error) => self.control.report(&error),
                 rows => return rows,
             }
-            self.running = None;
             backoff.wait().await;
         }
     }
-}
 
-impl Query {
-    async fn start(&self) -> Result<Running> {
-        let session = self.database.prepare(&self.sql).await?;
-        check_count(&session.statement, &self.params)?;
-        let index_of = |name: &String| {
-            let mut columns = session.statement.columns().iter();
-            let missing = || Error::invalid(format!("the query has no column `{name}`"));
-            columns.position(|it| it.name() == name).ok_or_else(missing)
-        };
-        let id_columns = self
-            .id_columns
-            .iter()
-            .map(index_of)
-            .collect::<Result<_>>()?;
-
-        // Equal rows of other queries, or under other parameters, are other events.
-        let mut digest = Digest::FORMAT_1;
-        if self.id_columns.is_empty() {
-            digest = digest.then(self.sql.as_bytes());
-            for (param, kind) in self.params.iter().zip(session.statement.params()) {
-                let mut bytes = Default::default();
-                let encoded = param.to_sql_checked(kind, &mut bytes);
-                encoded.map_err(|cause| Error::invalid(format!("a parameter: {cause}")))?;
-                digest = digest.then(&bytes);
+    /// After an error, the scan begins again on a new connection.
+    async fn try_next(&mut self) -> Result<Option<Rows>> {
+        let mut scan = match (
+            std::mem::replace(&mut self.state, State::Closed),
+            self.query.interval,
+        ) {
+            (State::Scanning(scan), _) => scan,
+            (State::Idle(_), None) => return Ok(None),
+            (State::Idle(session), Some(interval)) => {
+                tokio::time::sleep(interval).await;
+                self.start(*session).await?
             }
+            (State::Closed, _) => {
+                let session = Session::open(&self.query.database, &self.query.sql, &self.control);
+                self.start(session.await?).await?
+            }
+        };
+        let (mut rows, has_ended) = scan.next().await?;
+        if !has_ended {
+            self.state = State::Scanning(scan);
+            return Ok(Some(rows));
         }
-        let params: Vec<_> = (self.params.iter())
+        if let Some(increment) = scan.increment {
+            self.position = increment.end(&scan.session).await?;
+            rows.position = Some(self.position.clone());
+        }
+        self.state = State::Idle(Box::new(scan.session));
+        Ok(Some(rows))
+    }
+
+    async fn start(&self, session: Session) -> Result<Box<Scan>> {
+        let query = &self.query;
+        check_count(&session.statement, &query.params)?;
+        let mut digest = Digest::FORMAT_1.then(query.sql.as_bytes());
+        for (param, kind) in query.params.iter().zip(session.statement.params()) {
+            let mut bytes = Default::default();
+            let encoded = param.to_sql_checked(kind, &mut bytes);
+            encoded.map_err(|cause| Error::invalid(format!("a parameter: {cause}")))?;
+            digest = digest.then(&bytes);
+        }
+        let id_columns = query.id_columns.iter().map(|name| session.column(name));
+        let id_columns: Vec<_> = id_columns.collect::<Result<_>>()?;
+        let scope = match id_columns.is_empty() {
+            true => digest,
+            false => tables_of(&session, &id_columns).await?,
+        };
+
+        let (mut increment, mut statement) = (None, session.statement.clone());
+        let former = if let Some(incremental) = &query.incremental {
+            let begun = incremental
+                .begin(&session, digest, &self.position, &self.control)
+                .await?;
+            statement = session.prepare_like(&begun.select(&query.sql)).await?;
+            increment = Some(begun);
+            Former::Absent
+        } else if id_columns.is_empty() {
+            Former::Chain(digest)
+        } else {
+            Former::Columns(id_columns)
+        };
+        let params: Vec<_> = (query.params.iter())
             .map(|param| &**param as &(dyn ToSql + Sync))
             .collect();
-        let rows = session.client.query_raw(&session.statement, params).await;
-        Ok(Running {
-            rows: Some(Box::pin(rows.map_err(failure)?)),
-            _session: session,
-            id_columns,
-            digest,
+        let rows = session
+            .watch(session.client.query_raw(&statement, params))
+            .await;
+        Ok(Box::new(Scan {
+            rows: Box::pin(rows.map_err(failure)?),
+            session,
+            identifier: Identifier::new(scope, former),
+            increment,
             count: 0,
-        })
+        }))
     }
 }
 
-struct Running {
-    /// `None` after the last row, since the library fails if it is asked again.
-    rows: Option<Pin<Box<RowStream>>>,
-    _session: Session,
-    id_columns: Vec<usize>,
-    digest: Digest,
+/// The tables of these columns, by name, since a dump and restore changes their numbers.
+async fn tables_of(session: &Session, columns: &[usize]) -> Result<Digest> {
+    const NAME: &str = "SELECT (pg_identify_object('pg_class'::regclass, $1, 0)).identity";
+    let mut digest = Digest::FORMAT_1;
+    for column in columns {
+        if let Some(table) = session.statement.columns()[*column].table_oid() {
+            let row = session
+                .client
+                .query_one(NAME, &[&table])
+                .await
+                .map_err(failure)?;
+            digest = digest.then(row.try_get::<_, &str>(0).map_err(failure)?.as_bytes());
+        }
+    }
+    Ok(digest)
+}
+
+/// One run of the query.
+struct Scan {
+    rows: Pin<Box<RowStream>>,
+    session: Session,
+    identifier: Identifier,
+    increment: Option<Increment>,
     count: u64,
 }
 
-impl Running {
-    async fn next(&mut self) -> Result<Option<Rows>> {
+impl Scan {
+    /// The rows that are at hand, and whether they are the last.
+    async fn next(&mut self) -> Result<(Rows, bool)> {
         let mut chunk = Rows {
             first: self.count + 1,
             list: Vec::new(),
             bytes: 0,
+            position: None,
         };
-        while chunk.list.len() < CHUNK_ROWS
-            && chunk.bytes < CHUNK_BYTES
-            && let Some(rows) = &mut self.rows
-        {
+        while chunk.list.len() < CHUNK_ROWS && chunk.bytes < CHUNK_BYTES {
             let next = if chunk.list.is_empty() {
-                Some(rows.try_next().await)
+                Some(self.session.watch(self.rows.try_next()).await)
             } else {
-                rows.try_next().now_or_never()
+                self.rows.try_next().now_or_never()
             };
             let Some(next) = next else { break };
             let Some(row) = next.map_err(failure)? else {
-                self.rows = None;
-                break;
+                return Ok((chunk, true));
             };
-            let digest = if self.id_columns.is_empty() {
-                self.digest = self.digest.then(&tuple(&row, 0..row.len()));
-                self.digest
-            } else {
-                let id = tuple(&row, self.id_columns.iter().copied());
-                self.digest.then(&id)
-            };
+            if let Some(increment) = &mut self.increment
+                && !increment.admit(&row)?
+            {
+                continue;
+            }
             self.count += 1;
             chunk.bytes += row.raw_size_bytes();
-            chunk.list.push((row, digest));
+            chunk.list.push(self.identifier.identify(row));
         }
-        Ok(Some(chunk).filter(|chunk| !chunk.list.is_empty()))
-    }
-}
-
-/// Columns as in a tuple of `COPY`'s binary format: their count, then each one's length and bytes.
-fn tuple(row: &Row, columns: impl ExactSizeIterator<Item = usize>) -> Vec<u8> {
-    let mut bytes = Vec::with_capacity(row.raw_size_bytes() + 2);
-    bytes.extend((columns.len() as u16).to_be_bytes());
-    for column in columns {
-        let value: Option<Unparsed<'_>> = row.try_get(column).unwrap_or_default();
-        let length = value.as_ref().map_or(-1, |value| value.0.len() as i32);
-        bytes.extend(length.to_be_bytes());
-        bytes.extend_from_slice(value.map_or(&[], |value| value.0));
-    }
-    bytes
-}
-
-struct Unparsed<'a>(&'a [u8]);
-
-impl<'a> FromSql<'a> for Unparsed<'a> {
-    fn from_sql(_: &Type, raw: &'a [u8]) -> Result<Self, BoxError> {
-        Ok(Self(raw))
-    }
-
-    fn accepts(_: &Type) -> bool {
-        true
-    }
-}
-
-struct Rows {
-    first: u64,
-    list: Vec<(Row, Digest)>,
-    bytes: usize,
-}
-
-impl Records for Rows {
-    fn len(&self) -> usize {
-        self.list.len()
-    }
-
-    fn bytes(&self) -> usize {
-        self.bytes
-    }
-
-    fn origin(&self, index: usize) -> Origin {
-        let row = self.first + index as u64;
-        Origin::Postgres { row }
-    }
-
-    fn identity(&self, index: usize) -> Digest {
-        self.list[index].1
-    }
-
-    fn payload(&self, index: usize) -> Bytes {
-        let row = &self.list[index].0;
-        tuple(row, 0..row.len()).into()
+        Ok((chunk, false))
     }
 }

@@ -203,3 +203,21 @@ async fn records_of_two_ranges_that_share_a_cursor_have_ids_of_their_own() {
     run(pipeline).await.unwrap();
     assert_eq!(shop.payloads("shop.out").len(), 2);
 }
+
+#[tokio::test]
+async fn the_summary_counts_replayed_events_apart_from_written_ones() {
+    let (shop, scratch) = (Shop::start().await, Scratch::new());
+    let feed = shop.feed("shop.lines").await;
+    for (lines, expected) in [(4, (4, 3, 0)), (6, (6, 2, 3))] {
+        scratch.write_lines(0..lines);
+        let pipeline = pipeline();
+        let lines = pipeline.source(whitewater_connect::FileSource::lines([scratch.path("in")]));
+        let kept = lines.filter(|line| line.value != "0");
+        kept.key_by(|_| "k".to_owned()).sink(FeedSink::new(&feed));
+        let summary = run(pipeline).await.unwrap();
+        assert_eq!(
+            (summary.events, summary.written, summary.replayed),
+            expected
+        );
+    }
+}

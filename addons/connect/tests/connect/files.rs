@@ -57,10 +57,10 @@ async fn what_cannot_be_read_is_named() {
     scratch.write(b"a\ncaf\xE9\n");
     assert_mentions(&error(scratch.text()).await, &["/in:2", "UTF-8"]);
 
-    std::fs::write(scratch.path("checkpoint"), r#"{"version":2,"files":{}}"#).unwrap();
+    std::fs::write(scratch.path("checkpoint"), r#"{"version":3,"files":{}}"#).unwrap();
     assert_mentions(
         &error(scratch.text()).await,
-        &["/checkpoint", "version is 2"],
+        &["/checkpoint", "version is 3"],
     );
 }
 

@@ -19,18 +19,18 @@ use whitewater_connect::{FeedSink, FeedSource, Flow, Pipeline};
 use crate::fixture::*;
 use crate::kill::{Victim, kill_and_restart};
 
-struct Kafka {
-    cluster: MockCluster<'static, DefaultProducerContext>,
+pub struct Kafka {
+    pub cluster: MockCluster<'static, DefaultProducerContext>,
     partitions: i32,
 }
 
-fn producer_config(servers: &str) -> ClientConfig {
+pub fn producer_config(servers: &str) -> ClientConfig {
     let mut config = ClientConfig::new();
     config.set("bootstrap.servers", servers);
     config
 }
 
-fn consumer_config(servers: &str) -> ClientConfig {
+pub fn consumer_config(servers: &str) -> ClientConfig {
     let mut config = producer_config(servers);
     // The group waits this long for a member that was killed.
     (config
@@ -42,7 +42,7 @@ fn consumer_config(servers: &str) -> ClientConfig {
 }
 
 impl Kafka {
-    fn start(partitions: i32) -> Self {
+    pub fn start(partitions: i32) -> Self {
         let cluster = MockCluster::new(1).unwrap();
         for topic in ["in", "out"] {
             cluster.create_topic(topic, partitions, 1).unwrap();
@@ -53,15 +53,15 @@ impl Kafka {
         }
     }
 
-    fn producing(&self) -> ClientConfig {
+    pub fn producing(&self) -> ClientConfig {
         producer_config(&self.cluster.bootstrap_servers())
     }
 
-    fn consuming(&self) -> ClientConfig {
+    pub fn consuming(&self) -> ClientConfig {
         consumer_config(&self.cluster.bootstrap_servers())
     }
 
-    fn produce<'a>(&self, records: impl IntoIterator<Item = BaseRecord<'a, str, str>>) {
+    pub fn produce<'a>(&self, records: impl IntoIterator<Item = BaseRecord<'a, str, str>>) {
         let producer: BaseProducer = self.producing().create().unwrap();
         for record in records {
             producer.send(record).unwrap();
@@ -69,12 +69,12 @@ impl Kafka {
         producer.flush(MINUTE).unwrap();
     }
 
-    fn produce_texts(&self, texts: &[String]) {
+    pub fn produce_texts(&self, texts: &[String]) {
         let records = texts.iter().map(String::as_str);
         self.produce(records.map(|text| BaseRecord::to("in").key(text).payload(text)));
     }
 
-    fn output(&self) -> Vec<OwnedMessage> {
+    pub fn output(&self) -> Vec<OwnedMessage> {
         let consumer: BaseConsumer = (self.producing().set("group.id", "look"))
             .set("enable.auto.commit", "false")
             .create()
@@ -99,7 +99,7 @@ impl Kafka {
         self.output().iter().map(number).collect()
     }
 
-    fn committed(&self) -> Offset {
+    pub fn committed(&self) -> Offset {
         let consumer: BaseConsumer = self.consuming().create().unwrap();
         let mut first = TopicPartitionList::new();
         first.add_partition("in", 0);

@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 use std::process::Stdio;
 
-use tokio::process::Command;
+use tokio::process::{Child, Command};
 use whitewater_client::{Client, Result};
 use whitewater_connect::{FeedSink, FeedSource, FileSink, FileSource, Flow, Pipeline};
 
@@ -65,10 +65,26 @@ impl Victim {
     }
 }
 
+/// Runs the calling test again, in a process that is told `part`.
+pub fn start_victim(shop: &Shop, part: &HashMap<&str, &str>) -> Child {
+    Command::new(std::env::current_exe().unwrap())
+        .args([
+            "--exact",
+            std::thread::current().name().unwrap(),
+            "--nocapture",
+        ])
+        .env(PART, serde_json::to_string(part).unwrap())
+        .env("WHITEWATER_ENDPOINTS", shop.cluster.endpoints().join(","))
+        .env("WHITEWATER_API_KEY", shop.cluster.api_key())
+        .stdout(Stdio::null())
+        .kill_on_drop(true)
+        .spawn()
+        .unwrap()
+}
+
 /// Kills the calling test's victim at random points, and then lets it finish. The Feed in the
 /// middle must then hold each number below `total` once.
 pub async fn kill_and_restart(total: u32, settings: &[(&str, &str)]) {
-    let test = std::thread::current().name().unwrap().to_owned();
     let shop = Shop::start().await;
     shop.feed("shop.middle").await;
     let start = |limit: u32| {
@@ -76,15 +92,7 @@ pub async fn kill_and_restart(total: u32, settings: &[(&str, &str)]) {
         let stored = format!("[{}]", shop.payloads("shop.middle").join(","));
         let mut part: HashMap<_, _> = settings.iter().copied().collect();
         part.extend([("limit", &*limit), ("stored", &*stored)]);
-        Command::new(std::env::current_exe().unwrap())
-            .args(["--exact", &test, "--nocapture"])
-            .env(PART, serde_json::to_string(&part).unwrap())
-            .env("WHITEWATER_ENDPOINTS", shop.cluster.endpoints().join(","))
-            .env("WHITEWATER_API_KEY", shop.cluster.api_key())
-            .stdout(Stdio::null())
-            .kill_on_drop(true)
-            .spawn()
-            .unwrap()
+        start_victim(&shop, &part)
     };
 
     let (mut random, mut stored) = (fastrand::Rng::with_seed(9), 0);

@@ -13,10 +13,10 @@ use crate::kill::{Victim, from_file, kill_and_restart, padded_numbers};
 const VARIABLE: &str = "WHITEWATER_TEST_POSTGRES";
 
 /// A schema of its own for one test, whose connections all go by its name.
-struct Database {
-    name: String,
-    admin: Client,
-    postgres: Postgres,
+pub struct Database {
+    pub name: String,
+    pub admin: Client,
+    pub postgres: Postgres,
 }
 
 pub fn config_of(name: &str) -> tokio_postgres::Config {
@@ -30,7 +30,7 @@ pub fn config_of(name: &str) -> tokio_postgres::Config {
 }
 
 impl Database {
-    async fn with(tables: &str) -> Self {
+    pub async fn with(tables: &str) -> Self {
         let name = format!("test_{}", Uuid::new_v4().simple());
         let (admin, connection) = config_of(&name).connect(NoTls).await.unwrap();
         tokio::spawn(connection);
@@ -44,32 +44,47 @@ impl Database {
         }
     }
 
-    async fn column(&self, sql: &str) -> Vec<i64> {
+    pub async fn column(&self, sql: &str) -> Vec<i64> {
         let rows = self.admin.query(sql, &[]).await.unwrap();
         rows.iter().map(|row| row.get(0)).collect()
     }
 
-    async fn numbers(&self) -> Vec<i64> {
+    pub async fn numbers(&self) -> Vec<i64> {
         self.column("SELECT n FROM t ORDER BY n").await
     }
 
     /// Ends this test's other connections.
-    async fn cut(&self) {
+    pub async fn cut(&self) {
         let sql = "SELECT pg_terminate_backend(pid) FROM pg_stat_activity
                    WHERE application_name = $1 AND pid <> pg_backend_pid()";
         assert!(self.admin.execute(sql, &[&self.name]).await.unwrap() > 0);
     }
 
-    fn sink<K>(&self, sql: &str) -> PostgresSink<K, u32> {
+    pub async fn execute(&self, sql: &str) {
+        self.admin.batch_execute(sql).await.unwrap();
+    }
+
+    /// Another connection, with a transaction that has run `sql` and stays open.
+    pub async fn begin(&self, sql: &str) -> Client {
+        let (client, connection) = config_of(&self.name).connect(NoTls).await.unwrap();
+        tokio::spawn(connection);
+        client
+            .batch_execute(&format!("BEGIN; {sql}"))
+            .await
+            .unwrap();
+        client
+    }
+
+    pub fn sink<K>(&self, sql: &str) -> PostgresSink<K, u32> {
         PostgresSink::new(&self.postgres, sql, |n| params![i64::from(n.value)])
     }
 
-    fn source(&self, sql: &str) -> PostgresSource<String> {
+    pub fn source(&self, sql: &str) -> PostgresSource<String> {
         PostgresSource::new(&self.postgres, sql, |row| row.try_get(0))
     }
 }
 
-const INSERT: &str = "INSERT INTO t (n) VALUES ($1)";
+pub const INSERT: &str = "INSERT INTO t (n) VALUES ($1)";
 
 #[tokio::test]
 async fn file_to_feed_to_transforms_to_table_survives_kills() {
@@ -308,7 +323,7 @@ async fn a_server_that_is_not_up_yet_is_waited_for() {
     assert!(!errors.get().concat().contains("hunter2"));
 }
 
-async fn copy(source: PostgresSource<String>, shop: &Shop) -> Vec<String> {
+pub async fn copy(source: PostgresSource<String>, shop: &Shop) -> Vec<String> {
     let (feed, pipeline) = (shop.feed("shop.rows").await, pipeline());
     let rows = pipeline.source(source).key_by(|_| "k".to_owned());
     rows.sink(FeedSink::new(&feed));

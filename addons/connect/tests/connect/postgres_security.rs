@@ -94,7 +94,12 @@ impl AsyncWrite for Encrypted {
 
 /// Starts a relay that speaks only TLS. Gives the settings to log in by it, and its certificate.
 async fn relay() -> (Config, CertificateDer<'static>) {
-    let signed = rcgen::generate_simple_self_signed([HOST.to_owned()]).unwrap();
+    let (config, certificate) = relay_named(HOST).await;
+    (config, certificate.der().clone())
+}
+
+async fn relay_named(name: &str) -> (Config, rcgen::Certificate) {
+    let signed = rcgen::generate_simple_self_signed([name.to_owned()]).unwrap();
     let key = PrivateKeyDer::Pkcs8(signed.signing_key.serialize_der().into());
     let tls = ServerConfig::builder_with_provider(default_provider().into())
         .with_safe_default_protocol_versions()
@@ -127,7 +132,7 @@ async fn relay() -> (Config, CertificateDer<'static>) {
             });
         }
     });
-    (config, signed.cert.der().clone())
+    (config, signed.cert)
 }
 
 /// What a source, a lookup and a sink each make of `database`, under a policy that skips.
@@ -180,6 +185,33 @@ async fn a_refused_password_or_certificate_is_neither_retried_nor_skipped() {
             let error = outcome.unwrap_err();
             assert_mentions(&error, &["PostgreSQL", cause]);
             assert!(!error.contains("hunter2"));
+        }
+    }
+}
+
+#[cfg(feature = "postgres-tls")]
+#[tokio::test]
+async fn verify_full_checks_the_certificate_and_the_name() {
+    let scratch = Scratch::new();
+    let connect = async |config: &Config, trusted: &rcgen::Certificate| {
+        scratch.write(trusted.pem());
+        let password = str::from_utf8(config.get_password().unwrap()).unwrap();
+        let (user, port) = (config.get_user().unwrap(), config.get_ports()[0]);
+        let url = format!(
+            "postgres://{user}:{password}@{HOST}:{port}?sslmode=verify-full&sslrootcert={}",
+            scratch.path("in").display()
+        );
+        outcomes(&Postgres::new(&url).unwrap()).await
+    };
+    let (right, misnamed) = (relay_named(HOST).await, relay_named("other.invalid").await);
+    assert_eq!(connect(&right.0, &right.1).await, [Ok(1), Ok(1), Ok(1)]);
+    for (config, trusted, cause) in [
+        (&right.0, &misnamed.1, "invalid peer certificate"),
+        (&misnamed.0, &misnamed.1, "not valid for name"),
+        (&config_of("public"), &right.1, "does not support TLS"),
+    ] {
+        for outcome in connect(config, trusted).await {
+            assert_mentions(&outcome.unwrap_err(), &[cause]);
         }
     }
 }

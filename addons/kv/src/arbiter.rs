@@ -1,13 +1,16 @@
 //! Decides which writer gets a version of a row, by the one mutation id that they all use.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use whitewater_client::runtime::Backoff;
-use whitewater_client::store::{Consistency, Written};
+use whitewater_client::store::Written;
 use whitewater_client::{Error, ErrorKind, Result};
 
-use crate::row::{self, Kind, Rows, Stored};
+use crate::{
+    read_index::ReadIndex,
+    row::{self, Kind, Rows, Stored},
+};
 
 /// How a compare-and-set ended. Either way, the outcome is certain.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -39,21 +42,33 @@ pub(crate) fn backoff(rows: &Rows, deadline: Option<Duration>) -> Backoff {
     let policy = rows.client().retry_policy();
     policy
         .with_deadline(deadline.unwrap_or(policy.deadline()))
-        .with_backoff(Duration::from_millis(1), Duration::from_millis(100))
+        .with_backoff(Duration::from_millis(1), Duration::from_millis(25))
         .start()
 }
 
 pub(crate) fn contention_timeout(rows: &Rows) -> Error {
     let message = format!(
-        "the deadline passed while other writers of {} went first; nothing was changed",
+        "the deadline passed while other writers of {} went first, so this write was not made",
         rows.name()
     );
     Error::new(ErrorKind::TimedOut, message)
 }
 
+/// What a writer finds when its version is refused.
+pub(crate) enum Found<L> {
+    /// The version is yet to appear.
+    Nothing,
+    /// An earlier send of this very write, at this sequence.
+    Ours(u64),
+    Theirs(L),
+    /// A later version, which hides who wrote this one.
+    Later(L),
+}
+
 /// One version of one row.
 pub(crate) struct Claim {
     pub kind: Kind,
+    pub format: u8,
     pub key: Bytes,
     pub version: u64,
     pub body: Bytes,
@@ -68,28 +83,47 @@ impl Claim {
             .iter()
             .fold(write, |write, (name, value)| write.named(name, value));
         write
-            .put(&self.key, &row::encode(self.kind, self.version, &self.body))
+            .put(
+                &self.key,
+                &row::encode(self.kind, self.format, self.version, &self.body),
+            )
             .await
     }
 
     /// Writes this version unless another writer has. A win gives the write's sequence, and a
     /// loss the row at this version or a later one.
-    pub async fn try_write(&self, rows: &Rows) -> Result<Cas<u64, Stored>> {
-        let mut in_doubt = false;
-        self.decide(rows, &mut in_doubt).await.map_err(|error| {
-            if in_doubt && !error.is_ambiguous() {
-                Error::new(
-                    ErrorKind::Ambiguous,
-                    "the outcome of a write could not be learned",
-                )
-                .with_source(error)
-            } else {
-                error
-            }
-        })
+    pub async fn try_write_row(&self, index: &Arc<ReadIndex>) -> Result<Cas<u64, Stored>> {
+        self.try_write(&index.rows(), || self.find_row(index)).await
     }
 
-    async fn decide(&self, rows: &Rows, in_doubt: &mut bool) -> Result<Cas<u64, Stored>> {
+    /// As [`try_write_row`](Self::try_write_row), where `find` looks for the winner after a refusal.
+    pub async fn try_write<L, Find: Future<Output = Result<Found<L>>>>(
+        &self,
+        rows: &Rows,
+        find: impl Fn() -> Find,
+    ) -> Result<Cas<u64, L>> {
+        let mut in_doubt = false;
+        self.decide(rows, find, &mut in_doubt)
+            .await
+            .map_err(|error| {
+                if in_doubt && !error.is_ambiguous() {
+                    Error::new(
+                        ErrorKind::Ambiguous,
+                        "the outcome of a write could not be learned",
+                    )
+                    .with_source(error)
+                } else {
+                    error
+                }
+            })
+    }
+
+    async fn decide<L, Find: Future<Output = Result<Found<L>>>>(
+        &self,
+        rows: &Rows,
+        find: impl Fn() -> Find,
+        in_doubt: &mut bool,
+    ) -> Result<Cas<u64, L>> {
         let mut backoff = backoff(rows, None);
         let mut overtaken = None;
         loop {
@@ -103,26 +137,31 @@ impl Claim {
             if let Some(later) = overtaken {
                 return Ok(Cas::Lost(later));
             }
-            match self.taken(rows).await? {
-                Some(row) if row.version > self.version => overtaken = Some(row),
-                Some(row) if row.body == self.body => return Ok(Cas::Won(row.sequence)),
-                Some(row) => return Ok(Cas::Lost(row)),
-                None if backoff.wait().await => {}
-                None => return Err(self.missing_row_timeout(rows)),
+            match find().await? {
+                Found::Later(later) => overtaken = Some(later),
+                Found::Ours(sequence) => return Ok(Cas::Won(sequence)),
+                Found::Theirs(winner) => return Ok(Cas::Lost(winner)),
+                Found::Nothing if backoff.wait().await => {}
+                Found::Nothing => return Err(self.missing_row_timeout(rows)),
             }
         }
     }
 
-    /// The row, if it has reached this version. Only a miss is worth a barrier.
-    async fn taken(&self, rows: &Rows) -> Result<Option<Stored>> {
-        for consistency in [Consistency::OwnWrites, Consistency::Latest] {
-            let row =
-                Stored::read(&rows.with_consistency(consistency), self.kind, &self.key).await?;
-            if let Some(row) = row.filter(|row| row.version >= self.version) {
-                return Ok(Some(row));
+    /// Only a miss is worth asking every replica.
+    async fn find_row(&self, index: &Arc<ReadIndex>) -> Result<Found<Stored>> {
+        for is_retry in [false, true] {
+            if is_retry {
+                index.advance().await?;
+            }
+            match Stored::read(&index.rows(), self.kind, &self.key).await? {
+                Some(row) if row.version < self.version => {}
+                Some(row) if row.version > self.version => return Ok(Found::Later(row)),
+                Some(row) if row.body == self.body => return Ok(Found::Ours(row.sequence)),
+                Some(row) => return Ok(Found::Theirs(row)),
+                None => {}
             }
         }
-        Ok(None)
+        Ok(Found::Nothing)
     }
 
     fn missing_row_timeout(&self, rows: &Rows) -> Error {

@@ -5,13 +5,15 @@
 
 use bytes::{Buf, BufMut, Bytes};
 use uuid::Uuid;
-use whitewater_client::{Error, ErrorKind, Result, Store, store::RESERVED_KEY_PREFIX};
+use whitewater_client::{
+    Error, ErrorKind, Result, Store,
+    store::{RESERVED_KEY_PREFIX, Row},
+};
 
 /// A store without its types.
 pub(crate) type Rows = Store<Bytes, Bytes>;
 
 const MAGIC: [u8; 2] = [0xF7, b'W'];
-const FORMAT: u8 = 1;
 
 /// Begins the key of each row of ours. It sorts above any text, and any integer or UUID in binary.
 const OWN_PREFIX: [u8; 17] = [0xFF; 17];
@@ -29,15 +31,26 @@ pub(crate) enum Kind {
     Marker = b'm',
     /// A nonce, then 0 if deleted, or 1 and the value.
     Register = b'r',
-    /// A nonce, then a commit's writes. The version is the commit's number.
+    /// A commit's record. The version is the commit's number.
     Commit = b'c',
     /// A value or counter that has left the log. The version is that of its commit.
     Data = b'd',
 }
 
+impl Kind {
+    /// The newest format of this kind of row. Every earlier one is still read.
+    pub fn format(self) -> u8 {
+        match self {
+            Self::Register | Self::Data => 1,
+            Self::Marker | Self::Commit => 2,
+        }
+    }
+}
+
 /// A row of ours, as it was read.
 #[derive(Clone, Debug)]
 pub(crate) struct Stored {
+    pub format: u8,
     pub version: u64,
     pub body: Bytes,
     /// Where its write stands in the store's journal.
@@ -49,10 +62,11 @@ impl Stored {
         let Some(([magic @ .., format, found], rest)) = payload.split_first_chunk::<4>() else {
             return Err(foreign(key));
         };
-        if *magic == MAGIC && *format != FORMAT {
+        if *magic == MAGIC && *found == kind as u8 && !(1..=kind.format()).contains(format) {
             let message = format!(
-                "the row `{}` has format {format}, and this whitewater-kv reads format {FORMAT}",
-                shown(key)
+                "the row `{}` has format {format}, and this whitewater-kv reads none above {}",
+                shown(key),
+                kind.format()
             );
             return Err(Error::new(ErrorKind::Unsupported, message));
         }
@@ -62,6 +76,7 @@ impl Stored {
         let mut body = payload.slice_ref(rest);
         let version = body.try_get_u64().map_err(|_| foreign(key))?;
         Ok(Self {
+            format: *format,
             version,
             body,
             sequence,
@@ -76,10 +91,10 @@ impl Stored {
     }
 }
 
-pub(crate) fn encode(kind: Kind, version: u64, body: &[u8]) -> Bytes {
+pub(crate) fn encode(kind: Kind, format: u8, version: u64, body: &[u8]) -> Bytes {
     let mut payload = Vec::with_capacity(12 + body.len());
     payload.put_slice(&MAGIC);
-    payload.put_slice(&[FORMAT, kind as u8]);
+    payload.put_slice(&[format, kind as u8]);
     payload.put_u64(version);
     payload.put_slice(body);
     payload.into()
@@ -113,6 +128,24 @@ pub(crate) fn own_suffix(name: &str, key: &Bytes) -> Option<Bytes> {
     suffix.map(|suffix| key.slice_ref(suffix))
 }
 
+/// The rows of a page that are ours, each with its [`own_suffix`].
+///
+/// Something else may have listed its rows among them. Only ours say where the next page begins, so
+/// a full page with none of them cannot be passed.
+pub(crate) fn own_rows(
+    name: &str,
+    rows: Vec<Row<Bytes, Bytes>>,
+    truncated: bool,
+) -> Result<Vec<(Bytes, Row<Bytes, Bytes>)>> {
+    let first = rows.first().map(|row| row.key.clone());
+    let with_suffix = |row: Row<Bytes, Bytes>| Some((own_suffix(name, &row.key)?, row));
+    let ours = Vec::from_iter(rows.into_iter().filter_map(with_suffix));
+    match first {
+        Some(first) if truncated && ours.is_empty() => Err(foreign(&first)),
+        _ => Ok(ours),
+    }
+}
+
 pub(crate) fn is_own_key(key: &[u8]) -> bool {
     key.starts_with(&OWN_PREFIX)
 }
@@ -139,7 +172,7 @@ pub(crate) fn foreign(key: &[u8]) -> Error {
     let remedy = if is_own_key(key) {
         "it replaced one of the layer's own, whose last put is in the store's journal: repeat that put"
     } else {
-        "remove it with `Store::delete`, which leaves the layer's own value of that key as it was"
+        "it is listed under one of the layer's named keys: remove it with `Store::delete`"
     };
     let message = format!(
         "the row `{}` was written by something other than this layer of whitewater-kv; {remedy}",
@@ -163,7 +196,7 @@ mod tests {
     #[test]
     fn golden_bytes() {
         assert_eq!(
-            encode(Kind::Data, 258, b"hi"),
+            encode(Kind::Data, 1, 258, b"hi"),
             b"\xF7W\x01d\0\0\0\0\0\0\x01\x02hi"[..]
         );
         assert_eq!(own_key("log/", b"7"), [&[0xFF; 17][..], b"log/7"].concat());

@@ -25,6 +25,24 @@ pub(crate) fn push_bytes(out: &mut Vec<u8>, bytes: &[u8]) {
     }
 }
 
+/// Appends `bytes` so that what follows them does not change how they sort.
+pub(crate) fn push_terminated(out: &mut Vec<u8>, bytes: &[u8]) {
+    push_bytes(out, bytes);
+    out.push(END);
+}
+
+/// Takes what [`push_terminated`] wrote off the front of `packed`.
+pub(crate) fn take_terminated(packed: &mut &[u8]) -> Option<Vec<u8>> {
+    let mut bytes = Vec::new();
+    loop {
+        match *packed.split_off_first()? {
+            END => return Some(bytes),
+            ESCAPE => bytes.push(packed.split_off_first()?.checked_sub(1)?),
+            byte => bytes.push(byte),
+        }
+    }
+}
+
 pub(crate) fn push_part(out: &mut Vec<u8>, part: &Value) {
     let (tag, content): (u8, &[u8]) = match part {
         Value::Null => (NULL, &[]),
@@ -34,8 +52,7 @@ pub(crate) fn push_part(out: &mut Vec<u8>, part: &Value) {
         Value::Text(text) => (NULL + 4, text.as_bytes()),
     };
     out.push(tag);
-    push_bytes(out, content);
-    out.push(END);
+    push_terminated(out, content);
 }
 
 /// The value under which the row at `key` is listed.

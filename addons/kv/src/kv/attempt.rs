@@ -1,4 +1,4 @@
-//! One run of a transaction: reads at a snapshot, buffered writes, and the commit.
+//! One run of a transaction: reads at a snapshot, buffered writes, and the check for conflicts.
 
 use std::{
     collections::{BTreeMap, HashMap, HashSet},
@@ -7,20 +7,17 @@ use std::{
 };
 
 use bytes::Bytes;
-use futures_util::{StreamExt, TryStreamExt, future::try_join, stream};
-use whitewater_client::runtime::Backoff;
+use futures_util::{StreamExt, TryStreamExt, stream};
 use whitewater_client::store::Freshness;
 use whitewater_client::{Error, ErrorKind, Result};
 
 use super::{
-    commit::{self, Key, Writes},
-    log::{BY_KEY, Log, Ring},
+    commit::{DATA_ROW, Key, Writes},
+    follower::Follower,
+    log::{BY_KEY, Log},
+    window::Window,
 };
-use crate::{
-    arbiter::{self, Cas},
-    foreign::Keys,
-    row::{self, CONCURRENT_READS, Kind, Stored},
-};
+use crate::row::{self, CONCURRENT_READS, Kind, Stored};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Isolation {
@@ -38,14 +35,16 @@ pub(super) struct Slice {
 #[derive(Debug)]
 pub(super) struct Attempt {
     log: Arc<Log>,
-    snapshot: Arc<Ring>,
-    /// How far the replica that gave the snapshot had got, which may be past its last commit.
-    applied: u64,
-    /// For each key written since the snapshot, the first commit that did, up to `followed_to`.
-    changed: BTreeMap<Key, u64>,
-    followed_to: u64,
-    /// The snapshot can no longer be read or checked, so the transaction must run again.
+    pub snapshot: Arc<Window>,
+    /// For each key deleted since the snapshot, the first commit that did, as far as `deletes_read`.
+    deleted: BTreeMap<Key, u64>,
+    deletes_read: Follower,
+    /// No commit up to here conflicts.
+    validated: Follower,
+    /// The data rows no longer show the snapshot, so the transaction must run again.
     pub expired: bool,
+    /// A delete-range was refused, since no commit would hold it.
+    pub overflowed: bool,
     /// What was read from the snapshot.
     reads: HashMap<Key, Option<Bytes>>,
     ranges_read: Vec<Range<Key>>,
@@ -53,19 +52,33 @@ pub(super) struct Attempt {
 }
 
 impl Attempt {
-    pub async fn begin(log: &Arc<Log>) -> Result<Self> {
-        let (snapshot, freshness) = log.refresh(0).await?;
-        Ok(Self {
+    /// Begins at the newest commit that this process has seen.
+    pub fn begin(log: &Arc<Log>) -> Self {
+        let snapshot = log.latest();
+        Self {
             log: log.clone(),
-            followed_to: snapshot.head(),
+            deleted: BTreeMap::new(),
+            deletes_read: Follower::after(&snapshot),
+            validated: Follower::after(&snapshot),
             snapshot,
-            applied: freshness.applied,
-            changed: BTreeMap::new(),
             expired: false,
+            overflowed: false,
             reads: HashMap::new(),
             ranges_read: Vec::new(),
             writes: Writes::new(),
-        })
+        }
+    }
+
+    /// Begins again, and keeps the reads that still hold.
+    pub fn restart(mut self) -> Self {
+        let (mut next, head) = (Self::begin(&self.log), self.snapshot.head());
+        if next.snapshot.reaches_back_to(head) {
+            for commit in next.snapshot.commits_after(head) {
+                self.reads.retain(|key, _| !commit.writes.contains_key(key));
+            }
+            next.reads = self.reads;
+        }
+        next
     }
 
     /// The value at a key that was written or [loaded](Self::load).
@@ -79,25 +92,23 @@ impl Attempt {
     /// Reads `keys` from the snapshot, each once and all at the same time.
     pub async fn load(&mut self, mut keys: HashSet<Key>) -> Result<()> {
         keys.retain(|key| !self.writes.contains_key(key) && !self.reads.contains_key(key));
-        let user_keys = Keys::These(keys.iter().map(Key::user_key).collect());
-        let (mut in_ring, mut in_rows) = (Vec::new(), Vec::new());
+        let mut in_rows = Vec::new();
         for key in keys {
             match self.snapshot.get(&key) {
-                Some(value) => in_ring.push((key, value.clone())),
+                Some(value) => drop(self.reads.insert(key, value.clone())),
                 None => in_rows.push(key),
             }
         }
-        let (found, ()) = try_join(self.read_rows(in_rows), self.check(user_keys)).await?;
-        self.reads.extend(in_ring);
+        let found = self.read_rows(in_rows).await?;
         // A row says which commit wrote it. An absent one cannot, so the log must vouch for it.
         let absences = found.iter().filter(|(_, row, _)| row.is_none());
-        self.follow_past(absences.map(|(_, _, freshness)| *freshness).collect())
+        self.read_deletes(absences.map(|(_, _, freshness)| *freshness).collect())
             .await?;
         for (key, row, _) in found {
             let too_new = match &row {
                 Some(row) => row.version > self.snapshot.head(),
                 None => self
-                    .changed
+                    .deleted
                     .get(&key)
                     .is_some_and(|first| self.may_be_retired(*first)),
             };
@@ -107,37 +118,17 @@ impl Attempt {
         Ok(())
     }
 
-    async fn check(&self, keys: Keys) -> Result<()> {
-        self.log.lookout.check(keys, self.applied).await
-    }
-
-    /// Whether the store is sure to have no foreign row.
-    pub async fn store_is_clean(&self) -> Result<bool> {
-        self.log.lookout.is_clean(self.applied).await
-    }
-
-    /// Fails if a key that is to be written has a foreign row. One that was read was checked then,
-    /// and is left out unless `recheck` is set.
-    pub async fn check_writes(&self, recheck: bool) -> Result<()> {
-        let keys = self.writes.keys();
-        let keys = keys.filter(|key| recheck || !self.reads.contains_key(key));
-        self.check(Keys::These(keys.map(Key::user_key).collect()))
-            .await
-    }
-
-    /// Notes that the caller depends on all of `range`, and fails if it holds a foreign row.
-    pub async fn use_range(&mut self, range: Range<Key>) -> Result<()> {
-        self.check(commit::user_keys(&range)).await?;
+    /// Notes that the caller depends on all of `range`.
+    pub fn depend_on(&mut self, range: Range<Key>) {
         // A long scan then keeps one range, and not one for each batch.
         match self.ranges_read.last_mut() {
             Some(last) if last.end == range.start => last.end = range.end,
             _ => self.ranges_read.push(range),
         }
-        Ok(())
     }
 
     async fn read_rows(&self, keys: Vec<Key>) -> Result<Vec<(Key, Option<Stored>, Freshness)>> {
-        let rows = &self.log.rows_at(self.snapshot.sequence());
+        let rows = &self.log.index.rows_at(self.snapshot.sequence());
         let reads = stream::iter(keys).map(|key| async move {
             let row_key = key.row_key();
             let found = rows.get(&row_key).await?;
@@ -150,27 +141,32 @@ impl Attempt {
     }
 
     /// Reads the first part of `range`, which must not be empty, through up to `limit` data rows.
-    /// The caller passes what it uses to [`use_range`](Self::use_range).
+    /// The caller passes what it uses to [`depend_on`](Self::depend_on).
     pub async fn slice(&mut self, range: &Range<Key>, limit: usize) -> Result<Slice> {
-        let at_snapshot = self.log.rows_at(self.snapshot.sequence());
-        let query = at_snapshot
-            .get_by(BY_KEY)
-            .range(range.start.listing()..range.end.listing());
+        let mut part = self.snapshot.first_part(range, limit);
+        let query = self.log.index.rows_at(self.snapshot.sequence());
+        let query = query.get_by(BY_KEY);
+        let query = query.range(part.start.listing()..part.end.listing());
         let page = query.limit(limit).fetch().await?;
-        let mut rows = BTreeMap::new();
-        for found in page.rows {
-            let key = Key::of_row(&found.key).filter(|key| range.contains(key));
+        let (mut rows, mut rewritten) = (BTreeMap::new(), Vec::new());
+        for (key, found) in row::own_rows(DATA_ROW, page.rows, page.truncated)? {
+            let key = Some(Key(key)).filter(|key| part.contains(key));
             let key = key.ok_or_else(|| row::foreign(&found.key))?;
             let stored = Stored::decode(Kind::Data, &found.key, found.value, found.sequence)?;
+            if stored.version > self.snapshot.head() {
+                rewritten.push(key.clone());
+            }
             rows.insert(key, stored.body);
         }
-        let last = rows.last_key_value().filter(|_| page.truncated);
-        let part = range.start.clone()..last.map_or(range.end.clone(), |(key, _)| key.successor());
+        if let Some((last, _)) = rows.last_key_value().filter(|_| page.truncated) {
+            part.end = last.successor();
+        }
 
-        self.follow_past(vec![page.freshness]).await?;
-        let mut changed = self.changed.range(part.clone());
-        let too_new = changed
-            .any(|(key, first)| self.may_be_retired(*first) && self.snapshot.get(key).is_none());
+        self.read_deletes(vec![page.freshness]).await?;
+        let deleted = self.deleted.range(part.clone());
+        let removed = deleted.filter_map(|(key, first)| self.may_be_retired(*first).then_some(key));
+        let mut changed = removed.chain(&rewritten);
+        let too_new = changed.any(|key| self.snapshot.get(key).is_none());
         self.expire_if(too_new)?;
 
         for (key, value) in self
@@ -189,42 +185,41 @@ impl Attempt {
         })
     }
 
-    /// As [`slice`](Self::slice), for a caller that uses all of it.
-    pub async fn whole_slice(&mut self, range: &Range<Key>, limit: usize) -> Result<Slice> {
-        let slice = self.slice(range, limit).await?;
-        self.use_range(range.start.clone()..slice.end.clone())
-            .await?;
-        Ok(slice)
-    }
-
-    /// Follows the log at least as far as any of these reads of data rows could have seen.
-    async fn follow_past(&mut self, reads: Vec<Freshness>) -> Result<()> {
-        let Some(sequence) = reads.iter().map(|read| read.applied).max() else {
+    /// Learns of every delete that any of these reads of data rows could have seen.
+    async fn read_deletes(&mut self, reads: Vec<Freshness>) -> Result<()> {
+        if reads.is_empty() {
             return Ok(());
-        };
-        let (mut ring, freshness) = self.log.refresh(sequence).await?;
-        // A read may show more than its `applied` says. Only the same copy of the store, asked
-        // later, is sure to have all of that without a barrier.
-        if !reads.iter().all(|read| read.is_same_copy(&freshness)) {
-            (ring, _) = self.log.refresh(self.log.rows.barrier().await?).await?;
         }
-        self.follow(&ring);
-        self.expire_if(self.expired)
-    }
-
-    fn follow(&mut self, ring: &Ring) {
-        for commit in ring.commits_after(self.followed_to) {
-            self.expired |= commit.number != self.followed_to + 1;
-            self.followed_to = commit.number;
-            for key in commit.writes.keys() {
-                self.changed.entry(key.clone()).or_insert(commit.number);
+        // A read may show more than its `applied` says. Only the same copy of the store, asked
+        // later, is sure to have all of that without asking the others.
+        let freshness = self.log.refresh().await?;
+        if !reads.iter().all(|read| read.is_same_copy(&freshness)) {
+            self.log.catch_up().await?;
+        }
+        let window = self.log.latest();
+        loop {
+            let commits = match self.deletes_read.next(&self.log, &window).await {
+                Ok(Some(commits)) => commits,
+                Ok(None) => return Ok(()),
+                Err(error) if error.kind() == ErrorKind::Unsupported => {
+                    return self.expire_if(true);
+                }
+                Err(error) => return Err(error),
+            };
+            for commit in commits {
+                for (key, _) in commit.writes.iter().filter(|(_, value)| value.is_none()) {
+                    // A copy, or each key would keep its whole commit in memory.
+                    let key = Key(Bytes::copy_from_slice(&key.0));
+                    self.deleted.entry(key).or_insert(commit.number);
+                }
             }
         }
     }
 
-    /// The writer of the next commit may already be retiring the oldest in the ring.
+    /// The writer of the next commit may already be retiring the one that is due.
     fn may_be_retired(&self, number: u64) -> bool {
-        number + self.log.length <= self.followed_to + 1
+        let head = self.deletes_read.number;
+        head.is_none_or(|head| number + self.log.length <= head + 1)
     }
 
     fn expire_if(&mut self, too_old: bool) -> Result<()> {
@@ -240,33 +235,33 @@ impl Attempt {
         Err(Error::new(ErrorKind::Conflict, message))
     }
 
-    fn conflicts(&self, isolation: Isolation) -> bool {
-        let changed = |key| self.changed.contains_key(key);
-        let changed_in = |range: &Range<Key>| self.changed.range(range.clone()).next().is_some();
+    /// Whether the transaction may not follow one that made `writes`.
+    pub fn conflicts_with(&self, writes: &Writes, isolation: Isolation) -> bool {
+        let written = |key| writes.contains_key(key);
+        let written_in = |range: &Range<Key>| writes.range(range.clone()).next().is_some();
         match isolation {
-            Isolation::Snapshot => self.writes.keys().any(changed),
+            Isolation::Snapshot => self.writes.keys().any(written),
             Isolation::Serializable => {
-                self.reads.keys().any(changed) || self.ranges_read.iter().any(changed_in)
+                self.reads.keys().any(written) || self.ranges_read.iter().any(written_in)
             }
         }
     }
 
-    /// Commits the writes. Returns `false`, with nothing changed, if the transaction must run again.
-    pub async fn commit(&mut self, isolation: Isolation, backoff: &mut Backoff) -> Result<bool> {
-        let body = commit::encode(&self.writes)?;
-        let mut ring = self.log.latest();
+    /// Whether the transaction may follow every commit of `window`. After `false` it must run again.
+    pub async fn validate(&mut self, window: &Window, isolation: Isolation) -> Result<bool> {
         loop {
-            self.follow(&ring);
-            if self.expired || self.conflicts(isolation) {
+            let mut next = self.validated;
+            let commits = match next.next(&self.log, window).await {
+                Ok(Some(commits)) => commits,
+                Ok(None) => return Ok(true),
+                Err(error) if error.kind() == ErrorKind::Unsupported => return Ok(false),
+                Err(error) => return Err(error),
+            };
+            let mut commits = commits.iter();
+            if commits.any(|commit| self.conflicts_with(&commit.writes, isolation)) {
                 return Ok(false);
             }
-            let Cas::Lost(winner) = self.log.append(&ring, &self.writes, &body).await? else {
-                return Ok(true);
-            };
-            if !backoff.wait().await {
-                return Err(arbiter::contention_timeout(&self.log.rows));
-            }
-            (ring, _) = self.log.refresh(winner).await?;
+            self.validated = next;
         }
     }
 }

@@ -1,163 +1,210 @@
 //! Lazy values that compose, and are fetched one dependency level at a time.
+//!
+//! A batch is a recipe for a [`Step`], and can be cloned, so that it can run again after a conflict.
 
-use std::{fmt, vec};
+use std::fmt;
 
-use whitewater_client::{Error, Result};
+use whitewater_client::{Error, ErrorKind, Result};
 
-use super::op::{Op, Outcome};
+use super::{
+    op::{Op, Outcome},
+    step::{self, Step},
+};
 
-/// Each layer of `map`, `and_then` or `join` is a stack frame when the batch resumes.
-const MAX_DEPTH: usize = 256;
-
-type Outcomes = vec::IntoIter<Outcome>;
-type Resume<T> = Box<dyn FnOnce(&mut Outcomes) -> Batch<T> + Send>;
+/// Each layer of `map`, `and_then` or `join` is a stack frame when the batch starts or resumes.
+pub(super) const MAX_DEPTH: usize = 256;
 
 /// A `T` that is still to be fetched or written, from [`Kv::batch`](super::Kv::batch).
 ///
 /// It sends nothing until it is [run](super::Kv::run). Operations that do not depend on each other
-/// then share a round, and take effect in the order they were combined.
+/// then share a round, and take effect in the order they were combined. After a conflict it runs
+/// again from a clone, so its closures should have no other effects.
 ///
 /// Combinators may be stacked 256 deep. To combine any number of batches, `collect` them into a
 /// `Batch<Vec<T>>`.
 #[must_use = "a batch sends nothing until it is run"]
-pub struct Batch<T>(pub(super) Step<T>);
+pub struct Batch<T> {
+    recipe: Box<dyn Recipe<T>>,
+    depth: usize,
+}
 
-pub(super) enum Step<T> {
-    Ready(Result<T>),
-    /// `resume` takes one outcome for each of `ops`, in order.
-    Waiting {
-        ops: Vec<Op>,
-        resume: Resume<T>,
-        depth: usize,
-    },
+/// What becomes of the batches that [`Batch::and_then`] has linked.
+#[derive(Clone, Copy)]
+pub(super) enum Chains {
+    /// They give their operations round by round, to a transaction that has begun.
+    Unroll,
+    /// Each is one [`Task::Chain`].
+    Keep,
+}
+
+/// The least that must commit together.
+#[derive(Clone)]
+pub(super) enum Task {
+    Op(Op),
+    /// Operations of which the later depend on what the earlier read.
+    Chain(Batch<Outcome>),
+}
+
+impl Task {
+    /// The operations or, if there is a chain among them, the tasks as they were.
+    pub fn only_ops(tasks: Vec<Self>) -> Result<Vec<Op>, Vec<Self>> {
+        if tasks.iter().any(|task| matches!(task, Self::Chain(_))) {
+            return Err(tasks);
+        }
+        let ops = tasks.into_iter().filter_map(|task| match task {
+            Self::Op(op) => Some(op),
+            Self::Chain(_) => None,
+        });
+        Ok(ops.collect())
+    }
+
+    pub fn batch(tasks: Vec<Self>) -> Batch<Vec<Outcome>> {
+        Batch::new(0, |chains| {
+            let start = |task| match task {
+                Self::Chain(chain) => chain.start(chains),
+                op => Step::single(op, Ok),
+            };
+            tasks.into_iter().map(start).collect()
+        })
+    }
+}
+
+trait Recipe<T>: Send {
+    fn start(self: Box<Self>, chains: Chains) -> Step<T>;
+    fn clone_box(&self) -> Box<dyn Recipe<T>>;
+}
+
+impl<T, F: FnOnce(Chains) -> Step<T> + Clone + Send + 'static> Recipe<T> for F {
+    fn start(self: Box<Self>, chains: Chains) -> Step<T> {
+        self(chains)
+    }
+
+    fn clone_box(&self) -> Box<dyn Recipe<T>> {
+        Box::new(self.clone())
+    }
+}
+
+impl<T> Batch<T> {
+    pub(super) fn start(self, chains: Chains) -> Step<T> {
+        self.recipe.start(chains)
+    }
 }
 
 impl<T: Send + 'static> Batch<T> {
+    fn new(depth: usize, recipe: impl FnOnce(Chains) -> Step<T> + Clone + Send + 'static) -> Self {
+        if depth > MAX_DEPTH {
+            return Self::failed(step::too_deep());
+        }
+        let recipe = Box::new(recipe);
+        Self { recipe, depth }
+    }
+
     /// A batch that needs no request.
-    pub fn ready(value: T) -> Self {
-        Self(Step::Ready(Ok(value)))
+    pub fn ready(value: T) -> Self
+    where
+        T: Clone,
+    {
+        Ok(value).into()
+    }
+
+    /// A batch that fails. What [`and_then`](Self::and_then) links it to is not committed.
+    pub fn failed(error: Error) -> Self {
+        let recipe = Box::new(|_: Chains| Step::Ready(Err(error)));
+        Self { recipe, depth: 0 }
     }
 
     pub(super) fn single(
         op: Result<Op>,
-        finish: impl FnOnce(Outcome) -> Result<T> + Send + 'static,
+        finish: impl FnOnce(Outcome) -> Result<T> + Clone + Send + 'static,
     ) -> Self {
         match op {
-            Err(error) => Err(error).into(),
-            Ok(op) => Self::waiting(vec![op], 0, |outcomes| {
-                finish(outcomes.next().unwrap_or_default()).into()
-            }),
+            Ok(op) => Self::new(0, |_| Step::single(Task::Op(op), finish)),
+            Err(error) => Self::failed(error),
         }
-    }
-
-    fn waiting(
-        ops: Vec<Op>,
-        depth: usize,
-        resume: impl FnOnce(&mut Outcomes) -> Self + Send + 'static,
-    ) -> Self {
-        if depth > MAX_DEPTH {
-            let message =
-                format!("a batch may be nested {MAX_DEPTH} deep; collect its parts instead");
-            return Err(Error::invalid(message)).into();
-        }
-        Self(Step::Waiting {
-            ops,
-            resume: Box::new(resume),
-            depth,
-        })
     }
 
     /// Changes the result.
-    pub fn map<U: Send + 'static>(self, change: impl FnOnce(T) -> U + Send + 'static) -> Batch<U> {
-        self.and_then(|value| Batch::ready(change(value)))
+    pub fn map<U: Send + 'static>(
+        self,
+        change: impl FnOnce(T) -> U + Clone + Send + 'static,
+    ) -> Batch<U> {
+        Batch::new(self.depth + 1, |chains| {
+            let step = self.start(chains);
+            step.and_then(|value| Step::Ready(Ok(change(value))))
+        })
     }
 
-    /// Goes on with a batch that depends on the result, in a later round.
+    /// Goes on with a batch that depends on the result, in a later round of the same transaction.
     pub fn and_then<U: Send + 'static>(
         self,
-        next: impl FnOnce(T) -> Batch<U> + Send + 'static,
+        next: impl FnOnce(T) -> Batch<U> + Clone + Send + 'static,
     ) -> Batch<U> {
-        match self.0 {
-            Step::Ready(Ok(value)) => next(value),
-            Step::Ready(Err(error)) => Err(error).into(),
-            Step::Waiting { ops, resume, depth } => {
-                Batch::waiting(ops, depth + 1, |outcomes| resume(outcomes).and_then(next))
-            }
-        }
+        let depth = self.depth + 1;
+        let unroll = || {
+            let first = self.start(Chains::Unroll);
+            first.and_then(|value| next(value).start(Chains::Unroll))
+        };
+        Batch::new(depth, |chains| match chains {
+            Chains::Unroll => unroll(),
+            Chains::Keep => chain(unroll),
+        })
     }
 
     /// Runs beside `other`, in the same rounds.
     pub fn join<U: Send + 'static>(self, other: Batch<U>) -> Batch<(T, U)> {
-        match (self.0, other.0) {
-            (Step::Ready(Err(error)), _) | (_, Step::Ready(Err(error))) => Err(error).into(),
-            (Step::Ready(Ok(left)), Step::Ready(Ok(right))) => Batch::ready((left, right)),
-            (left, right) => {
-                let mut round = Round::default();
-                let (left, right) = (round.add(left), round.add(right));
-                Batch::waiting(round.ops, round.depth + 1, |outcomes| {
-                    left(outcomes).join(right(outcomes))
-                })
-            }
-        }
+        Batch::new(self.depth.max(other.depth) + 1, |chains| {
+            self.start(chains).join(other.start(chains))
+        })
     }
 }
 
-/// The operations of batches that run side by side.
-#[derive(Default)]
-struct Round {
-    ops: Vec<Op>,
-    depth: usize,
-}
-
-impl Round {
-    fn add<T: Send + 'static>(&mut self, step: Step<T>) -> Resume<T> {
-        match step {
-            Step::Ready(result) => Box::new(|_| result.into()),
-            Step::Waiting { ops, resume, depth } => {
-                self.ops.extend(ops);
-                self.depth = self.depth.max(depth);
-                resume
-            }
-        }
-    }
+/// One task, whose result passes through an [`Outcome`] without its type.
+fn chain<T: Send + 'static>(unroll: impl FnOnce() -> Step<T> + Clone + Send + 'static) -> Step<T> {
+    let untyped = Batch::new(0, |_| {
+        unroll().and_then(|value| {
+            Step::Ready(Ok(Outcome {
+                chained: Some(Box::new(value)),
+                ..Outcome::default()
+            }))
+        })
+    });
+    Step::single(Task::Chain(untyped), |outcome| {
+        let value = outcome.chained.and_then(|value| value.downcast().ok());
+        let lost = || Error::new(ErrorKind::Protocol, "a batch was given another's result");
+        value.map(|value| *value).ok_or_else(lost)
+    })
 }
 
 /// Runs all the batches side by side, and keeps their order.
 impl<T: Send + 'static> FromIterator<Batch<T>> for Batch<Vec<T>> {
     fn from_iter<I: IntoIterator<Item = Batch<T>>>(batches: I) -> Self {
-        let mut round = Round::default();
-        let (mut done, mut rest) = (Vec::new(), Vec::new());
-        for Batch(step) in batches {
-            match step {
-                Step::Ready(Err(error)) => return Err(error).into(),
-                Step::Ready(Ok(value)) if rest.is_empty() => done.push(value),
-                step => rest.push(round.add(step)),
-            }
-        }
-        if rest.is_empty() {
-            return Self::ready(done);
-        }
-        Self::waiting(round.ops, round.depth + 1, |outcomes| {
-            // Every part takes its outcomes, even after one has failed, or a neighbour would get them.
-            let resumed: Vec<_> = rest.into_iter().map(|resume| resume(outcomes)).collect();
-            done.into_iter().map(Batch::ready).chain(resumed).collect()
+        let batches = Vec::from_iter(batches);
+        let deepest = batches.iter().map(|batch| batch.depth).max();
+        Self::new(deepest.unwrap_or(0) + 1, |chains| {
+            let steps = batches.into_iter().map(|batch| batch.start(chains));
+            steps.collect()
         })
     }
 }
 
 /// A batch that needs no request, and may fail.
-impl<T> From<Result<T>> for Batch<T> {
+impl<T: Clone + Send + 'static> From<Result<T>> for Batch<T> {
     fn from(result: Result<T>) -> Self {
-        Self(Step::Ready(result))
+        Self::new(0, |_| Step::Ready(result))
+    }
+}
+
+impl<T> Clone for Batch<T> {
+    fn clone(&self) -> Self {
+        Self {
+            recipe: self.recipe.clone_box(),
+            depth: self.depth,
+        }
     }
 }
 
 impl<T> fmt::Debug for Batch<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let waiting = match &self.0 {
-            Step::Ready(_) => 0,
-            Step::Waiting { ops, .. } => ops.len(),
-        };
-        f.debug_struct("Batch").field("waiting", &waiting).finish()
+        f.debug_struct("Batch").finish_non_exhaustive()
     }
 }

@@ -1,7 +1,8 @@
-//! Keys, and the commit record that holds one transaction's writes.
+//! Keys, and the record of one commit.
 //!
-//! After its nonce, a record lists the writes in key order. Each is a big-endian `u16` length and
-//! the [`Key`], then 0 for a delete, or 1, a `u16` length and the value.
+//! A record is a nonce, the [`Progress`], and the writes of one or more transactions in the order
+//! they took effect. Each write is a big-endian `u16` length and the [`Key`], then 0 for a delete,
+//! or 1, a `u16` length and the value. Format 1 has no progress, and one transaction.
 
 use std::{collections::BTreeMap, ops::Range};
 
@@ -9,7 +10,6 @@ use bytes::{Buf, BufMut, Bytes};
 use whitewater_client::{Error, Result};
 
 use crate::{
-    foreign::Keys,
     row::{self, NONCE_BYTES, Stored},
     sortable,
 };
@@ -23,7 +23,10 @@ pub const MAX_COMMIT_BYTES: usize = 60_000;
 pub const MAX_KEY_BYTES: usize = 2_048;
 
 /// Goes before a [`Key`] in that of its data row.
-const DATA_ROW: &str = "data/";
+pub(super) const DATA_ROW: &str = "data/";
+/// Goes before a slot's number in the key of a commit's row.
+pub(super) const SLOT_ROW: &str = "log/";
+const NO_SLOT: u64 = u64::MAX;
 
 /// A value to put, or `None` to delete.
 pub(super) type Writes = BTreeMap<Key, Option<Bytes>>;
@@ -36,21 +39,17 @@ pub(super) enum Space {
     Values = b'v',
 }
 
-/// A [`Space`] followed by the user's encoded key.
+/// A [`Space`] followed by the user's key, in [its stored form](super::key_order).
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(super) struct Key(Bytes);
+pub(super) struct Key(pub Bytes);
 
 impl Key {
-    pub fn new(space: Space, user_key: &[u8]) -> Self {
-        Self([&[space as u8], user_key].concat().into())
+    pub fn new(space: Space, stored: &[u8]) -> Self {
+        Self([&[space as u8], stored].concat().into())
     }
 
     pub fn all_of(space: Space) -> Range<Self> {
         Self::new(space, b"")..Self(vec![space as u8 + 1].into())
-    }
-
-    pub fn of_row(row_key: &Bytes) -> Option<Self> {
-        row::own_suffix(DATA_ROW, row_key).map(Self)
     }
 
     /// The least key above this one.
@@ -58,7 +57,7 @@ impl Key {
         Self([&self.0[..], &[0]].concat().into())
     }
 
-    pub fn user_key(&self) -> Bytes {
+    pub fn without_space(&self) -> Bytes {
         self.0.slice(1..)
     }
 
@@ -79,13 +78,8 @@ impl Key {
     }
 }
 
-/// The user's keys in `range`, which must not be empty.
-pub(super) fn user_keys(range: &Range<Key>) -> Keys {
-    let ends_within_the_space = range.end.0.first() == range.start.0.first();
-    Keys::Range {
-        start: range.start.user_key(),
-        end: ends_within_the_space.then(|| range.end.user_key()),
-    }
+pub(super) fn slot_key(slot: u64) -> Bytes {
+    row::own_key(SLOT_ROW, slot.to_string().as_bytes())
 }
 
 pub(super) fn check_size(bytes: usize) -> Result<()> {
@@ -104,18 +98,34 @@ pub(super) fn size<'a>(writes: impl IntoIterator<Item = (&'a Key, &'a Option<Byt
     sizes.sum()
 }
 
-pub(super) fn encode(writes: &Writes) -> Result<Bytes> {
-    // This bound also keeps every length within a `u16`.
-    check_size(size(writes))?;
+/// How far old commits had been [retired](super::retire) when a commit was made.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Progress {
+    /// The oldest commit that readers still need.
+    pub oldest: u64,
+    /// How many of that commit's keys, in order, have been dealt with.
+    pub keys_done: u16,
+    /// The most keys that are moved before the next commit.
+    pub max_moves: u16,
+    /// A slot that is no longer needed, and is deleted before the next commit.
+    pub free_slot: Option<u64>,
+}
+
+/// The record of `transactions`, whose [`size`]s must fit one commit. That keeps lengths within `u16`.
+pub(super) fn encode(progress: Progress, transactions: &[Writes]) -> Bytes {
     let mut body = row::nonce();
-    for (key, value) in writes {
+    body.put_u64(progress.oldest);
+    body.put_u16(progress.keys_done);
+    body.put_u16(progress.max_moves);
+    body.put_u64(progress.free_slot.unwrap_or(NO_SLOT));
+    for (key, value) in transactions.iter().flatten() {
         put_chunk(&mut body, &key.0);
         body.put_u8(value.is_some().into());
         if let Some(value) = value {
             put_chunk(&mut body, value);
         }
     }
-    Ok(body.into())
+    body.into()
 }
 
 fn put_chunk(body: &mut Vec<u8>, chunk: &[u8]) {
@@ -128,32 +138,73 @@ fn take_chunk(body: &mut Bytes) -> Option<Bytes> {
     (length <= body.len()).then(|| body.split_to(length))
 }
 
+fn take_write(body: &mut Bytes) -> Option<(Key, Option<Bytes>)> {
+    let key = take_chunk(body).filter(|key| !key.is_empty())?;
+    let value = match body.try_get_u8().ok()? {
+        0 => None,
+        1 => Some(take_chunk(body)?),
+        _ => return None,
+    };
+    Some((Key(key), value))
+}
+
 #[derive(Debug)]
 pub(super) struct Commit {
     pub number: u64,
     /// Where it stands in the store's journal.
     pub sequence: u64,
+    pub slot: u64,
+    pub progress: Progress,
+    /// The last write of each key.
     pub writes: Writes,
+    pub record: Bytes,
+    /// The part of the record that lists the writes.
+    listed: Bytes,
 }
 
 impl Commit {
-    pub fn decode(row: &Stored) -> Option<Self> {
-        let mut body = row.body.slice_ref(row.body.get(NONCE_BYTES..)?);
-        let mut writes = Writes::new();
-        while body.has_remaining() {
-            let key = take_chunk(&mut body).filter(|key| !key.is_empty())?;
-            let value = match body.try_get_u8().ok()? {
-                0 => None,
-                1 => Some(take_chunk(&mut body)?),
-                _ => return None,
-            };
-            writes.insert(Key(key), value);
+    /// Reads the row whose key ends in `slot`, in a log of `length` commits.
+    pub fn decode(slot: &[u8], row: Stored, length: u64) -> Result<Self> {
+        Self::parse(slot, row, length).ok_or_else(|| row::foreign(&row::own_key(SLOT_ROW, slot)))
+    }
+
+    fn parse(slot: &[u8], row: Stored, length: u64) -> Option<Self> {
+        let number = u64::try_from(i64::try_from(row.version).ok()?).ok()?;
+        let mut listed = row.body.slice_ref(row.body.get(NONCE_BYTES..)?);
+        let progress = match row.format {
+            // Its writers retire a whole commit before each of their own.
+            1 => Progress {
+                oldest: number.saturating_sub(length) + 1,
+                keys_done: 0,
+                max_moves: u16::MAX,
+                free_slot: None,
+            },
+            _ => Progress {
+                oldest: listed.try_get_u64().ok()?,
+                keys_done: listed.try_get_u16().ok()?,
+                max_moves: listed.try_get_u16().ok()?,
+                free_slot: Some(listed.try_get_u64().ok()?).filter(|slot| *slot != NO_SLOT),
+            },
+        };
+        let (mut writes, mut rest) = (Writes::new(), listed.clone());
+        while rest.has_remaining() {
+            writes.extend([take_write(&mut rest)?]);
         }
-        Some(Self {
-            number: row.version,
+        (1..=number).contains(&progress.oldest).then_some(Self {
+            number,
             sequence: row.sequence,
+            slot: str::from_utf8(slot).ok()?.parse().ok()?,
+            progress,
             writes,
+            record: row.body,
+            listed,
         })
+    }
+
+    /// Every write in the order it took effect, with those that a later transaction replaced.
+    pub fn history(&self) -> impl Iterator<Item = (Key, Option<Bytes>)> + use<> {
+        let mut rest = self.listed.clone();
+        std::iter::from_fn(move || take_write(&mut rest))
     }
 }
 
@@ -169,21 +220,39 @@ mod tests {
         );
         assert_eq!(counter.row_key(), row::own_key("data/cn", b""));
         assert_eq!(value.listing(), b"vk\x02\x01"[..]);
-        assert_eq!(Key::of_row(&counter.row_key()).unwrap(), counter);
 
-        let writes = Writes::from([(counter, None), (value, Some("hi".into()))]);
-        let body = encode(&writes).unwrap();
-        assert_eq!(&body[NONCE_BYTES..], b"\0\x02cn\0\0\x03vk\0\x01\0\x02hi");
+        let first = Writes::from([
+            (counter.clone(), Some("1".into())),
+            (value, Some("hi".into())),
+        ]);
+        let transactions = [first, Writes::from([(counter.clone(), None)])];
+        let progress = Progress {
+            oldest: 2,
+            keys_done: 3,
+            max_moves: 8,
+            free_slot: Some(1),
+        };
+        let body = encode(progress, &transactions);
+        assert_eq!(
+            &body[NONCE_BYTES..],
+            b"\0\0\0\0\0\0\0\x02\0\x03\0\x08\0\0\0\0\0\0\0\x01\
+              \0\x02cn\x01\0\x011\0\x03vk\0\x01\0\x02hi\0\x02cn\0"
+        );
 
         let decode = |body| {
-            Commit::decode(&Stored {
-                version: 1,
+            let row = Stored {
+                format: 2,
+                version: 9,
                 body,
                 sequence: 1,
-            })
+            };
+            Commit::decode(b"7", row, 4)
         };
-        assert_eq!(decode(body.clone()).unwrap().writes, writes);
-        assert!(decode(body.slice(..body.len() - 1)).is_none());
-        assert!(decode(body.slice(..3)).is_none());
+        let commit = decode(body.clone()).unwrap();
+        assert_eq!((commit.slot, commit.progress), (7, progress));
+        assert_eq!(commit.writes[&counter], None);
+        assert!(commit.history().eq(transactions.into_iter().flatten()));
+        assert!(decode(body.slice(..body.len() - 1)).is_err());
+        assert!(decode(body.slice(..3)).is_err());
     }
 }

@@ -1,257 +1,156 @@
-//! The commit log: a ring of rows that holds the last `length` commits.
+//! The commit log: one row for each recent commit, and this process's copy of them.
 //!
-//! Commit `n` is one write, to slot `n % length`, under an id that only one writer can win. That
-//! write is the commit point. It replaces commit `n - length`, so its writer first *retires* that
-//! commit: each of its writes that no later commit supersedes moves to a data row. Hence:
+//! Commit `n` is one write, under an id that only one writer can win. That write is the commit
+//! point, and the state at commit `n` is its [`Window`] laid over the data rows. Before each commit,
+//! its writer [retires](super::retire) a little of the oldest ones to data rows, and takes over a
+//! row that they no longer need.
 //!
-//! - The state at commit `n` is the ring laid over the data rows.
-//! - What retiring writes depends only on commits that are already decided, so all who try send
-//!   the same writes under the same ids. Every one of those ids is used before commit `n` exists,
-//!   so a slow or resurrected writer is deduplicated, and cannot set a row back.
-//! - A writer that dies has changed nothing visible, or has committed. It holds no lock.
+//! A writer that dies has changed nothing visible, or has committed. It holds no lock.
 
-use std::{collections::VecDeque, ops::Range, sync::Arc};
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering},
+    },
+    time::Duration,
+};
 
 use bytes::Bytes;
-use parking_lot::Mutex;
-use whitewater_client::{
-    Error, ErrorKind, NamedKey, Result, Value,
-    store::{Consistency, Freshness},
-    wire::limits,
-};
+use tokio::sync::watch;
+use whitewater_client::{Error, ErrorKind, NamedKey, Result, store::Freshness, wire::limits};
 
-use super::commit::{Commit, Key, Writes};
+use super::{
+    commit::{Commit, SLOT_ROW},
+    window::Window,
+};
 use crate::{
-    arbiter::{self, Cas, Claim},
-    foreign::Lookout,
+    read_index::ReadIndex,
     row::{self, Kind, Rows, Stored},
+    single_flight::SingleFlight,
 };
 
-/// Lists the ring's slots by commit number.
+/// Lists the log's rows by commit number.
 pub(super) const BY_NUMBER: NamedKey<Bytes, i64> = NamedKey::new("kv_commit", false);
 /// Lists the data rows in key order, free of the limits of `iterate`.
 pub(super) const BY_KEY: NamedKey<Bytes, Bytes> = NamedKey::new("kv_key", false);
 
-/// Goes before a slot's number in the key of its row.
-const SLOT_ROW: &str = "log/";
-
-/// The ring can turn under a read of several pages. A gap that lasts this many reads is damage.
+/// The log can move on under a read. A gap that lasts this many reads is damage.
 const MAX_GAP_RETRIES: usize = 4;
-/// A read of several pages gives up once it has fetched the ring this many times over.
-const MAX_LAPS: u64 = 8;
-
-/// The ring as it stood at one commit, oldest first.
-#[derive(Clone, Debug, Default)]
-pub(super) struct Ring(VecDeque<Arc<Commit>>);
-
-impl Ring {
-    pub fn head(&self) -> u64 {
-        self.0.back().map_or(0, |commit| commit.number)
-    }
-
-    /// A replica that has applied this has every data row that the ring rests on.
-    pub fn sequence(&self) -> u64 {
-        self.0.back().map_or(0, |commit| commit.sequence)
-    }
-
-    pub fn get(&self, key: &Key) -> Option<&Option<Bytes>> {
-        self.0
-            .iter()
-            .rev()
-            .find_map(|commit| commit.writes.get(key))
-    }
-
-    /// Every write in `range`, oldest first.
-    pub fn writes_in(&self, range: &Range<Key>) -> impl Iterator<Item = (&Key, &Option<Bytes>)> {
-        self.0
-            .iter()
-            .flat_map(|commit| commit.writes.range(range.clone()))
-    }
-
-    pub fn commits_after(&self, number: u64) -> impl Iterator<Item = &Arc<Commit>> {
-        self.0
-            .range(self.0.partition_point(|commit| commit.number <= number)..)
-    }
-
-    fn push(&mut self, commit: Commit, length: u64) {
-        if commit.number != self.head() + 1 {
-            self.0.clear();
-        }
-        if self.0.len() as u64 == length {
-            self.0.pop_front();
-        }
-        self.0.push_back(Arc::new(commit));
-    }
-
-    /// What must move to data rows before the next commit takes the oldest one's slot.
-    fn retiring(&self, length: u64) -> Vec<(u64, &Key, &Option<Bytes>)> {
-        let Some(oldest) = self.0.front().filter(|_| self.0.len() as u64 == length) else {
-            return Vec::new();
-        };
-        let superseded = |key| {
-            self.0
-                .range(1..)
-                .any(|later| later.writes.contains_key(key))
-        };
-        let current = oldest.writes.iter().filter(|(key, _)| !superseded(*key));
-        current
-            .map(|(key, value)| (oldest.number, key, value))
-            .collect()
-    }
-}
+/// A read of several pages gives up once writers have overtaken it this many times.
+const MAX_TIMES_OVERTAKEN: usize = 8;
 
 #[derive(Debug)]
 pub(super) struct Log {
+    pub index: Arc<ReadIndex>,
     pub rows: Rows,
-    pub lookout: Lookout,
+    /// How many commits follow one before it is retired.
     pub length: u64,
-    /// Spares the handles of one process from racing each other for a commit number.
-    pub turn: tokio::sync::Mutex<()>,
-    latest: Mutex<Arc<Ring>>,
+    latest: watch::Sender<Arc<Window>>,
+    /// `latest` has every commit up to this sequence.
+    known_through: AtomicU64,
+    refreshes: Arc<SingleFlight<Freshness>>,
 }
 
 impl Log {
-    pub fn new(rows: Rows, length: u64) -> Self {
-        Self {
-            lookout: Lookout::new(&rows),
-            rows,
+    pub fn new(index: Arc<ReadIndex>, length: u64) -> Arc<Self> {
+        Arc::new(Self {
+            rows: index.rows(),
+            index,
             length,
-            turn: Default::default(),
-            latest: Default::default(),
+            latest: watch::Sender::default(),
+            known_through: AtomicU64::new(0),
+            refreshes: SingleFlight::new(),
+        })
+    }
+
+    /// The newest window that this process has seen.
+    pub fn latest(&self) -> Arc<Window> {
+        self.latest.borrow().clone()
+    }
+
+    /// Records a window that has every commit up to `sequence`.
+    pub fn publish(&self, window: Window, sequence: u64) {
+        self.latest.send_if_modified(|latest| {
+            let is_newer = window.head() > latest.head();
+            if is_newer {
+                *latest = Arc::new(window);
+            }
+            is_newer
+        });
+        self.known_through.fetch_max(sequence, Ordering::SeqCst);
+    }
+
+    /// Brings [`latest`](Self::latest) up to every commit that any client has made or seen.
+    pub async fn catch_up(self: &Arc<Self>) -> Result<()> {
+        self.refresh_to(self.index.advance().await?).await
+    }
+
+    /// Waits up to `pause` for this process to see a commit after `head`, and else looks for one.
+    pub async fn poll(self: &Arc<Self>, head: u64, pause: Duration) -> Result<()> {
+        let mut latest = self.latest.subscribe();
+        let newer = latest.wait_for(|window| window.head() > head);
+        if tokio::time::timeout(pause, newer).await.is_ok() {
+            return Ok(());
         }
+        // One replica would not do: if it has fallen behind, it looks just like an idle store.
+        let furthest = self.index.try_advance().await?;
+        self.refresh_to(furthest.unwrap_or(u64::MAX)).await
     }
 
-    /// The newest ring that this process has seen.
-    pub fn latest(&self) -> Arc<Ring> {
-        self.latest.lock().clone()
-    }
-
-    fn publish(&self, ring: Ring) -> Arc<Ring> {
-        let mut latest = self.latest.lock();
-        if ring.head() > latest.head() {
-            *latest = Arc::new(ring);
+    async fn refresh_to(self: &Arc<Self>, sequence: u64) -> Result<()> {
+        if self.known_through.load(Ordering::SeqCst) < sequence {
+            self.refresh().await?;
         }
-        latest.clone()
+        Ok(())
     }
 
-    pub fn rows_at(&self, sequence: u64) -> Rows {
-        self.rows.with_consistency(Consistency::AtLeast(sequence))
+    /// Brings [`latest`](Self::latest) up to what one replica has, and says how current that was.
+    pub async fn refresh(self: &Arc<Self>) -> Result<Freshness> {
+        let log = self.clone();
+        self.refreshes.run(async move { log.fetch().await }).await
     }
 
-    /// Fetches the commits that are new, from a replica that has reached `sequence`.
-    pub async fn refresh(&self, mut sequence: u64) -> Result<(Arc<Ring>, Freshness)> {
+    async fn fetch(&self) -> Result<Freshness> {
         for _ in 0..MAX_GAP_RETRIES {
-            let mut ring = Ring::clone(&self.latest());
-            let mut fetched = 0;
-            let freshness = loop {
-                // The known head is asked for again, to notice a store that was cleared.
-                let from = i64::try_from(ring.head()).unwrap_or(i64::MAX);
-                let rows = self.rows_at(sequence.max(ring.sequence()));
-                let mut page = rows
-                    .get_by(BY_NUMBER)
-                    .range(from..)
-                    .limit(limits::MAX_QUERY_ROWS)
-                    .fetch()
-                    .await?;
-                // A foreign row that is listed here must not stop the calls on other keys.
-                page.rows
-                    .retain(|found| row::own_suffix(SLOT_ROW, &found.key).is_some());
-                if page.rows.is_empty() && from > 0 {
-                    return Err(row::rows_removed(&self.rows));
-                }
-                for slot in page.rows {
-                    let stored =
-                        Stored::decode(Kind::Commit, &slot.key, slot.value, slot.sequence)?;
-                    if stored.version > ring.head() {
-                        let commit = Commit::decode(&stored)
-                            .filter(|commit| i64::try_from(commit.number).is_ok());
-                        ring.push(commit.ok_or_else(|| row::foreign(&slot.key))?, self.length);
-                        fetched += 1;
-                    }
-                }
-                sequence = page.freshness.applied;
-                if !page.truncated {
-                    break page.freshness;
-                }
-                if ring.head() == from.unsigned_abs() {
-                    return Err(row::rows_removed(&self.rows));
-                }
-                if fetched > MAX_LAPS * self.length {
-                    let message = format!(
-                        "others commit to {} faster than this client can read; nothing was changed",
-                        self.rows.name()
-                    );
-                    return Err(Error::new(ErrorKind::TimedOut, message));
-                }
-            };
-            if ring.0.len() as u64 == ring.head().min(self.length) {
-                return Ok((self.publish(ring), freshness));
+            let mut window = Window::clone(&self.latest());
+            let freshness = self.extend(&mut window).await?;
+            if window.is_whole() {
+                self.publish(window, freshness.applied);
+                return Ok(freshness);
             }
         }
         Err(row::rows_removed(&self.rows))
     }
 
-    /// Tries to make `writes`, encoded as `body`, the commit that follows `ring`. A loss gives a
-    /// sequence by which the winner can be read.
-    pub async fn append(&self, ring: &Ring, writes: &Writes, body: &Bytes) -> Result<Cas<(), u64>> {
-        for (number, key, value) in ring.retiring(self.length) {
-            self.move_to_row(number, key, value.as_ref()).await?;
-        }
-        let number = ring.head() + 1;
-        let claim = Claim {
-            kind: Kind::Commit,
-            key: row::own_key(SLOT_ROW, (number % self.length).to_string().as_bytes()),
-            version: number,
-            body: body.clone(),
-            named: vec![(BY_NUMBER.name(), Value::I64(number.cast_signed()))],
-        };
-        Ok(match claim.try_write(&self.rows).await? {
-            Cas::Lost(winner) => Cas::Lost(winner.sequence),
-            Cas::Won(sequence) => {
-                let mut ring = ring.clone();
-                ring.push(
-                    Commit {
-                        number,
-                        sequence,
-                        writes: writes.clone(),
-                    },
-                    self.length,
-                );
-                self.publish(ring);
-                Cas::Won(())
+    async fn extend(&self, window: &mut Window) -> Result<Freshness> {
+        let (mut sequence, mut overtaken) = (window.sequence(), 0);
+        while overtaken <= MAX_TIMES_OVERTAKEN {
+            // The known head is asked for again, to notice a store that was cleared.
+            let head = window.head();
+            let query = self.index.rows_at(sequence).get_by(BY_NUMBER);
+            let query = query.range(head.cast_signed()..);
+            let page = query.limit(limits::MAX_QUERY_ROWS).fetch().await?;
+            let slots = row::own_rows(SLOT_ROW, page.rows, page.truncated)?;
+            if slots.is_empty() && head > 0 {
+                return Err(row::rows_removed(&self.rows));
             }
-        })
-    }
-
-    async fn move_to_row(&self, number: u64, key: &Key, value: Option<&Bytes>) -> Result<()> {
-        let row_key = key.row_key();
-        let mut backoff = arbiter::backoff(&self.rows, None);
-        loop {
-            let write = self.rows.write().id(row::mutation_id(&row_key, number));
-            let written = match value {
-                Some(value) => {
-                    let payload = row::encode(Kind::Data, number, value);
-                    write
-                        .named(BY_KEY.name(), key.listing())
-                        .put(&row_key, &payload)
-                        .await
+            for (slot, found) in slots {
+                let stored = Stored::decode(Kind::Commit, &found.key, found.value, found.sequence)?;
+                if stored.version > window.head() {
+                    overtaken += usize::from(stored.version != window.head() + 1);
+                    window.push(Commit::decode(&slot, stored, self.length)?);
                 }
-                None => write.delete(&row_key).await,
-            };
-            match written {
-                Ok(_) => return Ok(()),
-                // All send the same bytes under this id, so it is an older server's "busy".
-                Err(error) if error.is_conflict() && backoff.wait().await => {}
-                // Whether this write was made has no bearing on the caller's own.
-                Err(error) if error.is_conflict() || error.is_ambiguous() => {
-                    let message = format!(
-                        "the store {} took no write before the deadline; nothing was committed",
-                        self.rows.name()
-                    );
-                    return Err(Error::new(ErrorKind::TimedOut, message).with_source(error));
-                }
-                Err(error) => return Err(error),
             }
+            if !page.truncated {
+                return Ok(page.freshness);
+            }
+            if window.head() == head {
+                return Err(row::rows_removed(&self.rows));
+            }
+            sequence = page.freshness.applied;
         }
+        let name = self.rows.name();
+        let message = format!("others commit to {name} faster than this client can read");
+        Err(Error::new(ErrorKind::TimedOut, message))
     }
 }

@@ -1,20 +1,27 @@
-//! Runs transactions and rounds until they commit. Nothing here knows the user's types.
+//! Runs transactions and batches until they commit. Nothing here knows the user's types.
 
 use std::{sync::Arc, time::Duration};
 
+use futures_util::{FutureExt, future::BoxFuture};
 use tokio::sync::{MappedMutexGuard, Mutex, MutexGuard};
 use whitewater_client::runtime::Backoff;
 use whitewater_client::{Error, ErrorKind, Result};
 
 use super::{
     attempt::{Attempt, Isolation},
-    batch::{Batch, Step},
-    commit::MAX_COMMIT_BYTES,
+    batch::{Batch, Chains, Task},
+    commit::{self, MAX_COMMIT_BYTES},
+    committer::{Committer, Verdict, Work},
     log::Log,
     op::{self, Op, Outcome},
-    spawned::spawned,
+    step::Step,
 };
-use crate::arbiter::{self, Cas};
+use crate::{arbiter, spawned::spawned};
+
+tokio::task_local! {
+    /// The stores whose transactions' closures are being polled, further up this very stack.
+    static IN_TRANSACTION_OF: Vec<Arc<Log>>;
+}
 
 /// A transaction's attempt, shared by the handles inside it until it ends.
 #[derive(Clone, Debug)]
@@ -24,6 +31,20 @@ impl Scope {
     /// Call it, and use the guard, only inside [`spawned`].
     pub async fn attempt(&self) -> Result<MappedMutexGuard<'_, Attempt>> {
         MutexGuard::try_map(self.0.lock().await, Option::as_mut).map_err(|_| ended())
+    }
+
+    async fn round(self, ops: Vec<Op>) -> Result<Vec<Outcome>> {
+        let mut attempt = self.attempt().await?;
+        let (outcomes, writes) = op::apply(&mut attempt, &ops, usize::MAX).await?;
+        if outcomes.len() < ops.len() || outcomes.iter().any(|outcome| outcome.rest.is_some()) {
+            attempt.overflowed = true;
+            return Err(Error::invalid(format!(
+                "a commit holds at most {MAX_COMMIT_BYTES} bytes of keys and values, and this \
+                 delete-range has more: lower its `max`, or keep it out of transactions and `and_then`"
+            )));
+        }
+        attempt.writes.extend(writes);
+        Ok(outcomes)
     }
 }
 
@@ -35,6 +56,7 @@ fn ended() -> Error {
 #[derive(Clone, Debug)]
 pub(super) struct Session {
     pub log: Arc<Log>,
+    pub committer: Arc<Committer>,
     pub scope: Option<Scope>,
     pub isolation: Isolation,
     pub linearizable: bool,
@@ -43,32 +65,59 @@ pub(super) struct Session {
     pub scans_resume: bool,
 }
 
+/// Why a group of a batch's tasks was not committed.
+enum Refusal {
+    /// Its writes take at least this many bytes.
+    TooLarge(usize),
+    Failed(Error),
+}
+
+impl From<Error> for Refusal {
+    fn from(error: Error) -> Self {
+        Self::Failed(error)
+    }
+}
+
 impl Session {
     pub fn backoff(&self) -> Backoff {
         arbiter::backoff(&self.log.rows, self.deadline)
     }
 
-    /// Makes the snapshots that follow show everything committed so far, unless stale ones will do.
-    pub async fn barrier(&self) -> Result<()> {
+    /// A snapshot of everything committed so far, unless a stale one will do.
+    pub async fn begin(&self) -> Result<Attempt> {
         if self.linearizable {
-            self.log.rows.barrier().await?;
+            self.log.catch_up().await?;
+        } else {
+            self.log.refresh().await?;
+        }
+        Ok(Attempt::begin(&self.log))
+    }
+
+    /// Pauses, and takes a newer snapshot in place of one that expired or conflicted.
+    pub async fn begin_again(&self, backoff: &mut Backoff) -> Result<Attempt> {
+        if !backoff.wait().await {
+            return Err(arbiter::contention_timeout(&self.log.rows));
+        }
+        self.log.refresh().await?;
+        Ok(Attempt::begin(&self.log))
+    }
+
+    /// Whether this handle is a transaction's, or is being used within one's closure.
+    pub fn is_in_transaction(&self) -> bool {
+        let has_this = |logs: &Vec<_>| logs.iter().any(|log| Arc::ptr_eq(log, &self.log));
+        self.scope.is_some() || IN_TRANSACTION_OF.try_with(has_this).unwrap_or(false)
+    }
+
+    /// The outer handle's calls would be repeated with each rerun, and checked by none.
+    pub fn refuse_outer_handle(&self) -> Result<()> {
+        if self.scope.is_none() && self.is_in_transaction() {
+            return Err(Error::invalid(format!(
+                "inside a transaction on {}, use the handle that the closure was given, and not \
+                 the one outside it",
+                self.log.rows.name()
+            )));
         }
         Ok(())
-    }
-
-    pub async fn pause(&self, backoff: &mut Backoff) -> Result<()> {
-        backoff
-            .wait()
-            .await
-            .then_some(())
-            .ok_or_else(|| arbiter::contention_timeout(&self.log.rows))
-    }
-
-    /// Call it, and keep the guard, only inside [`spawned`].
-    async fn turn(&self, backoff: &Backoff) -> Result<MutexGuard<'_, ()>> {
-        let turn = tokio::time::timeout(backoff.remaining(), self.log.turn.lock());
-        turn.await
-            .map_err(|_| arbiter::contention_timeout(&self.log.rows))
     }
 
     pub async fn transaction<T, E, Run>(&self, mut body: impl FnMut(Self) -> Run) -> Result<T, E>
@@ -76,143 +125,182 @@ impl Session {
         Run: Future<Output = Result<T, E>>,
         E: From<Error>,
     {
-        if self.scope.is_some() {
+        if self.is_in_transaction() {
             return Err(Error::invalid("a transaction cannot begin inside another").into());
         }
+        let mut enclosing = IN_TRANSACTION_OF.try_with(Vec::clone).unwrap_or_default();
+        enclosing.push(self.log.clone());
         let mut backoff = self.backoff();
-        let mut is_rerun = false;
-        self.barrier().await?;
+        let (mut attempt, mut runs) = (self.begin().await?, 0);
         loop {
-            let scope = Scope(Arc::new(Mutex::new(Some(Attempt::begin(&self.log).await?))));
-            let result = body(Self {
+            runs += 1;
+            let after_reruns = move |error: Error| match runs {
+                1 => error,
+                _ => error.with_context(format_args!(
+                    "after {runs} runs of a transaction, whose effects outside it stand"
+                )),
+            };
+            let scope = Scope(Arc::new(Mutex::new(Some(attempt))));
+            let run = body(Self {
                 scope: Some(scope.clone()),
                 ..self.clone()
-            })
-            .await;
-            let attempt =
-                spawned(async move { scope.0.lock().await.take().ok_or_else(ended) }).await?;
-            if !attempt.expired {
+            });
+            let result = IN_TRANSACTION_OF.scope(enclosing.clone(), run).await;
+            let ran = spawned(async move { scope.0.lock().await.take().ok_or_else(ended) }).await?;
+            if !ran.expired {
                 let value = result?;
-                if attempt.writes.is_empty() {
+                if self.commit(ran, &backoff).await.map_err(after_reruns)? {
                     return Ok(value);
                 }
-                match spawned(self.clone().commit(attempt, is_rerun, backoff)).await? {
-                    Cas::Won(()) => return Ok(value),
-                    Cas::Lost(rest) => backoff = rest,
-                }
             }
-            self.pause(&mut backoff).await?;
-            is_rerun = true;
+            attempt = self.begin_again(&mut backoff).await.map_err(after_reruns)?;
         }
     }
 
-    /// A conflict gives back what is left of `backoff`.
-    async fn commit(
-        self,
-        mut attempt: Attempt,
-        is_rerun: bool,
-        mut backoff: Backoff,
-    ) -> Result<Cas<(), Backoff>> {
-        let _turn = self.turn(&backoff).await?;
-        // A rerun that took one request more than its rival's writes would lose every race.
-        attempt.check_writes(!is_rerun).await?;
-        let committed = attempt.commit(self.isolation, &mut backoff).await?;
-        Ok(if committed {
-            Cas::Won(())
-        } else {
-            Cas::Lost(backoff)
-        })
+    /// Returns `false`, with nothing changed, if the transaction must run again.
+    async fn commit(&self, mut attempt: Attempt, backoff: &Backoff) -> Result<bool> {
+        if attempt.writes.is_empty() {
+            return Ok(true);
+        }
+        commit::check_size(commit::size(&attempt.writes))?;
+        // A long transaction catches up here, where it keeps no other waiting.
+        if !attempt.validate(&self.log.latest(), self.isolation).await? {
+            return Ok(false);
+        }
+        let work = Work::Transaction(Box::new(attempt), self.isolation);
+        let verdict = self.committer.submit(work, backoff.remaining()).await?;
+        Ok(matches!(verdict, Verdict::Committed(_)))
     }
 
     /// Runs `batch` to its end, and counts the rounds.
-    pub async fn run<T>(&self, mut batch: Batch<T>) -> Result<(T, usize)> {
+    pub async fn run<T>(&self, batch: Batch<T>) -> Result<(T, usize)> {
+        self.refuse_outer_handle()?;
+        let mut step = batch.start(match self.scope {
+            Some(_) => Chains::Unroll,
+            None => Chains::Keep,
+        });
         let mut rounds = 0;
         loop {
-            let (ops, resume) = match batch.0 {
+            let (tasks, resume) = match step {
                 Step::Ready(result) => return Ok((result?, rounds)),
-                Step::Waiting { ops, resume, .. } => (ops, resume),
+                Step::Waiting { tasks, resume, .. } => (tasks, resume),
             };
-            let outcomes = spawned(self.clone().round(ops)).await?;
-            rounds += 1;
-            batch = resume(&mut outcomes.into_iter());
+            let (outcomes, taken) = match (Task::only_ops(tasks), &self.scope) {
+                (Ok(ops), Some(scope)) => (spawned(scope.clone().round(ops)).await?, 1),
+                (Ok(ops), None) => (self.round(ops).await?, 1),
+                (Err(tasks), _) => self.run_in_transactions(tasks).await?,
+            };
+            rounds += taken;
+            step = resume(&mut outcomes.into_iter());
         }
     }
 
-    async fn round(self, ops: Vec<Op>) -> Result<Vec<Outcome>> {
-        if let Some(scope) = &self.scope {
-            let mut attempt = scope.attempt().await?;
-            return op::apply(&mut attempt, &ops, usize::MAX).await;
+    /// Runs operations that depend on none of each other's results, in as few commits as hold them.
+    async fn round(&self, mut ops: Vec<Op>) -> Result<Vec<Outcome>> {
+        if ops.iter().all(|op| matches!(op, Op::Read(_))) {
+            return self.read(&ops).await;
         }
         let mut outcomes = Vec::with_capacity(ops.len());
-        let mut all_checked = false;
+        // By the commits so far of a delete-range that is not finished.
+        let mut deleted = 0;
         while outcomes.len() < ops.len() {
-            let rest = &ops[outcomes.len()..];
-            outcomes.extend(self.atomically(rest, &mut all_checked).await?);
+            let work = Work::Ops(op::likely_to_fit(&ops[outcomes.len()..]).to_vec());
+            let done = match self
+                .committer
+                .submit(work, self.backoff().remaining())
+                .await
+            {
+                Ok(Verdict::Committed(done)) => done,
+                Ok(Verdict::Conflict) => continue,
+                Err(error) if outcomes.is_empty() && deleted == 0 => return Err(error),
+                Err(error) => return Err(partly_committed(error)),
+            };
+            for mut outcome in done {
+                outcome.written += std::mem::take(&mut deleted);
+                match outcome.rest.take() {
+                    Some(rest) => (ops[outcomes.len()], deleted) = (rest, outcome.written),
+                    None => outcomes.push(outcome),
+                }
+            }
         }
         Ok(outcomes)
     }
 
-    /// Runs as many of `rest` as fit one commit, as a transaction of their own. Before the first
-    /// of several commits, it looks for foreign rows on behalf of them all.
-    ///
-    /// Winning a commit proves that what was read is current, so a barrier is needed only when
-    /// nothing comes to be written. No code of the user's sees the snapshot before then.
-    async fn atomically(&self, rest: &[Op], all_checked: &mut bool) -> Result<Vec<Outcome>> {
-        let ops = op::likely_to_fit(rest);
+    async fn read(&self, ops: &[Op]) -> Result<Vec<Outcome>> {
         let mut backoff = self.backoff();
-        let read_only = ops.iter().all(|op| matches!(op, Op::Read(_)));
-        let mut fresh = read_only;
-        let _turn = if read_only {
-            self.barrier().await?;
-            None
-        } else {
-            Some(self.turn(&backoff).await?)
-        };
+        let mut attempt = self.begin().await?;
         loop {
-            let mut attempt = Attempt::begin(&self.log).await?;
-            let result = op::apply(&mut attempt, ops, MAX_COMMIT_BYTES).await;
-            if attempt.expired {
-                self.pause(&mut backoff).await?;
-            } else if !attempt.writes.is_empty() {
-                if !*all_checked && result.as_ref().is_ok_and(|done| done.len() < rest.len()) {
-                    if !attempt.store_is_clean().await? {
-                        self.rehearse(rest, &mut backoff).await?;
-                    }
-                    *all_checked = true;
-                } else {
-                    attempt.check_writes(false).await?;
-                }
-                if attempt
-                    .commit(Isolation::Serializable, &mut backoff)
-                    .await?
-                {
-                    return result;
-                }
-                self.pause(&mut backoff).await?;
-            } else if fresh || result.as_ref().is_err_and(is_outage) {
-                return result;
-            } else {
-                self.log.rows.barrier().await?;
-                fresh = true;
+            let result = op::apply(&mut attempt, ops, usize::MAX).await;
+            if !attempt.expired {
+                return Ok(result?.0);
             }
+            attempt = self.begin_again(&mut backoff).await?;
         }
     }
 
-    /// Fails as `ops` would, and commits nothing. Only running a delete-range shows how far it reaches.
-    async fn rehearse(&self, ops: &[Op], backoff: &mut Backoff) -> Result<()> {
-        self.log.rows.barrier().await?;
-        loop {
-            let mut attempt = Attempt::begin(&self.log).await?;
-            let result = op::apply(&mut attempt, ops, usize::MAX).await;
-            if !attempt.expired {
-                result?;
-                return attempt.check_writes(false).await;
+    /// Runs `tasks` as one transaction or, if no commit holds that, each within one of several.
+    fn run_in_transactions(
+        &self,
+        tasks: Vec<Task>,
+    ) -> BoxFuture<'_, Result<(Vec<Outcome>, usize)>> {
+        let run = async move {
+            let (mut outcomes, mut rounds, mut group_size) = (Vec::new(), 0, tasks.len());
+            let mut rest = tasks.into_iter();
+            while rest.len() > 0 {
+                let count = group_size.min(rest.len());
+                let group = Task::only_ops(rest.as_slice()[..count].to_vec());
+                let ran = match group.map_err(Task::batch) {
+                    Ok(ops) => self
+                        .round(ops)
+                        .await
+                        .map(|done| (done, 1))
+                        .map_err(Refusal::Failed),
+                    Err(group) => {
+                        self.transaction(move |tx| tx.run_group(group.clone(), count))
+                            .await
+                    }
+                };
+                match ran {
+                    Ok((done, taken)) => {
+                        outcomes.extend(done);
+                        rounds = rounds.max(taken);
+                        rest.nth(count - 1);
+                    }
+                    Err(Refusal::TooLarge(size)) => {
+                        group_size = (count / size.div_ceil(MAX_COMMIT_BYTES)).max(1);
+                    }
+                    Err(Refusal::Failed(error)) if outcomes.is_empty() => return Err(error),
+                    Err(Refusal::Failed(error)) => return Err(partly_committed(error)),
+                }
             }
-            self.pause(backoff).await?;
+            Ok((outcomes, rounds))
+        };
+        run.boxed()
+    }
+
+    async fn run_group(
+        self,
+        group: Batch<Vec<Outcome>>,
+        count: usize,
+    ) -> Result<(Vec<Outcome>, usize), Refusal> {
+        let ran = self.run(group).await;
+        let scope = self.scope.ok_or_else(ended)?;
+        let size = spawned(async move {
+            let attempt = scope.attempt().await?;
+            let refused = if attempt.overflowed {
+                MAX_COMMIT_BYTES + 1
+            } else {
+                0
+            };
+            Ok(commit::size(&attempt.writes) + refused)
+        });
+        match size.await? {
+            size if size > MAX_COMMIT_BYTES && count > 1 => Err(Refusal::TooLarge(size)),
+            _ => Ok(ran?),
         }
     }
 }
 
-fn is_outage(error: &Error) -> bool {
-    error.is_transient() || error.kind() == ErrorKind::TimedOut
+fn partly_committed(error: Error) -> Error {
+    error.with_context("the call takes several commits, of which the earlier ones stand")
 }

@@ -2,19 +2,18 @@
 
 mod query;
 
-use std::fmt;
+use std::{fmt, sync::Arc};
 
 use bytes::Bytes;
-use futures_util::future::try_join;
-use whitewater_client::store::{Arg, Consistency};
+use whitewater_client::store::Arg;
 use whitewater_client::{Error, NamedKey, Result, Store, Value};
 
 pub use self::query::{Bookmark, Entry, Page, Query};
 use crate::{
     arbiter::{self, Cas, Claim},
-    foreign::{Keys, Lookout},
-    opening,
-    row::{self, Kind, NONCE_BYTES, Rows, Stored},
+    opening::{self, Marker},
+    read_index::{Access, ReadIndex},
+    row::{self, Kind, NONCE_BYTES, Stored},
     sortable,
 };
 
@@ -25,16 +24,14 @@ const PRESENT: u8 = 1;
 
 /// A store of registers: rows that any number of clients can update without losing a write.
 ///
-/// Reads are linearizable, at the cost of a barrier write, unless made through
-/// [`possibly_stale`](Self::possibly_stale). A write whose reply is lost is resolved to won or
+/// Reads are linearizable, unless made through [`possibly_stale`](Self::possibly_stale).
+/// A write whose reply is lost is resolved to won or
 /// lost. It stays in doubt, as [`Error::is_ambiguous`](whitewater_client::Error::is_ambiguous),
 /// only if the cluster is out of reach until the client's deadline.
 pub struct Registers<K, V> {
     typed: Store<K, V>,
-    rows: Rows,
-    lookout: Lookout,
-    reads: Consistency,
-    checks_reads: bool,
+    index: Arc<ReadIndex>,
+    linearizable: bool,
 }
 
 /// One state of one register, to be passed back to a compare-and-set on that register.
@@ -75,37 +72,28 @@ impl<K: 'static, V: 'static> Registers<K, V> {
                 unique.name
             )));
         }
-        let rows = store.raw().with_consistency(Consistency::OwnWrites);
-        opening::open(&rows, &named_keys, "registers", b"").await?;
+        let index = ReadIndex::new(store.raw(), Access::ReadWrite);
+        let marker = Marker {
+            layer: "registers",
+            format: 1,
+            settings: b"",
+        };
+        opening::open(&index, &named_keys, marker).await?;
         Ok(Self {
             typed: store,
-            lookout: Lookout::new(&rows),
-            rows,
-            reads: Consistency::Latest,
-            checks_reads: true,
+            index,
+            linearizable: true,
         })
     }
 
-    /// The same registers, read without a barrier.
+    /// The same registers, read from one replica in one request.
     ///
     /// Reads show this client's own writes, but may miss other clients' latest. A compare-and-set
     /// on a stale version loses, so it is still safe.
     #[must_use]
     pub fn possibly_stale(&self) -> Self {
         Self {
-            reads: Consistency::OwnWrites,
-            ..self.clone()
-        }
-    }
-
-    /// The same registers, where `get` and queries do not look for rows that something else wrote.
-    ///
-    /// That saves a request, and one such row cannot fail a whole page. Reads give the register's
-    /// own value, which such a row never replaces. Every write still refuses its key.
-    #[must_use]
-    pub fn with_unchecked_reads(&self) -> Self {
-        Self {
-            checks_reads: false,
+            linearizable: false,
             ..self.clone()
         }
     }
@@ -113,17 +101,11 @@ impl<K: 'static, V: 'static> Registers<K, V> {
     /// The value and version at `key`. Cancelling is safe.
     pub async fn get(&self, key: impl Arg<K>) -> Result<Versioned<V>> {
         let key = self.encode_key(key)?;
-        if self.reads == Consistency::Latest {
-            self.rows.barrier().await?;
-        }
-        if self.checks_reads {
-            self.checked_read(&key).await
-        } else {
-            self.read(&key).await
-        }
+        self.catch_up().await?;
+        self.read(&key).await
     }
 
-    /// Writes `value` if the register is still at `expected`, in one read and one write. A loss carries a
+    /// Writes `value` if the register is still at `expected`, in one write. A loss carries a
     /// version later than `expected`, which need not be the latest.
     ///
     /// If cancelled, the write may still be made.
@@ -134,7 +116,6 @@ impl<K: 'static, V: 'static> Registers<K, V> {
         value: &V,
     ) -> Result<Cas<Version, Versioned<V>>> {
         let key = self.encode_key(key)?;
-        self.refuse_foreign_row(&key).await?;
         self.swap(&key, expected, Some(value)).await
     }
 
@@ -147,18 +128,17 @@ impl<K: 'static, V: 'static> Registers<K, V> {
         expected: Version,
     ) -> Result<Cas<Version, Versioned<V>>> {
         let key = self.encode_key(key)?;
-        self.refuse_foreign_row(&key).await?;
         self.swap(&key, expected, None).await
     }
 
-    /// Writes `value` if the register is absent, in two reads and one write. A loss always carries
+    /// Writes `value` if the register is absent, in one read and one write. A loss always carries
     /// a value.
     ///
     /// If cancelled, the write may still be made.
     pub async fn create(&self, key: impl Arg<K>, value: &V) -> Result<Cas<Version, Versioned<V>>> {
         let key = self.encode_key(key)?;
-        let mut backoff = arbiter::backoff(&self.rows, None);
-        let mut current = self.checked_read(&key).await?;
+        let mut backoff = arbiter::backoff(&self.index.rows(), None);
+        let mut current = self.read(&key).await?;
         loop {
             if current.value.is_none()
                 && let won @ Cas::Won(_) = self.swap(&key, current.version, Some(value)).await?
@@ -166,13 +146,13 @@ impl<K: 'static, V: 'static> Registers<K, V> {
                 return Ok(won);
             }
             // The value that stands in the way may have been deleted since.
-            self.rows.barrier().await?;
+            self.index.advance().await?;
             current = self.read(&key).await?;
             if current.value.is_some() {
                 return Ok(Cas::Lost(current));
             }
             if !backoff.wait().await {
-                return Err(arbiter::contention_timeout(&self.rows));
+                return Err(arbiter::contention_timeout(&self.index.rows()));
             }
         }
     }
@@ -187,15 +167,15 @@ impl<K: 'static, V: 'static> Registers<K, V> {
         mut change: impl FnMut(Option<V>) -> Option<V>,
     ) -> Result<Versioned<V>> {
         let key = self.encode_key(key)?;
-        let mut backoff = arbiter::backoff(&self.rows, None);
-        let mut current = self.checked_read(&key).await?;
+        let mut backoff = arbiter::backoff(&self.index.rows(), None);
+        let mut current = self.read(&key).await?;
         loop {
             let value = change(current.value);
             if let Cas::Won(version) = self.swap(&key, current.version, value.as_ref()).await? {
                 return Ok(Versioned { value, version });
             }
             if !backoff.wait().await {
-                return Err(arbiter::contention_timeout(&self.rows));
+                return Err(arbiter::contention_timeout(&self.index.rows()));
             }
             current = self.read(&key).await?;
         }
@@ -207,25 +187,17 @@ impl<K: 'static, V: 'static> Registers<K, V> {
         Query::new(self.clone(), named_key.name())
     }
 
-    async fn refuse_foreign_row(&self, key: &Bytes) -> Result<()> {
-        self.lookout.check(Keys::These(vec![key.clone()]), 0).await
-    }
-
-    async fn checked_read(&self, key: &Bytes) -> Result<Versioned<V>> {
-        let (row, ()) = try_join(self.row(key), self.refuse_foreign_row(key)).await?;
-        self.versioned(key, row)
+    /// Makes the reads that follow show every completed write, unless stale ones will do.
+    async fn catch_up(&self) -> Result<()> {
+        if self.linearizable {
+            self.index.advance().await?;
+        }
+        Ok(())
     }
 
     async fn read(&self, key: &Bytes) -> Result<Versioned<V>> {
-        self.versioned(key, self.row(key).await?)
-    }
-
-    async fn row(&self, key: &[u8]) -> Result<Option<Stored>> {
-        Stored::read(&self.rows, Kind::Register, &row::own_key(ROW, key)).await
-    }
-
-    fn versioned(&self, key: &[u8], row: Option<Stored>) -> Result<Versioned<V>> {
-        match row {
+        let row_key = row::own_key(ROW, key);
+        match Stored::read(&self.index.rows(), Kind::Register, &row_key).await? {
             Some(row) => self.decode(key, &row),
             None => Ok(Versioned {
                 value: None,
@@ -234,7 +206,6 @@ impl<K: 'static, V: 'static> Registers<K, V> {
         }
     }
 
-    /// The caller has looked for a foreign row.
     async fn swap(
         &self,
         key: &Bytes,
@@ -261,12 +232,13 @@ impl<K: 'static, V: 'static> Registers<K, V> {
         }
         let claim = Claim {
             kind: Kind::Register,
+            format: Kind::Register.format(),
             key: row::own_key(ROW, key),
             version: number,
             body: body.into(),
             named,
         };
-        Ok(match claim.try_write(&self.rows).await? {
+        Ok(match claim.try_write_row(&self.index).await? {
             Cas::Won(_) => Cas::Won(Version { number, ..expected }),
             Cas::Lost(row) => Cas::Lost(self.decode(key, &row)?),
         })
@@ -303,7 +275,7 @@ impl<K: 'static, V: 'static> Registers<K, V> {
         let hasher = BuildHasherDefault::<DefaultHasher>::new();
         Version {
             number,
-            register: hasher.hash_one((self.rows.name().as_str(), key)),
+            register: hasher.hash_one((self.typed.name().as_str(), key)),
         }
     }
 }
@@ -312,10 +284,8 @@ impl<K, V> Clone for Registers<K, V> {
     fn clone(&self) -> Self {
         Self {
             typed: self.typed.clone(),
-            rows: self.rows.clone(),
-            lookout: self.lookout.clone(),
-            reads: self.reads,
-            checks_reads: self.checks_reads,
+            index: self.index.clone(),
+            linearizable: self.linearizable,
         }
     }
 }
@@ -323,7 +293,7 @@ impl<K, V> Clone for Registers<K, V> {
 impl<K, V> fmt::Debug for Registers<K, V> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_tuple("Registers")
-            .field(&self.rows.name().as_str())
+            .field(&self.typed.name().as_str())
             .finish()
     }
 }

@@ -8,12 +8,11 @@ use futures_util::{
     stream::{self, BoxStream},
 };
 use whitewater_client::codec::{Parts, ToValue};
-use whitewater_client::store::{Arg, ArgRange, Consistency};
-use whitewater_client::{Error, ErrorKind, NamedKey, Result};
+use whitewater_client::store::{Arg, ArgRange};
+use whitewater_client::{Error, ErrorKind, NamedKey, Result, Value};
 
 use super::{ROW, Registers, Version};
 use crate::{
-    foreign::Keys,
     row::{self, Kind, Stored},
     sortable::{self, ABOVE_ALL, ABOVE_NULL},
 };
@@ -24,9 +23,6 @@ const DEFAULT_LIMIT: usize = 256;
 ///
 /// For a key of type `(String, i64)`, `.equal("mail").range(..=100)` finds the registers whose
 /// first part is `mail` and whose second is at most 100.
-///
-/// A row that something else wrote at the key of one of them fails its page, unless the query is
-/// made through [`Registers::with_unchecked_reads`].
 #[must_use = "nothing is sent until the query is fetched"]
 pub struct Query<K, V, T> {
     search: Search<K, V>,
@@ -42,6 +38,8 @@ struct Search<K, V> {
     end: Vec<u8>,
     after: Option<Bookmark>,
     limit: usize,
+    /// Why the query cannot be sent.
+    refusal: Option<Error>,
 }
 
 /// A register that a query found.
@@ -79,7 +77,18 @@ impl<K: 'static, V: 'static, T: Parts> Query<K, V, T> {
     }
 
     /// Bounds the next part. A register in which that part is null is in no range.
-    pub fn range(self, range: impl ArgRange<T::First>) -> Query<K, V, ()> {
+    ///
+    /// The query fails if a bound is null.
+    pub fn range(mut self, range: impl ArgRange<T::First>) -> Query<K, V, ()> {
+        let sorts = range.map_bounds(|part| part.to_value() != Value::Null);
+        if let (Bound::Included(false) | Bound::Excluded(false), _)
+        | (_, Bound::Included(false) | Bound::Excluded(false)) = sorts
+        {
+            self.search.refusal = Some(Error::invalid(format!(
+                "a null is in no range, so it cannot bound one of `{}`",
+                self.search.name
+            )));
+        }
         let fixed = self.search.start.as_slice();
         let (lower, upper) = range.map_bounds(|part| self.followed_by(part));
         let start = match lower {
@@ -128,6 +137,7 @@ impl<K: 'static, V: 'static, T> Query<K, V, T> {
             end,
             after: None,
             limit: DEFAULT_LIMIT,
+            refusal: None,
         };
         Self {
             search,
@@ -166,8 +176,8 @@ impl<K: 'static, V: 'static, T> Query<K, V, T> {
                 return Ok::<_, Error>(None);
             };
             let Page { entries, next } = search.fetch().await?;
-            // The first page's barrier is now one of this client's own writes.
-            search.registers.reads = Consistency::OwnWrites;
+            // No later read goes back before the first page.
+            search.registers.linearizable = false;
             let rest = next.map(|next| Search {
                 after: Some(next),
                 ..search
@@ -180,40 +190,26 @@ impl<K: 'static, V: 'static, T> Query<K, V, T> {
 
 impl<K: 'static, V: 'static> Search<K, V> {
     async fn fetch(&self) -> Result<Page<K, V>> {
+        self.refusal.clone().map_or(Ok(()), Err)?;
         let start = Bytes::copy_from_slice(&self.start);
         let end = Bytes::copy_from_slice(&self.end);
         let lower = match &self.after {
             Some(Bookmark(after)) if *after >= start => Bound::Excluded(after),
             _ => Bound::Included(&start),
         };
-        let rows = self.registers.rows.with_consistency(self.registers.reads);
+        self.registers.catch_up().await?;
+        let rows = self.registers.index.rows();
         let query = rows.get_by(NamedKey::<_, Bytes>::new(self.name, false));
-        let mut page = query
+        let page = query
             .range((lower, Bound::Excluded(&end)))
             .limit(self.limit)
             .fetch()
             .await?;
 
-        let is_register = |key: &Bytes| row::own_suffix(ROW, key).is_some();
-        // Only a register gives a bookmark, so a full page without one cannot be passed.
-        if !self.registers.checks_reads
-            && (!page.truncated || page.rows.iter().any(|found| is_register(&found.key)))
-        {
-            page.rows.retain(|found| is_register(&found.key));
-        }
-        let keys = page
-            .rows
-            .iter()
-            .map(|found| row::own_suffix(ROW, &found.key).ok_or_else(|| row::foreign(&found.key)));
-        let keys = keys.collect::<Result<Vec<_>>>()?;
-        if self.registers.checks_reads {
-            let (lookout, applied) = (&self.registers.lookout, page.freshness.applied);
-            lookout.check(Keys::These(keys.clone()), applied).await?;
-        }
-
-        let mut entries = Vec::with_capacity(page.rows.len());
+        let rows = row::own_rows(ROW, page.rows, page.truncated)?;
+        let mut entries = Vec::with_capacity(rows.len());
         let mut last = self.after.clone();
-        for (key, found) in keys.into_iter().zip(page.rows) {
+        for (key, found) in rows {
             let stored = Stored::decode(Kind::Register, &found.key, found.value, found.sequence)?;
             let versioned = self.registers.decode(&key, &stored)?;
             let value = versioned.value.ok_or_else(|| row::foreign(&found.key))?;

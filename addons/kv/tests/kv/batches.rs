@@ -16,7 +16,7 @@ fn get_or_put(kv: &Kv<String, u32>) -> Batch<Vec<u32>> {
 #[tokio::test]
 async fn get_or_put_of_a_hundred_keys_takes_two_rounds_and_then_one() {
     let (cluster, kv) = start::<u32>().await;
-    // Reads of rows, and writes other than barriers, as the cluster saw them.
+    // Reads of rows, and writes as the cluster saw them.
     let run = async || {
         let recording = cluster.record();
         let batch = get_or_put(&kv).join(get_or_put(&kv));
@@ -27,10 +27,14 @@ async fn get_or_put_of_a_hundred_keys_takes_two_rounds_and_then_one() {
             .of(MUTATE)
             .into_iter()
             .filter(|write| write.json().unwrap()["op"]["kind"] == "put_row");
-        (rounds, recording.of(LOOKUP).len(), commits.count())
+        let lookups = recording.of(LOOKUP).into_iter();
+        let lookups = lookups.filter(|lookup| !is_probe(&lookup.body));
+        (rounds, lookups.count(), commits.count())
     };
     assert_eq!(run().await, (2, 100, 1));
-    turn_the_ring(&kv).await;
+    for _ in 0..4 {
+        turn_the_ring(&kv).await;
+    }
     assert_eq!(run().await, (1, 100, 0));
 }
 
@@ -38,7 +42,11 @@ async fn get_or_put_of_a_hundred_keys_takes_two_rounds_and_then_one() {
 async fn the_reads_of_a_round_are_in_flight_together() {
     let (cluster, kv) = start::<u32>().await;
     let held = cluster
-        .inject(whitewater_testkit::Fault::delay_request(FOREVER).on(LOOKUP))
+        .inject(
+            whitewater_testkit::Fault::delay_request(FOREVER)
+                .on(LOOKUP)
+                .when(|body| !is_probe(body)),
+        )
         .unwrap();
     let release = async {
         held.wait_for_hits(20).await;
@@ -104,6 +112,31 @@ async fn width_is_unlimited_and_depth_is_refused_before_the_stack_ends() {
     };
     assert_eq!(kv.run(nested(256)).await.unwrap(), 256);
     fails(kv.run(nested(100_000)).await, "nested 256 deep");
+
+    fn count_to(ops: whitewater_kv::Batches<String, u32>, end: i64) -> Batch<i64> {
+        ops.increment("loop", 1).and_then(move |n| match n < end {
+            true => count_to(ops, end),
+            false => Batch::ready(n),
+        })
+    }
+    let recursion = kv.run_counting_rounds(count_to(kv.batch(), 2000)).await;
+    assert_eq!(recursion.unwrap(), (2000, 2000));
+}
+
+#[tokio::test]
+async fn a_chain_that_fails_or_that_no_commit_holds_changes_nothing() {
+    let (_cluster, kv) = start::<String>().await;
+    let (ops, half) = (kv.batch(), "x".repeat(31_000));
+    let second = ops.put("b", &half);
+    let too_large = ops.put("a", &half).and_then(|()| second);
+    fails(kv.run(too_large).await, "a commit holds at most");
+
+    let refusal = |()| Batch::<()>::failed(whitewater_client::Error::invalid("sold out"));
+    fails(
+        kv.run(ops.put("a", &half).and_then(refusal)).await,
+        "sold out",
+    );
+    assert_eq!(all(kv.scan(..)).await, []);
 }
 
 #[tokio::test]

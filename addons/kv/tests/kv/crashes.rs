@@ -28,8 +28,8 @@ async fn values(kv: &Kv<String, u32>) -> Vec<u32> {
 
 #[tokio::test]
 async fn dying_at_any_write_leaves_all_or_nothing_and_a_late_write_sets_nothing_back() {
-    // Two writes to open, a barrier, three rows to retire, and the commit.
-    const WRITES: u64 = 7;
+    // Two writes to open, three rows to retire, and the commit.
+    const WRITES: u64 = 6;
     for (nth, was_run) in (1..=WRITES).flat_map(|nth| [(nth, false), (nth, true)]) {
         let (cluster, kv) = start::<u32>().await;
         put_all(&kv, "old/", 1).await;
@@ -74,6 +74,42 @@ async fn dying_at_any_write_leaves_all_or_nothing_and_a_late_write_sets_nothing_
 }
 
 #[tokio::test]
+async fn a_late_write_sets_nothing_back_while_a_large_commit_drains() {
+    // Eight moves and a commit, three times over, and then the log shrinks.
+    for nth in [1, 8, 9, 10, 20, 23, 24, 25] {
+        let (cluster, slow) = start::<u32>().await;
+        let other = open::<u32>(&cluster.client()).await;
+        let load = async |value| {
+            let puts = (0..20).map(|n| other.batch().put(n.to_string(), &value));
+            other.run(Batch::from_iter(puts)).await.unwrap();
+        };
+        load(1).await;
+        for _ in 1..LOG_LENGTH {
+            slow.increment("n", 1).await.unwrap();
+        }
+        let hold = Fault::delay_request(FOREVER).on(MUTATE).nth(nth);
+        let held = cluster.inject(hold).unwrap();
+        let overtake = async {
+            held.wait_for_hits(1).await;
+            load(2).await;
+            for _ in 0..3 {
+                turn_the_ring(&other).await;
+            }
+            held.clear();
+        };
+        let increments = async {
+            for n in 0..6 {
+                let total = slow.increment("n", 1).await.unwrap();
+                assert_eq!(total, i64::from(LOG_LENGTH) + n, "write {nth}");
+            }
+        };
+        tokio::join!(increments, overtake);
+        let reopened = open(&cluster.client()).await;
+        assert_eq!(values(&reopened).await, [2; 20], "write {nth}");
+    }
+}
+
+#[tokio::test]
 async fn a_commit_whose_slot_was_reused_before_its_reply_came_is_not_repeated() {
     let (cluster, kv) = start::<u32>().await;
     let other = open::<u32>(&cluster.client()).await;
@@ -93,18 +129,17 @@ async fn a_commit_whose_slot_was_reused_before_its_reply_came_is_not_repeated() 
 }
 
 #[tokio::test]
-async fn a_slot_stuck_by_a_dead_client_is_a_clear_error_at_the_deadline() {
-    let (cluster, _) = start::<u32>().await;
-    let kv = open::<u32>(&with_deadline(cluster.client_builder(), 2)).await;
-    cluster
-        .inject(Fault::commit_half().on(MUTATE).once())
-        .unwrap();
-    let resend = cluster.inject(Fault::lose_request().on(MUTATE)).unwrap();
-    let work = async |client| drop(store::<u32>(&client).delete("x").await);
-    process(&cluster, resend.wait_for_hits(1), work).await;
-    resend.clear();
+async fn a_commit_that_a_dead_client_left_half_done_stops_no_read_and_is_finished_by_the_next() {
+    let (cluster, kv) = start::<u32>().await;
+    // Its first two writes open the store.
+    let half = Fault::commit_half().on(MUTATE).nth(3);
+    cluster.inject(half).unwrap();
+    let resends = Fault::lose_request().on(MUTATE).nth(4).times(u64::MAX);
+    let resends = cluster.inject(resends).unwrap();
+    let work = async |client| drop(open::<u32>(&client).await.increment("n", 1).await);
+    assert!(!process(&cluster, resends.wait_for_hits(1), work).await);
+    resends.clear();
 
-    let transaction = kv.transaction(async |tx| tx.put("k", &1).await);
-    assert!(!fails(transaction.await, "a write left half done").is_ambiguous());
-    assert_eq!(kv.possibly_stale().get("k").await.unwrap(), None);
+    assert_eq!(kv.counter("n").await.unwrap(), None);
+    assert_eq!(kv.increment("n", 10).await.unwrap(), 11);
 }

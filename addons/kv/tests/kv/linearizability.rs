@@ -5,17 +5,20 @@ use std::sync::{
     atomic::{AtomicI64, Ordering},
 };
 
+use futures_util::future::join_all;
 use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
 use todc_utils::{Action, History, Specification, WGLChecker};
 use whitewater_client::Client;
 use whitewater_kv::{Cas, Kv, Registers};
+use whitewater_testkit::Cluster;
 
 use crate::support::*;
 
 type Cell = Option<i64>;
 
-#[derive(Clone, Copy, Debug)]
-enum Request {
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub enum Request {
     Get,
     Set(Cell),
     Swap { from: Cell, to: Cell },
@@ -23,7 +26,8 @@ enum Request {
 }
 
 /// A request and what it found. Nothing is known of one that writes blindly, or whose client died.
-type Operation = (Request, Option<Cell>);
+/// The array keeps an empty cell apart from that in JSON.
+pub type Operation = (Request, Option<[Cell; 1]>);
 
 struct OneKey;
 
@@ -47,13 +51,13 @@ impl Specification for OneKey {
         } else {
             *state
         };
-        (found.is_none_or(|found| found == seen), next)
+        (found.is_none_or(|[found]| found == seen), next)
     }
 }
 
 /// Calls and returns in the order they happened. Each operation is a process of its own.
 #[derive(Default)]
-struct Recorder(Mutex<Vec<(usize, Action<Operation>)>>);
+pub struct Recorder(Mutex<Vec<(usize, Action<Operation>)>>);
 
 impl Recorder {
     async fn record(
@@ -68,8 +72,21 @@ impl Recorder {
             id
         };
         let found = run.await;
-        self.0.lock().push((id, Action::Response((request, found))));
+        self.push(id, true, (request, found.map(|cell| [cell])));
         found
+    }
+
+    pub fn push(&self, id: usize, has_returned: bool, operation: Operation) {
+        let action = if has_returned {
+            Action::Response
+        } else {
+            Action::Call
+        };
+        self.0.lock().push((id, action(operation)));
+    }
+
+    pub fn assert_linearizable(&self) {
+        assert!(self.is_linearizable(), "{:?}", self.0.lock());
     }
 
     /// What a dead client began may take effect at any later time, which includes never.
@@ -82,7 +99,13 @@ impl Recorder {
                 events.push((id, Action::Response(operation)));
             }
         }
-        WGLChecker::<OneKey>::is_linearizable(History::from_actions(events))
+        // The checker wants processes numbered from zero.
+        let mut ids = std::collections::HashMap::new();
+        for (id, _) in &mut events {
+            let next = ids.len();
+            *id = *ids.entry(*id).or_insert(next);
+        }
+        events.is_empty() || WGLChecker::<OneKey>::is_linearizable(History::from_actions(events))
     }
 }
 
@@ -110,10 +133,25 @@ async fn the_checker_rejects_the_history_of_a_real_stale_read() {
     }
 }
 
-const KEYS: usize = 4;
+pub const KEYS: usize = 8;
 const COUNTER: usize = KEYS - 1;
 
-async fn on_kv(kv: &Kv<String, i64>, key: usize, request: Request) -> Option<Cell> {
+pub fn random_request(step: i64, last_seen: &[Cell; KEYS]) -> (usize, Request) {
+    let mut dice = fastrand::Rng::with_seed(step.unsigned_abs());
+    let (key, to) = (dice.usize(..KEYS), (dice.u8(..4) > 0).then_some(step));
+    let request = match dice.u8(..5) {
+        0 | 1 => Request::Get,
+        _ if key == COUNTER => Request::Add(step),
+        2 => Request::Set(to),
+        _ => Request::Swap {
+            from: last_seen[key],
+            to,
+        },
+    };
+    (key, request)
+}
+
+pub async fn on_kv(kv: &Kv<String, i64>, key: usize, request: Request) -> Option<Cell> {
     let name = key.to_string();
     match request {
         Request::Get if key == COUNTER => Some(kv.counter(name).await.unwrap()),
@@ -175,38 +213,31 @@ async fn check_histories<Layer: 'static>(
     open: impl AsyncFn(&Client) -> Layer + Copy + Send + 'static,
     run: impl AsyncFn(&Layer, usize, Request) -> Option<Cell> + Copy + Send + 'static,
 ) {
-    let cluster = faulty_cluster(awkward()).await;
+    let cluster = faulty_cluster(Cluster::builder().worst_case()).await;
     let shared = Arc::new((<[Recorder; KEYS]>::default(), AtomicI64::new(0)));
     let for_clients = shared.clone();
     run_eight_crashing_clients(&cluster, 10..30, move |_, client, stepped| {
         let shared = for_clients.clone();
         async move {
             let (layer, (histories, steps)) = (open(&client).await, &*shared);
-            let mut last_seen = [None; KEYS];
-            while let step @ ..320 = steps.fetch_add(1, Ordering::Relaxed) {
-                let mut dice = fastrand::Rng::with_seed(step.unsigned_abs());
-                let (key, to) = (dice.usize(..KEYS), (dice.u8(..4) > 0).then_some(step));
-                let request = match dice.u8(..5) {
-                    0 | 1 => Request::Get,
-                    _ if key == COUNTER => Request::Add(step),
-                    2 => Request::Set(to),
-                    _ => Request::Swap {
-                        from: last_seen[key],
-                        to,
-                    },
-                };
-                last_seen[key] = histories[key]
-                    .record(request, run(&layer, key, request))
-                    .await
-                    .unwrap_or(to);
-                stepped();
-            }
+            // Two tasks, which share their commits.
+            join_all((0..2).map(async |_| {
+                let mut last_seen = [None; KEYS];
+                while let step @ ..320 = steps.fetch_add(1, Ordering::Relaxed) {
+                    let (key, request) = random_request(step, &last_seen);
+                    let found = histories[key].record(request, run(&layer, key, request));
+                    last_seen[key] = match (found.await, request) {
+                        (_, Request::Set(to)) => to,
+                        (found, _) => found.flatten(),
+                    };
+                    stepped();
+                }
+            }))
+            .await;
         }
     })
     .await;
-    for history in &shared.0 {
-        assert!(history.is_linearizable(), "{:?}", history.0.lock());
-    }
+    shared.0.iter().for_each(Recorder::assert_linearizable);
 }
 
 #[tokio::test]

@@ -2,11 +2,18 @@
 
 mod batches;
 mod chaos;
+mod cost;
 mod crashes;
 mod foreign;
+mod kills;
 mod linearizability;
 mod opening;
 mod operations;
+mod ranges;
 mod registers;
+mod replicas;
+mod scans;
 mod support;
 mod transactions;
+mod upgrade;
+mod watches;

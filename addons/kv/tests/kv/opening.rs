@@ -48,6 +48,72 @@ async fn layers_never_mix_and_a_store_with_other_rows_is_left_alone() {
 }
 
 #[tokio::test]
+async fn a_row_that_the_server_leaves_out_of_a_page_still_stops_the_first_open() {
+    let cluster = awkward().start().await.unwrap();
+    let plain = store::<u32>(&cluster.client());
+    plain.declare().await.unwrap();
+    // What the server answers if the first row is written while it reads the page.
+    let page = serde_json::json!({
+        "store_id": plain.describe().await.unwrap().store_id,
+        "rows": [],
+        "next_key_base64": null,
+        "pinned_seq": 0,
+        "served_by": "storage-1",
+    });
+    let [held, _] = [
+        Fault::delay_request(FOREVER),
+        Fault::status(200, page.to_string()),
+    ]
+    .map(|fault| cluster.inject(fault.on(ITERATE).once()).unwrap());
+    let slip_in = async {
+        held.wait_for_hits(1).await;
+        plain.put("k", &7).await.unwrap();
+        held.clear();
+    };
+    let (opened, ()) = tokio::join!(Registers::open(store::<u32>(&cluster.client())), slip_in);
+    fails(opened, "the row `k` was written by");
+}
+
+#[tokio::test]
+async fn a_read_only_handle_never_writes() {
+    let (cluster, kv) = start::<u32>().await;
+    kv.put("k", &1).await.unwrap();
+    let plain = cluster.client().store::<String, u32>("app.plain").unwrap();
+    plain.declare().await.unwrap();
+    let recording = cluster.record();
+    let look = async |store| Kv::builder(store).read_only().open().await;
+    fails(look(plain).await, "not a store of whitewater-kv");
+
+    let reader = look(store(&with_deadline(cluster.client_builder(), 3)))
+        .await
+        .unwrap();
+    assert_eq!(reader.get("k").await.unwrap(), Some(1));
+    fails(reader.put("k", &2).await, "opened read-only");
+    cluster.stop_node(3).await.unwrap();
+    fails(reader.get("k").await, "`possibly_stale()` reads from one");
+    assert_eq!(reader.possibly_stale().get("k").await.unwrap(), Some(1));
+    let stale = reader.possibly_stale();
+    let mut watch = stale.watch(..).await.unwrap();
+    while watch.position().is_none() {
+        futures_util::StreamExt::next(&mut watch)
+            .await
+            .unwrap()
+            .unwrap();
+    }
+    drop(
+        stale
+            .watch_after(.., watch.position().unwrap())
+            .await
+            .unwrap(),
+    );
+
+    let revoked = Fault::status(401, r#"{"error":"invalid API key"}"#);
+    cluster.inject(revoked.on(LOOKUP)).unwrap();
+    assert_eq!(reader.get("k").await.unwrap_err().status(), Some(401));
+    assert!(recording.of(MUTATE).is_empty());
+}
+
+#[tokio::test]
 async fn unique_keys_are_refused() {
     #[derive(Serialize, Deserialize, WwCodec)]
     struct User {
@@ -106,7 +172,7 @@ async fn history_is_cleaned_up_and_opening_does_not_grow_with_it() {
             .json()
             .unwrap();
         costs.push((
-            recording.exchanges().len(),
+            recording.of(GET_BY).len(),
             log["rows"].as_array().unwrap().len(),
         ));
     }

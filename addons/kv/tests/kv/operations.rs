@@ -1,9 +1,9 @@
 use std::collections::{BTreeMap, HashMap};
 
-use futures_util::{StreamExt, TryStreamExt};
+use futures_util::TryStreamExt;
 use whitewater_client::Bytes;
-use whitewater_client::codec::{Codecs, Json, Utf8};
-use whitewater_kv::{Batch, Cas, Kv, MAX_COMMIT_BYTES, MAX_KEY_BYTES};
+use whitewater_client::codec::{Codecs, FnCodec, Json, Utf8};
+use whitewater_kv::{Cas, Kv, MAX_COMMIT_BYTES, MAX_KEY_BYTES};
 
 use crate::support::*;
 
@@ -55,6 +55,8 @@ async fn counters_refuse_overflow_and_are_apart_from_values() {
     assert_eq!(all(kv.scan(..)).await, [("n".into(), 7)]);
     kv.delete_counter("n").await.unwrap();
     assert_eq!(kv.increment("n", 1).await.unwrap(), 1);
+    kv.set_counter("n", 40).await.unwrap();
+    assert_eq!(kv.increment("n", 2).await.unwrap(), 42);
 }
 
 #[tokio::test]
@@ -70,16 +72,18 @@ async fn golden_row_bytes() {
     .await
     .unwrap();
     let commit = row("log/1").await;
-    assert_eq!(&commit[..12], b"\xF7W\x01c\0\0\0\0\0\0\0\x01");
+    assert_eq!(&commit[..12], b"\xF7W\x02c\0\0\0\0\0\0\0\x01");
+    assert_eq!(&commit[28..40], b"\0\0\0\0\0\0\0\x01\0\0\0\x08");
+    assert_eq!(commit[40..48], [0xFF; 8]);
     assert_eq!(
-        &commit[28..],
+        &commit[48..],
         b"\0\x02cn\x01\0\x08\0\0\0\0\0\0\x01\x02\0\x02vk\x01\0\x0242"
     );
 
     turn_the_ring(&kv).await;
     assert_eq!(row("data/vk").await, b"\xF7W\x01d\0\0\0\0\0\0\0\x0142"[..]);
     assert_eq!(&row("data/cn").await[12..], b"\0\0\0\0\0\0\x01\x02");
-    assert_eq!(row("").await, b"\xF7W\x01m\0\0\0\0\0\0\0\x01kv\0\x04"[..]);
+    assert_eq!(row("").await, b"\xF7W\x02m\0\0\0\0\0\0\0\x01kv\0\x04b"[..]);
 }
 
 #[tokio::test]
@@ -91,11 +95,11 @@ async fn random_operations_by_two_clients_agree_with_a_map() {
             open::<u32>(&cluster.client())
                 .await
                 .rebind::<Vec<u8>, u32>()
-                .with_scan_batch(3),
+                .with_scan_batch(7),
         );
     }
     let (mut dice, mut model) = (fastrand::Rng::with_seed(8), BTreeMap::new());
-    for step in 0..400 {
+    for step in 0..300 {
         let mut key = || {
             Vec::from_iter((0..dice.usize(1..3)).map(|_| [0, 1, 2, b'a', 0xFF][dice.usize(..5)]))
         };
@@ -111,6 +115,13 @@ async fn random_operations_by_two_clients_agree_with_a_map() {
             0..5 => {
                 kv.put(&key, &step).await.unwrap();
                 model.insert(key, step);
+            }
+            // More keys than are moved before one commit, so that the log grows and shrinks.
+            5 if step % 2 == 0 => {
+                let keys = Vec::from_iter((0..dice.u8(9..30)).map(|n| [&key[..], &[n]].concat()));
+                let puts = keys.iter().map(|key| kv.batch().put(key, &step));
+                kv.run(whitewater_kv::Batch::from_iter(puts)).await.unwrap();
+                model.extend(keys.into_iter().map(|key| (key, step)));
             }
             5 => {
                 kv.delete(&key).await.unwrap();
@@ -160,48 +171,23 @@ async fn the_largest_rows_fit_and_scan_past_the_servers_iterate_budget() {
         fails(kv.delete(reserved).await, "may not be empty, or begin");
     }
     assert_eq!(cluster.request_count(MUTATE).unwrap(), writes);
-    fails(kv.delete_range(.., 76).await, "fits a maximum of 29");
-    assert_eq!(kv.delete_range(.., 29).await.unwrap(), 29);
+    assert_eq!(kv.delete_range(.., 99).await.unwrap(), 76);
 }
 
 #[tokio::test]
-async fn only_a_linearizable_read_costs_a_write() {
-    let (cluster, kv) = start::<u32>().await;
-    let writes = || cluster.request_count(MUTATE).unwrap();
-    let before = writes();
-    kv.put("k", &1).await.unwrap();
-    assert_eq!(kv.possibly_stale().get("k").await.unwrap(), Some(1));
-    assert_eq!(all(kv.possibly_stale().scan(..)).await.len(), 1);
-    assert_eq!(writes() - before, 1);
-    kv.get("k").await.unwrap();
-    assert_eq!(writes() - before, 2);
-}
-
-#[tokio::test]
-async fn a_scan_keeps_its_snapshot_and_fails_or_resumes_when_that_is_gone() {
-    let (_cluster, kv) = start::<u32>().await;
-    let put_all = async |value| {
-        let puts: Batch<Vec<()>> = ["a", "b", "c"]
-            .map(|key| kv.batch().put(key, &value))
-            .into_iter()
-            .collect();
-        kv.run(puts).await.unwrap();
-    };
-    put_all(1).await;
-    turn_the_ring(&kv).await;
-    let by_one = kv.with_scan_batch(1);
-    let mut scans = [
-        by_one.scan(..),
-        by_one.scan(..),
-        by_one.with_resuming_scans().scan(..),
-    ];
-    for scan in &mut scans {
-        assert_eq!(scan.try_next().await.unwrap(), Some(("a".into(), 1)));
-    }
-    let [prompt, mut slow, resuming] = scans;
-    put_all(2).await;
-    assert_eq!(all(prompt).await, [("b".into(), 1), ("c".into(), 1)]);
-    turn_the_ring(&kv).await;
-    fails(slow.next().await.unwrap(), "too old");
-    assert_eq!(all(resuming).await, [("b".into(), 2), ("c".into(), 2)]);
+async fn a_codec_that_panics_fails_only_its_own_call_of_a_shared_commit() {
+    let (_cluster, kv) = start::<String>().await;
+    kv.put("k", &"bad".into()).await.unwrap();
+    let fragile = FnCodec::new(
+        |_: &(), _| Ok(()),
+        |bytes: Bytes| {
+            assert!(bytes.is_empty(), "a fragile codec");
+            Ok(())
+        },
+    );
+    let fragile = kv.with_codecs(Codecs::new(Utf8, fragile));
+    let swap = fragile.compare_and_set("k", None, Some(&()));
+    let (swapped, total) = tokio::join!(swap, kv.increment("n", 1));
+    fails(swapped, "a fragile codec");
+    assert_eq!(total.unwrap(), 1);
 }

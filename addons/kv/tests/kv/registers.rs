@@ -20,20 +20,16 @@ async fn start() -> (Cluster, Registers<String, u32>) {
 
 #[tokio::test]
 async fn a_register_is_created_swapped_in_one_write_deleted_and_created_again() {
-    let (cluster, registers) = start().await;
+    let (_cluster, registers) = start().await;
     let first = registers.create("k", &1).await.unwrap().won().unwrap();
     assert_matches!(registers.create("k", &9).await.unwrap(), Cas::Lost(found) if found.value == Some(1));
 
-    let recording = cluster.record();
     let second = registers
         .compare_and_set("k", first, &2)
         .await
         .unwrap()
         .won()
         .unwrap();
-    // The lookup is for a foreign row.
-    let requests = [MUTATE, LOOKUP].map(|route| recording.of(route).len());
-    assert_eq!((requests, recording.exchanges().len()), ([1, 1], 2));
     // Even the very same write must not win twice.
     let again = registers.compare_and_set("k", first, &2).await.unwrap();
     assert_matches!(again, Cas::Lost(found) if found.version == second);
@@ -167,15 +163,10 @@ async fn updates_by_eight_clients_under_faults_are_neither_lost_nor_repeated() {
 }
 
 #[tokio::test]
-async fn foreign_rows_are_left_alone_and_a_removed_row_ends_the_retries() {
+async fn a_removed_row_ends_the_retries() {
     let (cluster, _) = start().await;
     let client = with_deadline(cluster.client_builder(), 2);
     let (registers, plain) = (registers(&client).await, store::<u32>(&client));
-    plain.put("theirs", &7).await.unwrap();
-    fails(registers.get("theirs").await, "something other");
-    fails(registers.create("theirs", &1).await, "something other");
-    assert_eq!(plain.find("theirs").await.unwrap(), Some(7));
-
     assert!(registers.create("k", &1).await.unwrap().is_won());
     plain
         .raw()

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use futures_util::{TryStreamExt, stream::BoxStream};
 use tokio::sync::oneshot;
-use whitewater_client::{Client, ClientBuilder, Error, Result, RetryPolicy, Store, WwCodec};
+use whitewater_client::{Client, ClientBuilder, Error, Result, RetryPolicy, Store, WwCodec, wire};
 use whitewater_kv::Kv;
 use whitewater_testkit::{Cluster, ClusterBuilder, Fault};
 
@@ -61,6 +61,12 @@ pub fn own_key(name: &str) -> Vec<u8> {
     [&[0xFF; 17], name.as_bytes()].concat()
 }
 
+/// Whether a lookup is for the marker, as those are that ask how far a replica has got.
+pub fn is_probe(body: &[u8]) -> bool {
+    let lookup: wire::StateStoreLookup = serde_json::from_slice(body).unwrap();
+    lookup.key_base64.0 == own_key("")
+}
+
 pub fn store<V: WwCodec>(client: &Client) -> Store<String, V> {
     client.store("app.state").unwrap()
 }
@@ -86,7 +92,7 @@ pub fn with_deadline(builder: ClientBuilder, seconds: u64) -> Client {
         .unwrap()
 }
 
-/// Commits enough to move everything earlier out of the log, and into data rows.
+/// Commits enough to move earlier commits of a few keys out of the log, and into data rows.
 pub async fn turn_the_ring<V: Send + 'static>(kv: &Kv<String, V>) {
     for _ in 0..=LOG_LENGTH {
         kv.delete_counter("filler").await.unwrap();
@@ -142,7 +148,7 @@ pub async fn process<Work: Future<Output = ()>>(
 pub async fn run_eight_crashing_clients<Work: Future<Output = ()>>(
     cluster: &Cluster,
     steps_per_life: std::ops::Range<u32>,
-    work: impl Fn(usize, Client, Box<dyn Fn() + Send>) -> Work + Clone + Send + 'static,
+    work: impl Fn(usize, Client, Box<dyn Fn() + Send + Sync>) -> Work + Clone + Send + 'static,
 ) {
     let lives = (0..8).map(async |id| {
         let (mut dice, mut deaths) = (fastrand::Rng::with_seed(id as u64), 0);

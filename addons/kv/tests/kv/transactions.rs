@@ -13,9 +13,10 @@ type Numbers = Kv<String, u32>;
 
 #[tokio::test]
 async fn a_transaction_reads_its_own_writes_and_commits_them_together() {
-    let (_cluster, kv) = start::<u32>().await;
+    let (cluster, kv) = start::<u32>().await;
     kv.put("gone", &1).await.unwrap();
-    let outside = kv.clone();
+    let outside = open::<u32>(&cluster.client()).await;
+    let other = outside.clone();
     let transaction = async move {
         kv.transaction(async |tx| {
             tx.put("a", &2).await?;
@@ -23,7 +24,7 @@ async fn a_transaction_reads_its_own_writes_and_commits_them_together() {
             assert_eq!(tx.delete_range("c".., 9).await?, 1);
             assert_eq!(tx.increment("n", 2).await? + tx.increment("n", 2).await?, 6);
             assert_eq!(all(tx.scan(..)).await, [("a".into(), 2), ("b".into(), 3)]);
-            assert_eq!(all(kv.scan(..)).await, [("gone".into(), 1)]);
+            assert_eq!(all(other.scan(..)).await, [("gone".into(), 1)]);
             tx.get("a").await
         })
         .await
@@ -107,14 +108,15 @@ async fn write_skew_is_refused_unless_snapshot_isolation_is_asked_for() {
 
 #[tokio::test]
 async fn a_range_read_conflicts_with_a_write_inside_it_and_with_no_other() {
-    let (_cluster, kv) = start::<u32>().await;
+    let (cluster, kv) = start::<u32>().await;
+    let other = open::<u32>(&cluster.client()).await;
     let count = async |tx: &Numbers| {
         let rows: Vec<_> = tx.scan("b".."d").try_collect().await?;
         tx.put("total", &(rows.len() as u32)).await
     };
     for (key, runs) in [("a", 1), ("d", 1), ("b", 2), ("c", 2)] {
         assert_eq!(
-            runs_against(&kv, count, async || kv.put(key, &0).await.unwrap()).await,
+            runs_against(&kv, count, async || other.put(key, &0).await.unwrap()).await,
             runs,
             "{key}"
         );
@@ -124,10 +126,11 @@ async fn a_range_read_conflicts_with_a_write_inside_it_and_with_no_other() {
 
 #[tokio::test]
 async fn snapshot_isolation_loses_no_update() {
-    let (_cluster, kv) = start::<u32>().await;
+    let (cluster, kv) = start::<u32>().await;
+    let other = open::<u32>(&cluster.client()).await;
     let add = async |tx: &Numbers| tx.increment("n", 1).await.map(drop);
     assert_eq!(
-        runs_against(&kv.with_snapshot_isolation(), add, async || add(&kv)
+        runs_against(&kv.with_snapshot_isolation(), add, async || add(&other)
             .await
             .unwrap())
         .await,
@@ -142,7 +145,8 @@ async fn a_snapshot_never_shows_a_later_put_or_delete_even_once_the_rows_have_ch
         .into_iter()
         .flat_map(|later| (0..7).map(move |n| (later, n)))
     {
-        let (_cluster, kv) = start::<u32>().await;
+        let (cluster, kv) = start::<u32>().await;
+        let other = open::<u32>(&cluster.client()).await;
         kv.run(kv.batch().put("a", &1).join(kv.batch().put("b", &1)))
             .await
             .unwrap();
@@ -152,9 +156,9 @@ async fn a_snapshot_never_shows_a_later_put_or_delete_even_once_the_rows_have_ch
             let a = tx.get("a").await?;
             if first_run.replace(false) {
                 let set = |key| kv.batch().compare_and_set(key, Some(&1), later.as_ref());
-                let _ = kv.run(set("a").join(set("b"))).await?;
+                let _ = other.run(set("a").join(set("b"))).await?;
                 for _ in 0..extra_commits {
-                    kv.increment("filler", 1).await?;
+                    other.increment("filler", 1).await?;
                     // This follows the log, so that only the rows can betray the snapshot.
                     tx.get(fastrand::u64(..).to_string()).await?;
                 }
@@ -169,13 +173,14 @@ async fn a_snapshot_never_shows_a_later_put_or_delete_even_once_the_rows_have_ch
 
 #[tokio::test]
 async fn endless_conflicts_end_at_the_deadline() {
-    let (_cluster, kv) = start::<u32>().await;
+    let (cluster, kv) = start::<u32>().await;
+    let other = open::<u32>(&cluster.client()).await;
     let hurried = kv.with_deadline(Duration::from_millis(200));
     let transaction = hurried.transaction(async |tx| {
         tx.increment("n", 1000).await?;
-        kv.increment("n", -1).await
+        other.increment("n", -1).await
     });
-    let error = fails(transaction.await, "nothing was changed");
+    let error = fails(transaction.await, "this write was not made");
     assert_eq!(
         (error.kind(), error.is_ambiguous()),
         (ErrorKind::TimedOut, false)
@@ -204,6 +209,45 @@ async fn a_client_that_commits_without_pause_does_not_starve_another() {
         () = without_pause => {}
         () = ten => {}
     }
+}
+
+#[tokio::test]
+async fn transactions_that_share_a_commit_are_checked_against_each_other() {
+    let (_cluster, kv) = start::<u32>().await;
+    for doctor in ["ann", "bob"] {
+        kv.put(doctor, &1).await.unwrap();
+    }
+    let leave = async |me: &str, colleague: &str| {
+        let transaction = kv.transaction(async |tx| match tx.get(colleague).await? {
+            Some(_) => tx.delete(me).await,
+            None => Ok(()),
+        });
+        transaction.await
+    };
+    tokio::try_join!(leave("ann", "bob"), leave("bob", "ann")).unwrap();
+    assert_eq!(all(kv.scan(..)).await.len(), 1);
+
+    let adds = (0..20).map(|_| kv.transaction(async |tx| tx.increment("n", 1).await));
+    futures_util::future::try_join_all(adds).await.unwrap();
+    assert_eq!(kv.counter("n").await.unwrap(), Some(20));
+}
+
+#[tokio::test]
+async fn a_queued_write_that_is_dropped_or_passes_its_deadline_is_never_made() {
+    let (cluster, kv) = start::<u32>().await;
+    let hold = whitewater_testkit::Fault::delay_request(FOREVER).on(MUTATE);
+    let held = cluster.inject(hold.once()).unwrap();
+    let behind = async {
+        held.wait_for_hits(1).await;
+        assert!(futures_util::FutureExt::now_or_never(kv.put("dropped", &1)).is_none());
+        let late = kv.with_deadline(Duration::ZERO).put("late", &1).await;
+        assert!(!fails(late, "this write was not made").is_ambiguous());
+        held.clear();
+    };
+    tokio::join!(kv.put("first", &1), behind).0.unwrap();
+    kv.put("last", &1).await.unwrap();
+    let both = [("first".into(), 1), ("last".into(), 1)];
+    assert_eq!(all(kv.scan(..)).await, both);
 }
 
 /// While the body of each loop runs, the calls that its stream has begun are not polled.

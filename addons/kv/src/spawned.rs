@@ -9,7 +9,7 @@ use tracing::Instrument;
 use whitewater_client::{Error, ErrorKind, Result};
 
 /// Finishes `work` in a task, which is cancelled if this future is dropped.
-pub(super) async fn spawned<T: Send + 'static>(
+pub(crate) async fn spawned<T: Send + 'static>(
     work: impl Future<Output = Result<T>> + Send + 'static,
 ) -> Result<T> {
     let mut work = Box::pin(work);

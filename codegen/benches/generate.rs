@@ -9,7 +9,7 @@ use std::io::ErrorKind::NotFound;
 use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
-use whitewater_codegen::rust;
+use whitewater_codegen::{Target, rust};
 use whitewater_spec::diff::{Format, diff};
 use whitewater_spec::{BUILTIN_FILES, Contract, MANIFEST, Mistakes, Source, builtin, load_with};
 
@@ -104,7 +104,10 @@ fn rename_uses(value: &mut Value, key: &str, renamed: &dyn Fn(&str, &str) -> Str
 fn review([old, new]: &[Files; 2]) -> Result<usize, Mistakes> {
     let (old, new) = (old.load()?, new.load()?);
     let changes = diff(&old, &new);
-    black_box((rust(&new), changes.report(Format::Text)));
+    black_box((
+        Target::Client.unformatted_rust(&new),
+        changes.report(Format::Text),
+    ));
     Ok(changes.findings.len())
 }
 
@@ -127,17 +130,25 @@ fn measure<const N: usize>(
 }
 
 fn main() -> Result<(), Box<dyn Error>> {
-    let generate = || Ok(rust(&builtin()?).lines().count());
+    let generate = || Ok(Target::Client.unformatted_rust(&builtin()?).len());
+    let format = || Ok(rust(&builtin()?).lines().count());
     let pair = |count| Files::copies(count).map(|wide| [wide.narrowed(), wide]);
     let (small, large) = (pair(1)?, pair(10)?);
-    let [whole, once, tenfold] = measure([&generate, &|| review(&small), &|| review(&large)])?;
+    let [whole, formatted, once, tenfold] =
+        measure([&generate, &format, &|| review(&small), &|| review(&large)])?;
 
     let row = |[fastest, median]: [Duration; 2], what: String| {
         println!("{fastest:>9.1?} {median:>9.1?}  {what}");
     };
     println!("  fastest    median  of {RUNS} runs");
-    let lines = generate()?;
-    row(whole, format!("load, check and generate ({lines} lines)"));
+    row(
+        whole,
+        "load, check and generate, as a build script does".into(),
+    );
+    row(
+        formatted,
+        format!("the same, formatted ({} lines)", format()?),
+    );
     for (times, size, files) in [(once, 1, &small), (tenfold, 10, &large)] {
         let what = format!("generate and diff at {size}x ({} findings)", review(files)?);
         row(times, what);

@@ -54,7 +54,7 @@ impl Target {
     pub fn write_rust(self, contract: &Contract, file_name: &str) -> Result<(), BuildError> {
         let out_dir = env::var_os("OUT_DIR").ok_or(BuildError::NoOutDir)?;
         let path = Path::new(&out_dir).join(file_name);
-        let code = crate::rust::unformatted(contract, self);
+        let code = self.unformatted_rust(contract);
         write_if_changed(&path, &code).map_err(|error| BuildError::Write(path, error))
     }
 }

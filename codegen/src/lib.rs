@@ -24,10 +24,15 @@ pub enum Target {
     Runtime,
 }
 
-#[cfg(feature = "pretty")]
 impl Target {
+    /// The Rust for a contract as a build script writes it, with a line to each group of items.
+    pub fn unformatted_rust(self, contract: &whitewater_spec::Contract) -> String {
+        rust::unformatted(contract, self)
+    }
+
     /// The formatted Rust for a contract. It compiles as a module, both as a file of its own and
     /// through `include!`.
+    #[cfg(feature = "pretty")]
     pub fn rust(self, contract: &whitewater_spec::Contract) -> String {
         rust::formatted(contract, self)
     }

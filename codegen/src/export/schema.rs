@@ -211,7 +211,7 @@ impl Schemas<'_> {
         {
             constrain(&mut schema, self.contract.resolve(&field.ty), bounds);
         }
-        if field.nullable {
+        if field.nullable && *self.contract.resolve(&field.ty) != Type::JSON {
             schema = json!({"anyOf": [schema, {"type": "null"}]});
         }
         if let Some(default) = &field.default {

@@ -30,7 +30,6 @@ pub(crate) fn formatted(contract: &Contract, target: Target) -> String {
     })
 }
 
-/// The same code with a line to each group of items, for a file that only rustc reads.
 pub(crate) fn unformatted(contract: &Contract, target: Target) -> String {
     module(contract, target).print(contract, |items| format!("{items}\n"))
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use super::Importer;
 use super::phrase::{self, Phrase, Term};
 use super::shapes::{Writer, prose, scalar, typed_remark};
-use crate::check::is_plain_path;
+use crate::check::{is_header_name, is_plain_path};
 use crate::json::{Json, Node};
 use crate::model::{
     Auth, Body, ErrorClass, ErrorDef, Field, IndexMap, Located, MAX_TYPE_DEPTH, Method, Operation,
@@ -123,7 +123,12 @@ impl<'a> Importer<'a> {
         let mut fields = self
             .object(node, &naming::type_name(id), Writer::Client)
             .fields;
+        // The client writes the key and the framing itself.
+        fields.retain(|field| {
+            is_header_name(&field.name) && !field.name.eq_ignore_ascii_case("authorization")
+        });
         for field in &mut fields {
+            field.optional |= std::mem::take(&mut field.nullable);
             if field.prose.take().is_some() {
                 (field.ty, field.optional) = (Type::Scalar(Scalar::String), true);
             }

@@ -278,7 +278,7 @@ fn no_remark_is_dropped() {
 fn routes_with_parameters_are_imported() {
     let contract = import(&json!({"endpoints": [
         endpoint("a", json!({"path": "/a/{id}/<name>/:part?tag=<uuid[]>", "request": {"id": "u64", "n": "i32"}})),
-        endpoint("b", json!({"headers": {"If-Match": "the last tag"}, "request": "f32[]", "response": "204 No Content", "deprecated": true})),
+        endpoint("b", json!({"headers": {"Authorization": "string", "Content-Length": "u64", "If-Match": "the last tag", "X-N": "u8|null"}, "request": "f32[]", "response": "204 No Content", "deprecated": true})),
     ]}));
     assert_eq!(contract.operations["a"].path, "/a/{id}/{name}/{part}");
     assert_eq!(
@@ -293,7 +293,11 @@ fn routes_with_parameters_are_imported() {
     );
     assert_eq!(
         inputs(&contract, "b"),
-        ["If-Match: string optional", "body: list<f32>"]
+        [
+            "If-Match: string optional",
+            "X-N: u8 optional",
+            "body: list<f32>"
+        ]
     );
     let b = &contract.operations["b"];
     assert!(

@@ -8,8 +8,8 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use super::{Change, Comparer, Direction, Site};
 use crate::model::{Contract, ErrorClass, ErrorDef, IndexMap, Rule};
 
-/// The most times that one diff tries a rule on a reply, which takes about a second.
-const MAX_TRIES: usize = 50_000_000;
+/// The most times that one diff tries a rule on an operation or a reply.
+const MAX_TRIES: usize = 20_000_000;
 
 /// A rule that applies to some operation and status, and the error that it gives.
 #[derive(Clone, Copy)]
@@ -37,18 +37,29 @@ enum Outcome {
 type Table<'a> = Vec<Entry<'a>>;
 
 impl<'a> Comparer<'a> {
+    fn too_many_rules(&mut self, whole: &Site) {
+        let why = "there are so many rules that not every reply was compared";
+        self.found(&whole.named("errors"), Change::ReplyReclassified)
+            .after(why);
+    }
+
     pub(super) fn classifiers(&mut self, whole: &Site) {
         let entries = [self.old, self.new].map(entries);
         let known = entries.each_ref().map(|side| Vocabulary::of(side));
         // Operations that the same rules apply to are compared once.
         let mut groups: IndexMap<[Vec<usize>; 2], Vec<_>> = IndexMap::new();
         let indexes = entries.each_ref().map(|side| ByOperation::of(side));
-        for &(ids, scope) in &self.kept_operations {
+        let mut tries = 0;
+        for (ids, scope) in std::mem::take(&mut self.kept_operations) {
             let applying = [0, 1].map(|side| indexes[side].applying(ids[side]));
+            tries += applying[0].len() + applying[1].len();
+            if tries > MAX_TRIES {
+                return self.too_many_rules(whole);
+            }
             groups.entry(applying).or_default().push(scope);
         }
 
-        let (mut reported, mut tries) = (HashMap::new(), 0);
+        let mut reported = HashMap::new();
         for (applying, operations) in groups {
             let mut by_status: BTreeMap<u16, [Table<'a>; 2]> = BTreeMap::new();
             for side in 0..2 {
@@ -63,10 +74,7 @@ impl<'a> Comparer<'a> {
                 for reply in replies(status, &tables) {
                     tries += tables[0].len() + tables[1].len();
                     if tries > MAX_TRIES {
-                        let why = "so many rules changed that not every reply was compared";
-                        self.found(&whole.named("errors"), Change::ReplyReclassified)
-                            .after(why);
-                        return;
+                        return self.too_many_rules(whole);
                     }
                     let winners = tables.each_ref().map(|table| {
                         table
@@ -129,7 +137,10 @@ impl<'a> ByOperation<'a> {
         let indexes = patterns
             .filter_map(|pattern| self.0.get(pattern.as_str()))
             .flatten();
-        Vec::from_iter(BTreeSet::from_iter(indexes.copied()))
+        let mut indexes = Vec::from_iter(indexes.copied());
+        indexes.sort();
+        indexes.dedup();
+        indexes
     }
 }
 

@@ -213,3 +213,19 @@ fn parameters_bodies_and_empty_replies_are_judged_by_what_is_sent() {
         assert_eq!(between(old, new), expected, "{old} to {new}");
     }
 }
+
+#[test]
+fn too_many_changed_rules_are_a_break_and_not_a_long_wait() {
+    let error = |n| {
+        format!(r#""e{n}": {{"class": "refused", "match": [{{"status": [400], "code": "c{n}"}}]}}"#)
+    };
+    let list = Vec::from_iter((0..3000).map(error));
+    let forwards = Vec::from_iter(list.iter().map(String::as_str));
+    let backwards = Vec::from_iter(forwards.iter().rev().copied());
+    let old = errors(&forwards);
+    assert_eq!(listing(&diff(&old, &old)), [""; 0]);
+    assert_eq!(
+        listing(&diff(&old, &errors(&backwards)))[0],
+        "reply-reclassified errors: none no yes"
+    );
+}

@@ -121,6 +121,12 @@ impl<'a> Attempts<'a> {
                 "there is no endpoint {index} among {count}"
             )));
         }
+        if request.info.node_local && count > 1 && options.pinned_node.is_none() {
+            return Err(Error::invalid(format!(
+                "{} acts on the node that receives it, so choose one of the {count} endpoints",
+                request.info.id
+            )));
+        }
         let policy = service.retry_policy();
         let policy = policy.with_deadline(options.deadline.unwrap_or(policy.deadline()));
         let now = Instant::now();
@@ -250,7 +256,7 @@ impl<'a> Attempts<'a> {
     async fn retry_or_give_up(&mut self, failure: Failure) -> Result<()> {
         let Failure { mut error, reach } = failure;
         if let Some(key) = &self.key {
-            error = redact::without_key(error, key);
+            error = redact::without_key(error, key, self.request.info.contract.api_key);
         }
         self.note_node_health(&error);
         if self.stuck.is_none()

@@ -52,8 +52,14 @@ impl Request {
     }
 
     /// A request of `O` whose body the caller has encoded, and vouches is safe to resend. Without
-    /// a `media_type` the body is JSON.
+    /// a `media_type` the body is JSON. It has no parameters.
     pub fn idempotent<O: Operation>(media_type: Option<&'static str>, body: Bytes) -> Result<Self> {
+        if O::INFO.path.contains('{') {
+            return Err(Error::invalid(format!(
+                "{} needs its path's parameters",
+                O::INFO.id
+            )));
+        }
         check_length(O::INFO, &body)?;
         Ok(Self {
             info: O::INFO,

@@ -55,6 +55,8 @@ pub struct OperationInfo {
     pub has_body: bool,
     /// Whether it changes nothing on the server.
     pub read_only: bool,
+    /// Whether it acts on the node that receives it, so that it never fails over.
+    pub node_local: bool,
     /// The largest body that the server accepts.
     pub max_body_bytes: Option<usize>,
     /// The largest reply to expect, if the contract gives one.

@@ -40,11 +40,11 @@ pub fn segment(name: &str, value: &impl Serialize) -> Result<String, InvalidRequ
 pub struct Query(String);
 
 impl Query {
-    /// Adds a parameter, unless its value is `None`.
+    /// Adds a parameter.
     pub fn put(&mut self, name: &str, value: &impl Serialize) -> Result<(), InvalidRequest> {
-        let pair = serde_urlencoded::to_string([(name, value)])
+        let pair = serde_urlencoded::to_string([(name, text(name, value)?)])
             .map_err(|cause| InvalidRequest::new(name, format!("cannot be in a URL: {cause}")))?;
-        if !self.0.is_empty() && !pair.is_empty() {
+        if !self.0.is_empty() {
             self.0.push('&');
         }
         self.0.push_str(&pair);

@@ -372,6 +372,8 @@ pub struct Operation {
     pub request_is_type: bool,
     /// The body of a successful reply.
     pub response: Body,
+    /// Whether it acts on the node that receives it, so that the caller must choose one.
+    pub node_local: bool,
     /// When it may be sent again.
     pub resend: Resend,
     /// The names of the errors that are particular to it.

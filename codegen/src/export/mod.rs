@@ -88,5 +88,10 @@ fn about_resend(operation: &Operation) -> String {
             format!("Safe to resend with {} set.", fields.join(" and "))
         }
     };
-    sentences([rule, prose(&resend.why)])
+    let node = if operation.node_local {
+        "It acts on the node that receives it, so do not fail over."
+    } else {
+        ""
+    };
+    sentences([rule, prose(&resend.why), node.into()])
 }

@@ -117,6 +117,7 @@ fn docs(operation: &Operation) -> Docs {
             "`{method} {path}` needs {right}. {rule} {}",
             resend.why
         ))
+.and(if operation.node_local { "It acts on the node that receives it, so with several endpoints it must be sent to a chosen one." } else { "" })
         .older_servers(&operation.older_servers);
     match &operation.response {
         Body::Type(target) if target.prose.is_some() => {
@@ -131,6 +132,7 @@ fn info(operation: &Operation) -> TokenStream {
     let method = operation.method.as_str();
     let authenticated = operation.auth != Auth::None;
     let empty_reply = matches!(&operation.response, Body::Type(target) if target.ty == Type::EMPTY);
+    let node_local = operation.node_local;
     let has_body = operation.request.is_some();
     let read_only = operation.resend.safe == Safety::ReadOnly;
     let [max_body_bytes, max_reply_bytes] = [&operation.max_body_bytes, &operation.max_reply_bytes]
@@ -145,6 +147,7 @@ fn info(operation: &Operation) -> TokenStream {
             authenticated: #authenticated,
             has_body: #has_body,
             read_only: #read_only,
+            node_local: #node_local,
             max_body_bytes: #max_body_bytes,
             max_reply_bytes: #max_reply_bytes,
             empty_reply: #empty_reply,

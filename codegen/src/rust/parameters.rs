@@ -53,6 +53,9 @@ fn query(contract: &Contract, members: &[&Member<'_>]) -> Option<TokenStream> {
             Type::List(_) => {
                 quote!(for item in self.#ident.iter() #flatten { query.put(#name, item)?; })
             }
+            _ if field.is_option() => {
+                quote!(if let Some(value) = &self.#ident { query.put(#name, value)?; })
+            }
             _ => quote!(query.put(#name, &self.#ident)?;),
         }
     });

@@ -156,6 +156,9 @@ rules! {
     NoLongerReadOnly "no-longer-read-only": "The operation now changes something, idempotently",
         always Review, source Compiles,
         advice "An old program takes a failed call to have had no effect. Check that none relies on that.";
+    NodeLocalChanged "node-local-changed": "The caller must now choose the node, or no longer has to",
+        always Review, source Compiles,
+        advice "A call that chooses none among several endpoints is refused where the operation is node-local, and fails over elsewhere.";
 
     RequiredFieldAdded "required-field-added": "A required field was added",
         request Breaks, response Works, source Depends,

@@ -16,7 +16,7 @@ use indexmap::IndexSet;
 
 use crate::json::{Entry, Node};
 use crate::load::unreadable;
-use crate::model::{Contract, Dialect, FORMAT, File, IndexMap, Limit, Version};
+use crate::model::{Contract, Dialect, FORMAT, File, IndexMap, Limit, Shape, Version};
 use crate::{Mistakes, Source};
 use values::Keys;
 
@@ -93,9 +93,19 @@ pub(crate) fn contract(
         errors: names(&errors, base.as_ref().map(|base| &base.errors)),
         complete,
     };
-    let types = read_all(&types, |entry| reader.type_def(entry));
+    let type_entries = &types;
+    let mut types = read_all(&types, |entry| reader.type_def(entry));
     let operations = read_all(&operations, |entry| reader.operation(entry));
     let errors = read_all(&errors, |entry| reader.error(entry));
+
+    let bodies = operations
+        .values()
+        .filter_map(|operation| operation.whole_body()?.ty.mentions());
+    for name in bodies {
+        if let Some(Shape::Struct(body)) = types.get_mut(name).map(|def| &mut def.shape) {
+            operations::keep_nulls(body, &type_entries[name].node);
+        }
+    }
 
     let mut contract = Contract {
         name: mistakes.text(name).unwrap_or_default(),

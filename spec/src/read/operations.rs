@@ -80,6 +80,7 @@ impl Reader<'_> {
             errors,
             max_body_bytes: self.bound(keys.get("max_body_bytes")),
             max_reply_bytes: self.bound(keys.get("max_reply_bytes")),
+            node_local: self.mistakes.flag(keys.get("node_local")),
             request_frames,
             response_frames,
             older_servers: self.mistakes.text(keys.get("older_servers")),
@@ -95,18 +96,7 @@ impl Reader<'_> {
             return Some(Struct::holding_body(self.type_ref(node)));
         }
         let mut request = self.body(node, "a request")?;
-        // A request that may hold a null must be able to send one.
-        for field in &mut request.fields {
-            let stated = || node.get("fields")?.get(&field.name)?.get("keep_null");
-            if field.optional
-                && field.nullable
-                && field.default.is_none()
-                && field.mint.is_none()
-                && stated().is_none()
-            {
-                field.keep_null = true;
-            }
-        }
+        keep_nulls(&mut request, node);
         Some(request)
     }
 
@@ -213,5 +203,16 @@ impl Reader<'_> {
             place: node.place.clone(),
         };
         (self.mistakes.0.len() == found_before).then_some(rule)
+    }
+}
+
+/// A request that may hold a null must be able to send one. `node` is where `body` is written.
+pub(super) fn keep_nulls(body: &mut Struct, node: &Node) {
+    for field in &mut body.fields {
+        let stated = || node.get("fields")?.get(&field.name)?.get("keep_null");
+        let may_be_either = field.optional && field.nullable && field.default.is_none();
+        if may_be_either && field.mint.is_none() && stated().is_none() {
+            field.keep_null = true;
+        }
     }
 }

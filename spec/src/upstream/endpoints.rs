@@ -101,6 +101,7 @@ impl<'a> Importer<'a> {
             errors: self.errors(id, given(node, "errors")),
             max_body_bytes: None,
             max_reply_bytes: None,
+            node_local: false,
             request_frames: None,
             response_frames: None,
             older_servers: None,

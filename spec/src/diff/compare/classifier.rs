@@ -5,11 +5,14 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
-use super::{Change, Comparer, Direction, Site};
+use super::{Change, Comparer, Direction, Scope, Site};
 use crate::model::{Contract, ErrorClass, ErrorDef, IndexMap, Rule};
 
 /// The most times that one diff tries a rule on an operation or a reply.
 const MAX_TRIES: usize = 20_000_000;
+
+/// How many of its operations a finding spells out.
+const MAX_SHOWN: usize = 5;
 
 /// A rule that applies to some operation and status, and the error that it gives.
 #[derive(Clone, Copy)]
@@ -56,10 +59,10 @@ impl<'a> Comparer<'a> {
             if tries > MAX_TRIES {
                 return self.too_many_rules(whole);
             }
-            groups.entry(applying).or_default().push(scope);
+            groups.entry(applying).or_default().push((ids[1], scope));
         }
 
-        let mut reported = HashMap::new();
+        let mut cases: IndexMap<_, Case<'a>> = IndexMap::new();
         for (applying, operations) in groups {
             let mut by_status: BTreeMap<u16, [Table<'a>; 2]> = BTreeMap::new();
             for side in 0..2 {
@@ -69,8 +72,8 @@ impl<'a> Comparer<'a> {
                     }
                 }
             }
-            let mut reached = HashSet::new();
             for (status, tables) in by_status {
+                let (mut reached, mut pairs_of_names) = (HashSet::new(), HashSet::new());
                 for reply in replies(status, &tables) {
                     tries += tables[0].len() + tables[1].len();
                     if tries > MAX_TRIES {
@@ -86,25 +89,61 @@ impl<'a> Comparer<'a> {
                         continue;
                     };
                     let names = winners.map(|winner| Some(winner?.error.name.as_str()));
-                    let scope = *reported.entry((change, names)).or_insert_with(|| {
-                        let subject =
-                            format!("errors.{}", names[1].or(names[0]).unwrap_or_default());
-                        let [old, new] = winners.map(|winner| Some(&winner?.rule.place));
-                        let site =
-                            self.part(&whole.named(subject).at(old, new), Direction::Response);
-                        let [before, after] = winners.map(|winner| reply.describe(winner));
-                        self.found(&site, change).before(before).after(after);
-                        site.scope
-                    });
-                    if reached.insert((change, names)) {
-                        operations
-                            .iter()
-                            .for_each(|holder| self.out.graph.hold(*holder, scope));
+                    // A reply that combines two rules is shown only where no simpler one is.
+                    if !pairs_of_names.insert((change, names)) && reply.rules[1].is_some() {
+                        continue;
+                    }
+                    let readings = winners.map(|winner| reply.describe(winner));
+                    if reached.insert(readings.clone()) {
+                        tries += operations.len();
+                        let case = cases.entry(readings).or_insert(Case {
+                            change,
+                            winners,
+                            operations: Vec::new(),
+                        });
+                        case.operations.extend_from_slice(&operations);
                     }
                 }
             }
         }
+        for (readings, case) in cases {
+            self.report_case(whole, readings, case);
+        }
     }
+
+    fn report_case(&mut self, whole: &Site, [before, after]: [String; 2], case: Case<'a>) {
+        let Case {
+            change,
+            winners: [old, new],
+            mut operations,
+        } = case;
+        let name = new.or(old).map_or("", |winner| &winner.error.name);
+        let [old, new] = [old, new].map(|winner| Some(&winner?.rule.place));
+        let site = self.part(
+            &whole.named(format!("errors.{name}")).at(old, new),
+            Direction::Response,
+        );
+        operations.sort_by_key(|(id, _)| *id);
+        for (_, holder) in &operations {
+            self.out.graph.hold(*holder, site.scope);
+        }
+        // With its operations in it, accepting this finding does not accept a wider one.
+        let mut ids =
+            Vec::from_iter(operations.iter().take(MAX_SHOWN).map(|(id, _)| *id)).join(", ");
+        if operations.len() > MAX_SHOWN {
+            ids += &format!(" and {} more", operations.len() - MAX_SHOWN);
+        }
+        self.found(&site, change)
+            .before(before)
+            .after(format!("{after} on {ids}"));
+    }
+}
+
+/// A reply that is classed differently, and the operations on which it is.
+struct Case<'a> {
+    change: Change,
+    winners: [Option<Entry<'a>>; 2],
+    operations: Vec<(&'a str, Scope)>,
 }
 
 fn entries(contract: &Contract) -> Vec<Entry<'_>> {
@@ -262,8 +301,11 @@ fn judge(
     if old.map(|old| &old.error.name) == new.map(|new| &new.error.name) {
         return None;
     }
-    // Only a new server may give a reply that the old contract has no words for, and the reverse.
     let is_new = !known[0].describes(reply);
+    // Only a new server may give a new code. A new fragment may well be in today's texts.
+    let has_new_code = reply
+        .code()
+        .is_some_and(|code| !known[0].codes.contains(code));
     let is_dropped = old.is_some_and(|old| {
         !new_table
             .iter()
@@ -275,7 +317,7 @@ fn judge(
     let both_name_it = old.is_some() && new.is_some() && !is_new && !is_dropped;
     let breaks = match (reply.outcome(old), reply.outcome(new)) {
         (before, after) if before == after => return both_name_it.then_some(Change::ReplyRefined),
-        (Outcome::MaybeApplied, _) => !is_new,
+        (Outcome::MaybeApplied, _) | (Outcome::Final, Outcome::Retry) => !has_new_code,
         (_, Outcome::MaybeApplied) => !is_dropped,
         _ => both_name_it,
     };

@@ -71,6 +71,12 @@ impl Comparer<'_> {
         }
         if self.same_dialect {
             self.resend(&request, &old.resend, &new.resend);
+            self.differ(
+                &request,
+                Change::NodeLocalChanged,
+                old.node_local,
+                new.node_local,
+            );
             self.body_limit(&request, old, new);
             let [before, after] = [old, new].map(|op| Some(op.max_reply_bytes.as_ref()?.value));
             if before != after {

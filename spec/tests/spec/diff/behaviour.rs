@@ -46,7 +46,7 @@ fn an_order_that_turns_a_refusal_into_a_retry_breaks() {
     );
     assert_eq!(
         found.after.as_deref(),
-        Some(r#"503 text "deleted" is busy (unavailable)"#)
+        Some(r#"503 text "deleted" is busy (unavailable) on pay"#)
     );
 }
 
@@ -57,6 +57,41 @@ fn a_new_rule_that_turns_perhaps_applied_into_not_applied_breaks() {
     assert_eq!(
         listing(&changes)[0],
         "reply-reclassified errors.busy: response no yes"
+    );
+}
+
+#[test]
+fn a_new_rule_breaks_unless_only_a_new_code_meets_it() {
+    let general = r#""general": {"class": "conflict", "match": [{"status": [409]}]}"#;
+    for (rule, breaks) in [
+        (r#""status": [429]"#, true),
+        (r#""status": [409], "text": "race""#, true),
+        (r#""status": [503], "text": "timeout""#, true),
+        (r#""status": [409], "code": "race""#, false),
+        (r#""status": [503], "code": "full""#, false),
+    ] {
+        let busy = format!(r#""busy": {{"class": "contended", "match": [{{{rule}}}]}}"#);
+        let changes = diff(&errors(&[general]), &errors(&[&busy, general]));
+        assert_eq!(
+            (changes.breaks(), changes.count(Level::Review)),
+            (breaks, usize::from(!breaks)),
+            "{rule}"
+        );
+    }
+}
+
+#[test]
+fn a_wider_reclassification_reads_differently() {
+    let readings = |busy: &str| {
+        let changes = diff(&errors(&[]), &errors(&[busy]));
+        let breaks = changes.all().filter(|found| found.level() == Level::Break);
+        Vec::from_iter(breaks.map(|found| found.after.clone().unwrap()))
+    };
+    assert_eq!(readings(BUSY), ["503 is busy (unavailable) on pay"]);
+    let wider = BUSY.replace("[503]", "[503, 504]").replace("pay", "*");
+    assert_eq!(
+        readings(&wider),
+        [503, 504].map(|status| format!("{status} is busy (unavailable) on pay, refund"))
     );
 }
 

@@ -119,6 +119,9 @@ rules! {
     no_longer_read_only: "get: request review yes",
         fires changes(&[(r#""read_only""#, r#""idempotent""#)]),
         not changes(&[(r#""never""#, r#""idempotent""#)]);
+    node_local_changed: "get: request review yes",
+        fires changes(&[(r#""/get""#, r#""/get", "node_local": true"#)]),
+        not changes(&[(r#""/get""#, r#""/get", "node_local": false"#)]);
     required_field_added: "In.x: request no no",
         fires changes(&[(r#""in_opt":"#, r#""x": {"type": "u8"}, "in_opt":"#)]),
         not changes(&[(r#""in_opt":"#, r#""x": {"type": "u8", "default": 0}, "in_opt":"#)]);

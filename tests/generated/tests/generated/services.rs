@@ -254,3 +254,47 @@ async fn an_extension_reuses_the_types_and_errors_of_the_built_in_contract() {
     let manual = include_str!("../../../../docs/own-contracts.md");
     assert!(manual.contains(include_str!("../../contracts/extension.json")));
 }
+
+#[tokio::test]
+async fn a_key_in_the_query_stays_out_of_errors() {
+    let server = Server::start(&[(400, "bad URL /ping?n=x&key=s%26cret")]).await;
+    let error = server
+        .service()
+        .call(&keyed::Ping::new("x"))
+        .await
+        .unwrap_err();
+    assert_eq!(error.message(), "bad URL /ping?n=x&key=[redacted]");
+}
+
+#[test]
+#[expect(deprecated)]
+fn a_query_holds_only_finite_numbers() {
+    let query = |above| depot::ItemsList::new([]).with_above(above).query();
+    assert_eq!(query(0.1), Ok(Some("above=0.1".into())));
+    assert_eq!(query(f32::NAN).unwrap_err().field(), "above");
+}
+
+#[tokio::test]
+async fn a_backup_goes_only_to_the_node_that_is_chosen() {
+    let (first, second) = (
+        Server::start(&[(200, r#"{"status": "ok"}"#), (404, "")]).await,
+        Server::start(&[(404, "")]).await,
+    );
+    let client = Client::builder()
+        .endpoints([&first.url, &second.url])
+        .api_key("key")
+        .build()
+        .unwrap();
+    let backup = wire::AdminBackup::new("/backups/monday");
+    assert_eq!(
+        client.call(&backup).await.unwrap_err().kind(),
+        ErrorKind::Invalid
+    );
+    let error = client
+        .request(&backup)
+        .endpoint(0)
+        .send()
+        .await
+        .unwrap_err();
+    assert_eq!((error.status(), second.requests().len()), (Some(404), 0));
+}

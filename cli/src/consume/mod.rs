@@ -10,7 +10,8 @@ use anyhow::{Result, anyhow, bail};
 use bytes::Bytes;
 use futures_util::StreamExt;
 use tokio::time::{sleep, timeout};
-use whitewater_client::consumer::ConsumerHandle;
+use whitewater_client::consumer::{ConsumerHandle, State};
+use whitewater_client::reader::ReaderBuilder;
 use whitewater_client::wire::ErrorCode;
 use whitewater_client::{Cursor, Error, ErrorKind, Feed, Record, Start};
 
@@ -23,6 +24,12 @@ use crate::signals::Signals;
 /// How long a stop waits for a blocked stdout, and then for its commit.
 const GRACE: Duration = Duration::from_secs(10);
 
+/// An active consumer looks at its Reader every two seconds or sooner.
+const TIME_TO_NOTICE: Duration = Duration::from_secs(3);
+
+/// How often the consumer's state is looked at.
+const POLL: Duration = Duration::from_millis(50);
+
 /// The most records to a write, when there is no Reader.
 const CHUNK: usize = 1000;
 
@@ -31,8 +38,11 @@ const CHUNK: usize = 1000;
 /// It waits for new records until Ctrl-C, until stdout is closed, or until --until-idle says so.
 /// Without --reader nothing is stored on the server, and each run starts afresh.
 #[derive(clap::Args)]
+#[command(group = clap::ArgGroup::new("start").args(["from_now", "after", "last", "peek"]))]
 #[command(after_help = "Examples:
   ww consume shop.orders --until-idle 1
+  ww consume shop.orders --last 10 --key 'eu.>'
+  ww consume shop.orders --reader billing --peek --count 1
   ww consume shop.orders --reader audit --json >> audit.jsonl")]
 pub struct Args {
     /// The Feed, such as shop.orders
@@ -40,6 +50,12 @@ pub struct Args {
     /// Resume the Reader FEED.NAME, creating it if need be, and commit what has been printed
     #[arg(long, value_name = "NAME")]
     reader: Option<String>,
+    /// Print what the Reader has yet to commit and end, without opening or moving it
+    #[arg(long, requires = "reader")]
+    peek: bool,
+    /// Take the Reader from a process that is using it, which then never sees what is printed
+    #[arg(long, requires = "reader", conflicts_with = "peek")]
+    take_over: bool,
     /// Take --reader as the Reader's whole name
     #[arg(long, requires = "reader")]
     exact_name: bool,
@@ -50,13 +66,17 @@ pub struct Args {
     #[arg(long)]
     from_now: bool,
     /// Start after the record with this cursor. A Reader that exists resumes regardless
-    #[arg(
-        long,
-        value_name = "CURSOR",
-        conflicts_with = "from_now",
-        allow_hyphen_values = true
-    )]
+    #[arg(long, value_name = "CURSOR", allow_hyphen_values = true)]
     after: Option<String>,
+    /// Start with the last N records. A Reader that exists resumes regardless
+    #[arg(long, value_name = "N")]
+    last: Option<usize>,
+    /// Print only keys that match: `*` stands for one token between dots, and `>` for the rest
+    #[arg(long, value_name = "PATTERN")]
+    key: Option<String>,
+    /// End after printing N records
+    #[arg(long, value_name = "N")]
+    count: Option<u64>,
     /// Print whole records as JSON Lines, which also keeps binary or multi-line payloads apart
     #[arg(long)]
     json: bool,
@@ -73,16 +93,21 @@ pub async fn run(args: Args) -> Result<Outcome> {
         return Ok(Outcome::Clean);
     };
     let feed = client?.feed(&args.feed)?;
-    let start = match &args.after {
-        Some(cursor) => Start::After(Cursor::new(cursor)),
-        None if args.from_now => Start::Now,
-        None => Start::Beginning,
-    };
-    let printer = Printer::new(args.json);
+    let committing = args.reader.as_ref().filter(|_| !args.peek);
+    if committing.is_some() && (args.key.is_some() || args.count.is_some()) {
+        bail!(
+            "with --key or --count, the Reader would commit records that are not printed; add --peek"
+        );
+    }
+    let printer = Printer::new(&args, &feed)?;
     let reading = async {
-        match &args.reader {
-            Some(name) => with_reader(&feed, name, start, &args, &printer, &mut signals).await,
-            None => without_reader(&feed, start, args.until_idle, &printer, &mut signals).await,
+        let Ok(start) = signals.unless_signalled(find_start(&feed, &args)).await else {
+            return Ok(());
+        };
+        let idle_limit = args.until_idle.or(args.peek.then_some(Duration::ZERO));
+        match committing {
+            Some(name) => with_reader(&feed, name, start?, &args, &printer, &mut signals).await,
+            None => without_reader(&feed, start?, idle_limit, &printer, &mut signals).await,
         }
     };
     let status = || format!("{} printed", counted(printer.count(), "record"));
@@ -96,6 +121,35 @@ pub async fn run(args: Args) -> Result<Outcome> {
         say(status());
     }
     Ok(Outcome::Clean)
+}
+
+async fn find_start(feed: &Feed<Bytes, Bytes>, args: &Args) -> Result<Start> {
+    Ok(
+        if let Some(name) = args.reader.as_ref().filter(|_| args.peek) {
+            reader(feed, name, args)
+                .position()
+                .await
+                .map_err(|error| match error.code() {
+                    Some(ErrorCode::NotFound) => anyhow!("{} has no Reader {name}", feed.name()),
+                    _ => error.into(),
+                })?
+        } else if let Some(count) = args.last {
+            feed.start_of_last(count).await?
+        } else if let Some(cursor) = &args.after {
+            Start::After(Cursor::new(cursor))
+        } else if args.from_now {
+            Start::Now
+        } else {
+            Start::Beginning
+        },
+    )
+}
+
+fn reader(feed: &Feed<Bytes, Bytes>, name: &str, args: &Args) -> ReaderBuilder<Bytes, Bytes> {
+    match args.exact_name {
+        true => feed.reader(name).exact_name(),
+        false => feed.reader(name),
+    }
 }
 
 /// The server's words for a missing Feed differ from node to node, and some suggest an outage.
@@ -114,6 +168,19 @@ async fn with_reader(
     printer: &Printer,
     signals: &mut Signals,
 ) -> Result<()> {
+    printer::require_open_stdout()?;
+    if args.take_over {
+        // A consumer gives way to a session that is opened by hand.
+        let opening = async {
+            let session = reader(feed, name, args).start(start.clone()).await?;
+            sleep(TIME_TO_NOTICE).await;
+            anyhow::Ok(session)
+        };
+        match signals.unless_signalled(opening).await {
+            Ok(opened) => drop(opened?),
+            Err(_) => return Ok(()),
+        }
+    }
     let mut consumer = feed
         .consumer(name)
         .start(start)
@@ -147,8 +214,16 @@ async fn with_reader(
             _ => anyhow!(signals.next().await),
         }
     };
+    let displaced = async {
+        while !handle.is_standing_by() {
+            sleep(POLL).await;
+        }
+    };
     tokio::select! {
         outcome = consuming => outcome?,
+        () = displaced => bail!(
+            "another process is using the Reader {name}; look with --peek, or take its records with --take-over"
+        ),
         cause = stopping => return Err(cause.context("the last records printed may come again")),
     }
     unwritable.take().map_or(Ok(()), Err)
@@ -156,7 +231,7 @@ async fn with_reader(
 
 /// An error that ends the consumer is reported when it has ended.
 fn warn_if_passing(error: &Error) {
-    if error.is_transient() || error.is_stale_session() || error.kind() == ErrorKind::TimedOut {
+    if error.is_transient() || error.kind() == ErrorKind::TimedOut {
         warn(error);
     }
 }
@@ -165,7 +240,7 @@ fn warn(error: &Error) {
     say(format_args!("warning: {:#}", anyhow!(error.clone())));
 }
 
-/// Returns once the server has said that nothing came for `limit`, or another process has the Reader.
+/// Returns once the server has said that nothing came for `limit`.
 async fn idle(
     consumer: &ConsumerHandle,
     printer: &Printer,
@@ -175,19 +250,21 @@ async fn idle(
     let Some(limit) = limit else {
         return std::future::pending().await;
     };
+    let mut waited_until = Instant::now();
     loop {
-        sleep(Duration::from_millis(50)).await;
+        sleep(POLL).await;
         let Some(printed) = printer.idle_since() else {
             continue;
         };
-        let checked = match consumer.is_standing_by() {
-            true => Some(Instant::now()),
-            false => consumer.caught_up_at(),
-        };
+        // After a run that was killed, it waits some seconds to be sure of that.
+        if consumer.state() == State::Starting && consumer.last_error().is_none() {
+            waited_until = Instant::now();
+        }
+        let checked = consumer.caught_up_at();
         if checked.and_then(|checked| checked.checked_duration_since(printed)) >= Some(limit) {
             return Ok(());
         }
-        if checked.unwrap_or(printed).max(printed).elapsed() > outage {
+        if checked.unwrap_or(waited_until).max(printed).elapsed() > outage {
             bail!("the cluster has not answered for {outage:?}");
         }
     }
@@ -222,6 +299,7 @@ async fn without_reader(
         let mut printing = std::pin::pin!(printer.print(records));
         match signals.unless_signalled(&mut printing).await {
             Ok(is_open) if !matches!(is_open, Ok(true)) => return is_open.map(drop),
+            Ok(_) if printer.has_printed_enough() => return Ok(()),
             Ok(_) => {}
             // Lets the last line end, unless nobody is reading.
             Err(_) => {

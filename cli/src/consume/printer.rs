@@ -1,20 +1,26 @@
 //! Prints records, a page at a time.
 
 use std::cell::Cell;
-use std::io::Write;
+use std::io::{self, IsTerminal, Write};
 use std::time::Instant;
 
 use anyhow::Result;
 use base64::display::Base64Display;
 use base64::engine::general_purpose::STANDARD;
 use serde::ser::{Serialize, SerializeMap, Serializer};
-use whitewater_client::RawRecord;
+use whitewater_client::codec::KeyFilter;
 use whitewater_client::reader::Metadata;
+use whitewater_client::{Bytes, Feed, RawRecord};
+use whitewater_spec::markdown::visible;
 
+use super::Args;
 use crate::output::print;
 
 pub struct Printer {
     json: bool,
+    is_terminal: bool,
+    filter: Option<KeyFilter>,
+    limit: u64,
     buffer: Cell<Vec<u8>>,
     count: Cell<u64>,
     /// `None` while it prints.
@@ -22,13 +28,22 @@ pub struct Printer {
 }
 
 impl Printer {
-    pub fn new(json: bool) -> Self {
-        Self {
-            json,
+    pub fn new(args: &Args, feed: &Feed<Bytes, Bytes>) -> Result<Self> {
+        let filter =
+            |pattern| KeyFilter::new(pattern, feed.rebind::<String, Bytes>().codecs().key());
+        Ok(Self {
+            json: args.json,
+            is_terminal: io::stdout().is_terminal(),
+            filter: args.key.as_deref().map(filter).transpose()?,
+            limit: args.count.unwrap_or(u64::MAX),
             buffer: Cell::default(),
             count: Cell::new(0),
             idle_since: Cell::new(Some(Instant::now())),
-        }
+        })
+    }
+
+    pub fn has_printed_enough(&self) -> bool {
+        self.count() >= self.limit
     }
 
     /// How many records have been written and flushed.
@@ -45,10 +60,18 @@ impl Printer {
     pub async fn print(&self, records: impl IntoIterator<Item = RawRecord>) -> Result<bool> {
         let (mut buffer, mut count) = (self.buffer.take(), 0);
         buffer.clear();
-        for record in records {
+        let is_wanted =
+            |record: &RawRecord| self.filter.as_ref().is_none_or(|f| f.matches(record.key()));
+        let left = usize::try_from(self.limit - self.count()).unwrap_or(usize::MAX);
+        for record in records.into_iter().filter(is_wanted).take(left) {
+            let start = buffer.len();
             match self.json {
                 true => serde_json::to_writer(&mut buffer, &Whole(&record))?,
                 false => buffer.write_all(record.payload())?,
+            }
+            if self.is_terminal {
+                let line = visible(&String::from_utf8_lossy(&buffer[start..]));
+                buffer.splice(start.., line.into_bytes());
             }
             buffer.push(b'\n');
             count += 1;
@@ -63,6 +86,36 @@ impl Printer {
         }
         is_open
     }
+}
+
+/// The standard library takes a write to a stdout that is closed or read-only for a success.
+#[cfg(unix)]
+pub fn require_open_stdout() -> Result<()> {
+    use std::io::Read;
+    use std::os::fd::AsFd;
+    use std::os::unix::fs::MetadataExt;
+
+    use anyhow::Context;
+
+    let mut stdout = std::fs::File::from(io::stdout().as_fd().try_clone_to_owned()?);
+    if let Err(error) = stdout.write(&[])
+        && error.kind() != io::ErrorKind::BrokenPipe
+    {
+        return Err(error).context("cannot write to stdout");
+    }
+    // At start-up it puts /dev/null in place of a closed one, and unlike a shell opens it to read too.
+    let (own, null) = (stdout.metadata()?, std::fs::metadata("/dev/null")?);
+    if (own.dev(), own.ino()) == (null.dev(), null.ino()) && stdout.read(&mut [0]).is_ok() {
+        anyhow::bail!(
+            "cannot write to stdout: it is closed; to discard the records, use >/dev/null"
+        );
+    }
+    Ok(())
+}
+
+#[cfg(not(unix))]
+pub fn require_open_stdout() -> Result<()> {
+    Ok(())
 }
 
 /// A record as `--json` shows it. Bytes are text where they are UTF-8, and otherwise base64.

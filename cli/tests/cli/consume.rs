@@ -2,10 +2,11 @@
 
 use bytes::Bytes;
 use whitewater_client::Append;
+use whitewater_client::consumer::State;
 use whitewater_testkit::{Cluster, Fault};
 
 use crate::support::{
-    FEED, Ww, assert_ran, finish, lines_of, next_line, numbered, produce, stored, ww,
+    FEED, Ww, assert_ran, finish, lines_of, next_line, numbered, produce, stored, until, ww,
 };
 
 const READER: &str = "shop.orders.audit";
@@ -157,7 +158,7 @@ async fn a_full_disk_is_an_error_and_commits_nothing() {
             "{ran}"
         );
     }
-    assert_eq!(cluster.acknowledged(READER).unwrap(), 0);
+    assert_eq!(cluster.acknowledged(READER).unwrap_or(0), 0);
 }
 
 #[tokio::test]
@@ -177,4 +178,128 @@ async fn an_outage_is_not_idleness() {
         outage(MODES[0], "reader.temporary_fetch"),
         outage(MODES[1], "reader.fetch")
     );
+}
+
+#[tokio::test]
+async fn it_picks_records_by_count_key_and_time() {
+    let cluster = cluster_with(200).await;
+    let (records, last_of) = (stored(&cluster), |n| {
+        format!("{{\"id\":\"k5\",\"n\":{n}}}\n")
+    });
+    let lines = |range: std::ops::Range<usize>| -> String {
+        records[range]
+            .iter()
+            .map(|(_, payload)| format!("{payload}\n"))
+            .collect()
+    };
+    for (options, expected) in [
+        ("--count 3", lines(0..3)),
+        ("--last 2 --until-idle 0", lines(198..200)),
+        ("--last 20000 --count 1", lines(0..1)),
+        ("--key k5 --count 2", last_of(5) + &last_of(102)),
+    ] {
+        let options = Vec::from_iter(options.split(' '));
+        let printed = consume(&cluster, &[], &options).run().await.clean();
+        assert_eq!(printed, expected, "{options:?}");
+    }
+    let refused = consume(&cluster, MODES[1], &["--key", "k5"]).run().await;
+    assert!(
+        refused.status == Some(2) && refused.stderr.contains("--peek"),
+        "{refused}"
+    );
+}
+
+#[tokio::test]
+async fn a_peek_shows_what_a_reader_has_yet_to_commit_and_fences_nobody() {
+    for is_split in [false, true] {
+        let cluster = cluster_with(3).await;
+        if is_split {
+            cluster.split_feed(FEED).unwrap();
+        }
+        let feed = cluster.client().feed::<Bytes, Bytes>(FEED).unwrap();
+        let mut reader = feed.reader("audit").capacity(2).await.unwrap();
+        let page = reader.fetch().await.unwrap();
+        reader.ack(&page).await.unwrap();
+        let peeked = consume(&cluster, MODES[1], &["--peek"]).run().await.clean();
+        assert_eq!(peeked, format!("{}\n", stored(&cluster)[2].1));
+        assert_eq!(reader.fetch().await.unwrap().len(), 1);
+    }
+}
+
+#[tokio::test]
+async fn a_reader_that_a_service_is_using_is_taken_only_when_told_to() {
+    let cluster = cluster_with(3).await;
+    let feed = cluster.client().feed::<Bytes, Bytes>(FEED).unwrap();
+    let service = feed
+        .consumer("audit")
+        .on_error(|_| {})
+        .stream()
+        .await
+        .unwrap();
+    until(|| service.handle().state() == State::Active).await;
+
+    let refused = consume(&cluster, MODES[1], &[]).run().await;
+    assert!(
+        refused.status == Some(2) && refused.stderr.contains("--take-over"),
+        "{refused}"
+    );
+    assert_eq!(
+        (&*refused.stdout, cluster.acknowledged(READER).unwrap()),
+        ("", 0)
+    );
+    let mut taking = consume(&cluster, MODES[1], &["--take-over"]).spawn();
+    assert_eq!(
+        next_line(&mut lines_of(&mut taking)).await,
+        stored(&cluster)[0].1
+    );
+}
+
+/// Runs a line of the shell, in which `$WW` is `ww consume` on the Feed.
+#[cfg(unix)]
+async fn in_shell(cluster: &Cluster, line: &str) -> crate::support::Ran {
+    let mut shell = tokio::process::Command::new("sh");
+    let piped = std::process::Stdio::piped;
+    shell
+        .args(["-c", line])
+        .stdin(piped())
+        .stdout(piped())
+        .stderr(piped());
+    let ww = format!("{} consume {FEED}", env!("CARGO_BIN_EXE_ww"));
+    Ww(shell).on(cluster).env("WW", &ww).run().await
+}
+
+#[cfg(unix)]
+#[tokio::test]
+async fn a_closed_or_read_only_stdout_is_an_error_and_commits_nothing() {
+    let cluster = cluster_with(3).await;
+    for (redirection, status) in [(">&-", 2), ("1</etc/passwd", 2), (">/dev/null", 0)] {
+        let line = format!("$WW --reader audit --until-idle 0 {redirection}");
+        let ran = in_shell(&cluster, &line).await;
+        assert_eq!(ran.status, Some(status), "{ran}");
+        assert_eq!(
+            cluster.acknowledged(READER).ok(),
+            (status == 0).then_some(3)
+        );
+    }
+}
+
+#[cfg(target_os = "linux")]
+#[tokio::test]
+async fn escape_bytes_are_spelled_out_for_a_terminal_and_kept_for_a_pipe() {
+    let cluster = cluster_with(0).await;
+    let feed = cluster.client().feed::<String, String>(FEED).unwrap();
+    let clipboard = "\x1b]52;c;aGk=\x07".to_owned();
+    feed.writer("test")
+        .await
+        .unwrap()
+        .append(("k", &clipboard))
+        .await
+        .unwrap();
+    let piped = in_shell(&cluster, "$WW -q --count 1").await.clean();
+    assert_eq!(piped, clipboard + "\n");
+    // `script` gives the command a terminal.
+    let shown = in_shell(&cluster, r#"script -qec "$WW -q --count 1" /dev/null"#)
+        .await
+        .clean();
+    assert_eq!(shown.trim(), r"\u{1b}]52;c;aGk=\u{7}");
 }

@@ -34,6 +34,14 @@ impl<K, V> Feed<K, V> {
             page_size: DEFAULT_PAGE_SIZE,
         }
     }
+
+    /// The start in front of the last `count` records that the Feed holds now. Finding it reads
+    /// the whole Feed if `count` is 10,000 or more, or if the Feed is large and has split.
+    ///
+    /// Cancelling has no effect on the cluster.
+    pub async fn start_of_last(&self, count: usize) -> Result<Start> {
+        start::before_last(&self.target, count).await
+    }
 }
 
 impl<K, V> History<K, V> {

@@ -1,9 +1,15 @@
 //! Where reading begins.
 
+use std::collections::VecDeque;
+
 use super::scan::{Scan, ask_other_nodes};
 use crate::feed::FeedRef;
+use crate::protocol::RawPage;
 use crate::wire::{self, ErrorCode};
 use crate::{Cursor, Error, RawRecord, Result, Timestamp};
+
+/// Every server gives a tail of this many records, and some silently cut a longer one.
+const MAX_TAIL_RECORDS: usize = 10_000;
 
 /// Where reading begins.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -63,6 +69,35 @@ impl Start {
             None => wire::Start::Beginning,
         })
     }
+}
+
+/// The start in front of the Feed's last `count` records.
+pub(super) async fn before_last(feed: &FeedRef, count: usize) -> Result<Start> {
+    let mut cursors = VecDeque::new();
+    let mut keep_last = |page: &RawPage| {
+        cursors.extend(page.iter().map(|record| record.cursor()));
+        cursors.drain(..cursors.len().saturating_sub(count.saturating_add(1)));
+    };
+    let tail = wire::ReaderTemporaryFetch::new(feed.name.clone()).with_tail(true);
+    let tail = tail.with_limit((count as u64).saturating_add(1));
+    let page = match count < MAX_TAIL_RECORDS {
+        true => match feed.client.request(&tail).send_page().await {
+            // The server will not look for the end of a large Feed that has split.
+            Err(error) if error.is(ErrorCode::PageTooLarge) => None,
+            other => Some(other?.value.records),
+        },
+        false => None,
+    };
+    if let Some(page) = page {
+        keep_last(&page);
+    } else {
+        let mut scan = Scan::new(feed.clone(), None, super::DEFAULT_PAGE_SIZE);
+        while let Some(page) = Some(scan.next_page(false).await?).filter(|page| !page.is_empty()) {
+            keep_last(&page);
+        }
+    }
+    let has_more = cursors.len() > count;
+    Ok((cursors.pop_front().filter(|_| has_more)).map_or(Start::Beginning, Start::After))
 }
 
 /// The cursor of the newest record that any node has.

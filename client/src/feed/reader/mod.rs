@@ -35,7 +35,7 @@ use crate::feed::ScopedName;
 use crate::feed::page_size::PageSize;
 pub use crate::protocol::Metadata;
 use crate::wire::limits::MAX_READER_CAPACITY;
-use crate::wire::{ErrorCode, ResourceKind};
+use crate::wire::{self, ErrorCode, ResourceKind};
 use crate::{Error, Feed, Name, Result, Start};
 
 pub(crate) const DEFAULT_CAPACITY: usize = 1000;
@@ -95,6 +95,33 @@ impl<K, V> ReaderBuilder<K, V> {
         let feed = &self.feed.target;
         let name = self.name.locate(feed, ResourceKind::Reader, None).await?;
         lag(&feed.client, &name).await
+    }
+
+    /// Where the Reader will go on, as a start for [`History`]. This neither creates nor opens it.
+    /// On a split Feed the place is found by counting, and can be off by records that are arriving.
+    ///
+    /// Cancelling has no effect on the cluster.
+    pub async fn position(self) -> Result<Start> {
+        let feed = &self.feed.target;
+        let name = self.name.locate(feed, ResourceKind::Reader, None).await?;
+        let reader: wire::ReaderResource = feed.client.describe(&name).await?;
+        feed.check_binding(ResourceKind::Reader, &name, reader.feed_id)
+            .await?;
+        let Some(cursor) = reader.acknowledged_cursor else {
+            return Ok(match reader.start {
+                wire::Start::Timestamp(start) => Start::At(start.cursor.into()),
+                _ => Start::Beginning,
+            });
+        };
+        let start = Start::After(cursor);
+        match start.resolve(feed).await {
+            // A Reader of several ranges has a cursor that only it can use.
+            Err(error) if error.is_history_lost() => match lag(&feed.client, &name).await? {
+                Some(lag) => self.feed.start_of_last(lag as usize).await,
+                None => Err(error),
+            },
+            other => other.map(|_| start),
+        }
     }
 }
 

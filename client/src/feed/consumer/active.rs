@@ -315,9 +315,9 @@ impl Active {
 
         let (now, ids) = (Instant::now(), RecordId::of_each(&page.records));
         let (last, mut last_new) = (ids.last().copied(), None);
-        let is_new = |id| {
-            last_new = Some(id);
-            context.read_ahead.skip(id);
+        let is_new = |ids: &[RecordId]| {
+            last_new = ids.last().copied().or(last_new);
+            context.read_ahead.skip(ids);
         };
         match self.window.deliver(page.records.clone(), ids, is_new, now) {
             Merge::Consistent => {}

@@ -4,6 +4,7 @@ use std::hash::BuildHasher;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicU8, AtomicU64, AtomicUsize};
+use std::time::Duration;
 
 use foldhash::fast::FixedState;
 use tokio::sync::Notify;
@@ -43,10 +44,17 @@ pub(super) struct Turn {
     pub control: Arc<Control>,
     /// Wakes those who wait for the turn to go on or to end.
     pub changed: Notify,
-    began: Instant,
-    /// Nanoseconds after `began`.
+    /// By the coarse clock, which is cheap enough to read for each record.
     valid_until: AtomicU64,
     phase: AtomicU8,
+}
+
+/// The coarse clock is at most this far behind.
+const CLOCK_RESOLUTION: Duration = Duration::from_millis(16);
+
+#[inline]
+fn coarse_now() -> coarsetime::Instant {
+    coarsetime::Instant::now_without_cache_update()
 }
 
 const SERVING: u8 = 0;
@@ -60,7 +68,6 @@ impl Turn {
             fencing_token,
             control: Arc::clone(control),
             changed: Notify::new(),
-            began: Instant::now(),
             valid_until: AtomicU64::new(0),
             phase: AtomicU8::new(SERVING),
         })
@@ -76,17 +83,14 @@ impl Turn {
     #[inline]
     pub fn is_valid(&self) -> bool {
         self.phase.load(SeqCst) == SERVING
-            && self.nanos(Instant::now()) < self.valid_until.load(Acquire)
-    }
-
-    #[inline]
-    fn nanos(&self, time: Instant) -> u64 {
-        let elapsed = time.saturating_duration_since(self.began);
-        u64::try_from(elapsed.as_nanos()).unwrap_or(u64::MAX)
+            && coarse_now().as_ticks() < self.valid_until.load(Acquire)
     }
 
     pub fn extend(&self, until: Instant) {
-        self.valid_until.fetch_max(self.nanos(until), Release);
+        // In this order, a freeze between the two readings only shortens the term.
+        let (coarse, now) = (coarse_now(), Instant::now());
+        let left = until.saturating_duration_since(now + CLOCK_RESOLUTION);
+        (self.valid_until).fetch_max(coarse.saturating_add(left.into()).as_ticks(), Release);
         self.changed.notify_waiters();
     }
 
@@ -166,6 +170,8 @@ pub(super) struct Batch {
     pub arrived_at: Instant,
     states: Box<[AtomicU8]>,
     unfinished: AtomicUsize,
+    /// Whether several tasks may finish its records.
+    is_shared: bool,
 }
 
 impl Batch {
@@ -174,6 +180,7 @@ impl Batch {
         Self {
             states: ids.iter().map(waiting).collect(),
             unfinished: AtomicUsize::new(ids.len()),
+            is_shared: turn.control.root().is_stream.load(Relaxed),
             turn: Arc::clone(turn),
             arrived_at: now,
             records,
@@ -212,7 +219,14 @@ impl Batch {
     #[inline]
     pub fn finish(&self, index: usize) {
         self.set_state(index, RecordState::FINISHED);
-        if self.unfinished.fetch_sub(1, AcqRel) == 1 {
+        let before = if self.is_shared {
+            self.unfinished.fetch_sub(1, AcqRel)
+        } else {
+            let before = self.unfinished.load(Relaxed);
+            self.unfinished.store(before - 1, Release);
+            before
+        };
+        if before == 1 {
             self.turn.control.progress.notify_one();
         }
     }

@@ -33,6 +33,7 @@ pub(super) struct Control {
     is_stopping: AtomicBool,
     /// The handlers' task is gone, so no record that is marked as running really is.
     pub calls_are_cancelled: AtomicBool,
+    pub is_stream: AtomicBool,
     /// The application has asked its stream for a record, and has got none yet.
     pub stream_is_waiting: AtomicBool,
     /// Batches that the driver has sent and the handlers' task has not yet taken.

@@ -27,6 +27,7 @@ impl<K: Send + 'static, V: Send + 'static> Consumer<K, V> {
     /// consumer, and what was finished is committed in the background.
     pub async fn stream(self) -> Result<Deliveries<K, V>> {
         let handle = self.handle();
+        handle.0.is_stream.store(true, Relaxed);
         let state = self.launch().await?.map(|(dispatcher, inbox)| {
             Box::new(StreamState {
                 dispatcher,

@@ -187,11 +187,10 @@ impl ReadAhead {
         None
     }
 
-    /// Takes note of a record that the session brought first.
-    #[inline]
-    pub fn skip(&mut self, id: RecordId) {
+    /// Takes note of records that the session brought first.
+    pub fn skip(&mut self, ids: &[RecordId]) {
         if let Some(run) = &mut self.run {
-            run.known.insert(id);
+            run.known.extend(ids);
             if run.known.len() > MAX_RECORDS_BEHIND {
                 self.run = None;
             }

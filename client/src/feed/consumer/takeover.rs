@@ -11,7 +11,7 @@ use crate::runtime::saturating_deadline;
 
 /// How long a restart after a crash waits. Shorter terms would mean more commits to the catalog.
 const MAX_TERM: Duration = Duration::from_secs(4);
-const MIN_TERM: Duration = Duration::from_millis(30);
+const MIN_TERM: Duration = Duration::from_millis(100);
 const HEARTBEATS_PER_TERM: u32 = 3;
 
 #[derive(Debug, Clone, Copy)]

@@ -28,6 +28,13 @@ struct Slot {
     index: u32,
 }
 
+impl Slot {
+    fn new(id: RecordId, batch: u32, index: usize) -> Self {
+        let index = index as u32;
+        Self { id, batch, index }
+    }
+}
+
 pub(super) struct Window {
     pub turn: Arc<Turn>,
     slots: VecDeque<Slot>,
@@ -121,6 +128,9 @@ impl Window {
         for (_, batch) in self.batches.extract_if(.., |_, batch| batch.is_done()) {
             self.batch_bytes -= memory_of(&batch);
         }
+        if self.batches.is_empty() {
+            self.finished = self.len();
+        }
         let mut current = None;
         let is_finished = |slot: &&Slot| {
             if current.is_none_or(|(number, _)| number != slot.batch) {
@@ -156,7 +166,7 @@ impl Window {
             if known.remove(&id) || held.contains(&id) {
                 batch.exclude(index);
             } else {
-                self.slots.push_back(self.slot(id, index));
+                self.slots.push_back(Slot::new(id, self.next_batch, index));
             }
         }
         let added = self.len() - before;
@@ -168,41 +178,43 @@ impl Window {
     }
 
     /// Adds a page of the Reader or Subscription, which follows those delivered so far. The
-    /// records that are new to the window are also added to `new`.
+    /// records that are new to the window are also given to `new`.
     pub fn deliver(
         &mut self,
         records: RawPage,
         ids: Box<[RecordId]>,
-        mut new: impl FnMut(RecordId),
+        mut new: impl FnMut(&[RecordId]),
         now: Instant,
     ) -> Merge {
         self.settle_doubt(&ids);
         let mut batch = Batch::new(records, ids, &self.turn, now);
         let (mut merge, mut missed) = (Merge::Consistent, 0);
-        for index in 0..batch.ids.len() {
+        let mut index = 0;
+        while index < batch.ids.len() && self.delivered < self.len() {
             let (id, place) = (batch.ids[index], self.delivered);
-            if place < self.len() {
-                if self.move_to(place, id) {
-                    batch.exclude(index);
-                    self.delivered += 1;
-                    continue;
-                }
+            if self.move_to(place, id) {
+                batch.exclude(index);
+            } else {
                 if self.drop_unverified() {
                     merge = Merge::ReadAheadRejected;
                 }
-                missed += usize::from(place < self.len());
+                missed += 1;
                 let mut later = self.slots.range(place..);
                 if missed > MAX_MISSED_RECORDS || later.any(|slot| slot.id.key == id.key) {
                     return Merge::Diverged;
                 }
                 self.finished = self.finished.min(place);
-                self.slots.insert(place, self.slot(id, index));
-            } else {
-                self.slots.push_back(self.slot(id, index));
+                self.slots
+                    .insert(place, Slot::new(id, self.next_batch, index));
+                new(&[id]);
             }
-            new(id);
-            self.delivered += 1;
+            (index, self.delivered) = (index + 1, place + 1);
         }
+        let (rest, number) = (&batch.ids[index..], self.next_batch);
+        let slot = |(offset, id): (usize, &RecordId)| Slot::new(*id, number, index + offset);
+        self.slots.extend(rest.iter().enumerate().map(slot));
+        self.delivered += rest.len();
+        new(rest);
         self.add(batch, true);
         merge
     }
@@ -236,14 +248,6 @@ impl Window {
         self.slots.truncate(self.len() - slots);
         self.batch_bytes -= self.batches.remove(&number).map_or(0, |b| memory_of(&b));
         true
-    }
-
-    fn slot(&self, id: RecordId, index: usize) -> Slot {
-        Slot {
-            id,
-            batch: self.next_batch,
-            index: index as u32,
-        }
     }
 
     fn add(&mut self, batch: Batch, is_ready: bool) {
@@ -291,7 +295,7 @@ fn memory_of(batch: &Batch) -> usize {
 }
 
 #[cfg(test)]
-pub(super) mod tests {
+mod tests {
     use super::super::batch::{any_turn, ids};
     use super::*;
 
@@ -307,7 +311,7 @@ pub(super) mod tests {
         }
 
         pub fn fetched(&mut self, records: &str, now: Instant) -> Merge {
-            self.deliver(RawPage::default(), ids(records), drop, now)
+            self.deliver(RawPage::default(), ids(records), |_| {}, now)
         }
 
         pub fn handled(&mut self, records: &str) {

@@ -8,6 +8,7 @@ mod output;
 mod produce;
 mod signals;
 mod spec;
+mod time;
 mod wcl;
 
 use std::process::ExitCode;

@@ -13,13 +13,14 @@ use tokio::time::{sleep, timeout};
 use whitewater_client::consumer::{ConsumerHandle, State};
 use whitewater_client::reader::ReaderBuilder;
 use whitewater_client::wire::ErrorCode;
-use whitewater_client::{Cursor, Error, ErrorKind, Feed, Record, Start};
+use whitewater_client::{Cursor, Error, ErrorKind, Feed, Record, Start, Timestamp};
 
 use self::printer::Printer;
 use crate::Outcome;
 use crate::connect::{Connection, seconds};
 use crate::output::{counted, say, show_progress};
 use crate::signals::Signals;
+use crate::time::parse_time;
 
 /// How long a stop waits for a blocked stdout, and then for its commit.
 const GRACE: Duration = Duration::from_secs(10);
@@ -38,7 +39,7 @@ const CHUNK: usize = 1000;
 /// It waits for new records until Ctrl-C, until stdout is closed, or until --until-idle says so.
 /// Without --reader nothing is stored on the server, and each run starts afresh.
 #[derive(clap::Args)]
-#[command(group = clap::ArgGroup::new("start").args(["from_now", "after", "last", "peek"]))]
+#[command(group = clap::ArgGroup::new("start").args(["from_now", "after", "last", "since", "peek"]))]
 #[command(after_help = "Examples:
   ww consume shop.orders --until-idle 1
   ww consume shop.orders --last 10 --key 'eu.>'
@@ -71,6 +72,9 @@ pub struct Args {
     /// Start with the last N records. A Reader that exists resumes regardless
     #[arg(long, value_name = "N")]
     last: Option<usize>,
+    /// Start with the first record whose event time is this or later: RFC 3339, or an age such as 10m
+    #[arg(long, value_name = "TIME", value_parser = parse_time)]
+    since: Option<Timestamp>,
     /// Print only keys that match: `*` stands for one token between dots, and `>` for the rest
     #[arg(long, value_name = "PATTERN")]
     key: Option<String>,
@@ -140,7 +144,7 @@ async fn find_start(feed: &Feed<Bytes, Bytes>, args: &Args) -> Result<Start> {
         } else if args.from_now {
             Start::Now
         } else {
-            Start::Beginning
+            args.since.map_or(Start::Beginning, Start::At)
         },
     )
 }

@@ -196,6 +196,8 @@ async fn it_picks_records_by_count_key_and_time() {
         ("--count 3", lines(0..3)),
         ("--last 2 --until-idle 0", lines(198..200)),
         ("--last 20000 --count 1", lines(0..1)),
+        ("--since 1h --count 1", lines(0..1)),
+        ("--since 0s --until-idle 0", String::new()),
         ("--key k5 --count 2", last_of(5) + &last_of(102)),
     ] {
         let options = Vec::from_iter(options.split(' '));

@@ -8,12 +8,14 @@ use serde::{Deserialize, Serialize};
 use whitewater_client::{Error, Result, Timestamp};
 
 use crate::context::{Context, Data, check_context, to_context};
+use crate::id::fingerprint;
 use crate::limits::MAX_NAME_BYTES;
 use crate::text::check_name;
 use crate::time::{from_timestamp, to_timestamp};
 
 /// The key at which each instance finds the time that it was started for.
 const TIME_KEY: &str = "scheduled_at";
+const REMEMBERED_DEFINITIONS: usize = 16;
 
 /// Starts a workflow at each time that a cron pattern names, once, however many workers run.
 ///
@@ -35,6 +37,9 @@ pub struct Schedule {
     /// The next start, in a schedule that [`Workflows::schedules`](crate::Workflows::schedules) gave.
     pub next: Option<Timestamp>,
     context: Context,
+    /// Fingerprints of the definitions that this one replaced, the latest last.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    replaced: Vec<String>,
 }
 
 impl Schedule {
@@ -52,6 +57,7 @@ impl Schedule {
             skips_missed: false,
             next: None,
             context: Context::new(),
+            replaced: Vec::new(),
         }
     }
 
@@ -94,6 +100,41 @@ impl Schedule {
             next: Some(next),
             ..self.clone()
         })
+    }
+
+    /// What stands once `new` is offered. An old replica that restarts must roll nothing back.
+    pub(crate) fn replaced_by(&self, mut new: Self) -> Self {
+        let (current, offered) = (self.fingerprint(), new.fingerprint());
+        if offered == current {
+            return self.clone();
+        }
+        if self.replaced.contains(&offered) {
+            tracing::warn!(
+                schedule = self.name,
+                "a later definition of the schedule stays; to go back, unschedule it first"
+            );
+            return self.clone();
+        }
+        if (&self.cron, &self.time_zone) == (&new.cron, &new.time_zone) {
+            new.next = self.next;
+        }
+        let forgotten = (self.replaced.len() + 1).saturating_sub(REMEMBERED_DEFINITIONS);
+        new.replaced = [&self.replaced[forgotten..], &[current]].concat();
+        new
+    }
+
+    fn fingerprint(&self) -> String {
+        let Self {
+            cron,
+            time_zone,
+            workflow,
+            skips_missed,
+            context,
+            ..
+        } = self;
+        let mut definition = serde_json::json!([cron, time_zone, workflow, skips_missed, context]);
+        definition.sort_all_objects();
+        fingerprint("schedule", &[definition.to_string().as_bytes()])
     }
 
     /// The time to start an instance for, if one is due.

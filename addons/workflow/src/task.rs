@@ -114,7 +114,7 @@ impl Task {
     /// For a compensation, the [idempotency key](Self::idempotency_key) of the step that it undoes.
     ///
     /// That step may have acted without reporting, so that the context lacks its result, or its
-    /// request may still be on its way. The key finds what it did, and can bar what it has yet to do.
+    /// request may still be on its way. The key finds what it did, and should bar what it has yet to do.
     /// A SubWorkflow has no key that anything else has seen.
     pub fn compensates(&self) -> Option<Uuid> {
         Some(self.instance().idempotency_key(self.0.undoes?))
@@ -242,6 +242,13 @@ impl Failure {
         Self {
             text: text.into(),
             kind: FailureKind::Transient,
+        }
+    }
+
+    pub fn unstorable(error: Error) -> Self {
+        Self {
+            kind: FailureKind::Unstorable,
+            ..BoxError::from(error).into()
         }
     }
 

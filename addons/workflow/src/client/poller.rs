@@ -41,7 +41,7 @@ pub enum Report {
     /// It was recorded.
     Accepted,
     /// It changed nothing: the attempt has been reported on before, another attempt has begun, or
-    /// the instance has ended. For a heartbeat, it is enough that the task's branch is stopping.
+    /// the instance has ended. For a heartbeat, it is enough that the task's branch is stopping or its time is up.
     Obsolete,
 }
 
@@ -92,7 +92,7 @@ impl Workflows {
     }
 
     /// Holds a task for `lease` from now, within its step's timeout. On [`Report::Obsolete`], stop
-    /// and report: an instance that is stopping waits for that, or for the lease to end.
+    /// and report: the attempt has timed out, or its instance is stopping and waits for that.
     ///
     /// If cancelled, the lease may still have been renewed.
     pub async fn heartbeat(&self, token: Token, lease: Duration) -> Result<Report> {

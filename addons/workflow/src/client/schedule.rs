@@ -20,6 +20,9 @@ const STARTS_PER_POLL: usize = 32;
 impl Workflows {
     /// Adds a schedule, or replaces the one of its name. It fires while a worker or poller runs.
     ///
+    /// A definition that was replaced before changes nothing; to go back to it,
+    /// [`unschedule`](Self::unschedule) first.
+    ///
     /// The next start stays unless the pattern or the zone changes. So every replica can call
     /// this as it starts, and it can be cancelled and called again.
     pub async fn schedule(&self, schedule: &Schedule) -> Result<()> {
@@ -29,10 +32,8 @@ impl Workflows {
         }
         let put = |schedules: &mut Schedules| {
             let mut new = fresh.clone();
-            if let Some(old) = schedules.get(&new.name)
-                && (&old.cron, &old.time_zone) == (&new.cron, &new.time_zone)
-            {
-                new.next = old.next;
+            if let Some(old) = schedules.get(&new.name) {
+                new = old.replaced_by(new);
             }
             schedules.insert(new.name.clone(), new);
             match json_len(schedules) {
@@ -72,17 +73,18 @@ impl Workflows {
             return Ok(false);
         }
         let (before, version) = catalog.schedules().await?;
-        let (mut schedules, mut result) = (before.clone(), Ok(true));
+        let (mut schedules, mut result) = (before.clone(), Ok(()));
         for schedule in schedules.values_mut() {
             if let Err(error) = self.fire(schedule, now).await {
                 result = Err(error.with_context(format!("the schedule `{}`", schedule.name)));
             }
         }
         // If a rival wrote first, the next poll finds what is left.
-        if schedules != before {
+        let moved = schedules != before;
+        if moved {
             catalog.replace_schedules(version, schedules).await?;
         }
-        result
+        result.map(|()| moved)
     }
 
     async fn fire(&self, schedule: &mut Schedule, now: Timestamp) -> Result<()> {

@@ -60,9 +60,11 @@ impl Engine {
                     .await
             }
             (Message::ReportToParent, &Origin::Parent { id, serial, .. }) => {
+                let graph = self.catalog.get(state.version).await?;
                 let end = ChildEnd::Ran {
                     status: &state.status,
-                    context: &state.context,
+                    context: &state.final_context(&graph),
+                    undoes_itself: graph.has_compensations() && state.undo.is_empty(),
                 };
                 self.report(id, serial, state.epoch, end).await
             }
@@ -140,6 +142,7 @@ impl Engine {
             _ => ChildEnd::Ran {
                 status: &Status::failed("it has been removed"),
                 context: &Context::new(),
+                undoes_itself: true,
             },
         };
         self.report(id, serial, parent.epoch, end).await

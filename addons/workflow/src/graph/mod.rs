@@ -238,6 +238,10 @@ impl Workflow {
             .filter(move |at| matches!(self.op(*at), Some(Op::Gated(name)) if name == gate))
     }
 
+    pub(crate) fn has_compensations(&self) -> bool {
+        self.0.ops.iter().any(|op| op.compensation().is_some())
+    }
+
     pub(crate) fn has_finally(&self) -> bool {
         self.0.ops.iter().any(|op| {
             matches!(

@@ -222,7 +222,7 @@ impl Node {
         }
     }
 
-    /// Sets the [effect](Self::effect) that undoes a step, an effect or a completed SubWorkflow if
+    /// Sets the [effect](Self::effect) that undoes a step, an effect or a SubWorkflow if
     /// the instance fails, is gated or is cancelled. Compensations run one at a time, the latest
     /// first, and each sees the context as its step left it.
     ///

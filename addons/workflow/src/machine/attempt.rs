@@ -15,6 +15,8 @@ use crate::time::{Millis, millis};
 
 /// A blocked task is tried again after a pause that doubles between these.
 const BLOCKED_PAUSES: [Millis; 2] = [1_000, 300_000];
+/// How long a worker has to report that an attempt timed out. Silence means that it has died.
+pub(super) const TIMEOUT_GRACE: Millis = 5_000;
 /// The year 2286. A later deadline is left out, which bounds its width in a row.
 pub(super) const LAST_DEADLINE: Millis = 9_999_999_999_999;
 
@@ -38,6 +40,15 @@ impl State {
             Some(_) if self.stopping == Some(Status::Cancelled) => Standing::Cancelled,
             Some(_) => Standing::Finishing,
         }
+    }
+}
+
+impl TaskState {
+    fn hold(&mut self, now: Millis, lease: Millis) {
+        let limit = self.deadline.map_or(Millis::MAX, |deadline| {
+            deadline.saturating_add(TIMEOUT_GRACE)
+        });
+        self.phase = Phase::Claimed(now.saturating_add(lease).min(limit));
     }
 }
 
@@ -95,9 +106,9 @@ impl Draft<'_> {
         offers.sort_unstable_by_key(|(since, task, ..)| (*since, task.serial));
         for (_, task, at, timeout) in offers.into_iter().take(max) {
             task.attempt = task.attempt.wrapping_add(1);
-            task.phase = Phase::Claimed(now.saturating_add(lease));
             let deadline = timeout.map(|timeout| now.saturating_add(millis(timeout)));
             task.deadline = deadline.filter(|deadline| *deadline <= LAST_DEADLINE);
+            task.hold(now, lease);
             // The tries of a blocked task would push all else out of the history.
             if task.blocks == 0 {
                 self.state
@@ -111,17 +122,22 @@ impl Draft<'_> {
         Effect::changed_if(!self.claimed.is_empty())
     }
 
-    pub fn heartbeat(&mut self, attempt: Attempt, lease: Millis) -> Effect {
+    /// A halted attempt is renewed only `while_stopping`, and none is past its timeout.
+    pub fn heartbeat(&mut self, attempt: Attempt, lease: Millis, while_stopping: bool) -> Effect {
+        let now = self.state.now();
         let Some(Thread {
             wait: Wait::Task(task),
-            halt: None,
+            halt,
             ..
         }) = held(&mut self.root, attempt)
         else {
             return Effect::None;
         };
-        task.phase = Phase::Claimed(self.state.now().saturating_add(lease));
-        Effect::Changed
+        task.hold(now, lease);
+        Effect::changed_if(
+            (halt.is_none() || while_stopping)
+                && task.deadline.is_none_or(|deadline| now < deadline),
+        )
     }
 
     pub fn complete(&mut self, attempt: Attempt, outcome: &Outcome) -> Result<Effect> {
@@ -184,7 +200,8 @@ fn fail(
     let is_compensation = matches!(workflow.op(thread.at), Some(Op::Compensation(_)));
     let reason = truncate(&format!("{step}: {error}"), MAX_ERROR_BYTES);
     let (now, subject) = (state.now(), task.subject(thread.at));
-    let could_not_act = kind != FailureKind::Transient && !task.ran_before();
+    let could_not_act =
+        matches!(kind, FailureKind::Permanent | FailureKind::Undecodable) && !task.ran_before();
     if kind != FailureKind::Undecodable {
         (task.failures, task.lost) = (task.failures.saturating_add(1), 0);
     }
@@ -226,9 +243,9 @@ fn fail(
     state.last_error = Some(reason);
 }
 
-/// Handles a task whose pause, lease or timeout has run out.
+/// Handles a task whose pause or lease has run out.
 pub(super) fn expire(workflow: &Workflow, state: &mut State, thread: &mut Thread) {
-    let (Wait::Task(task), Some(step)) = (&mut thread.wait, workflow.step(thread.at)) else {
+    let Wait::Task(task) = &mut thread.wait else {
         return;
     };
     let until = match task.phase {
@@ -238,15 +255,6 @@ pub(super) fn expire(workflow: &Workflow, state: &mut State, thread: &mut Thread
         Phase::Claimed(until) => until,
         _ => return,
     };
-    if task.deadline.is_some_and(|deadline| deadline <= until) {
-        return fail(
-            workflow,
-            state,
-            thread,
-            &step.timeout_error(),
-            FailureKind::Transient,
-        );
-    }
     state.record(HistoryKind::Lost, task.subject(thread.at), "");
     task.phase = Phase::Lapsed(until);
     task.lost = task.lost.saturating_add((!workflow.is_format_1()).into());

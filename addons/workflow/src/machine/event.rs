@@ -20,6 +20,11 @@ pub(crate) enum Event<'a> {
         attempt: Attempt,
         lease: Millis,
     },
+    /// A heartbeat for an interrupted attempt whose handler is still blocking its thread.
+    StillStopping {
+        attempt: Attempt,
+        lease: Millis,
+    },
     Complete {
         attempt: Attempt,
         outcome: &'a Outcome,
@@ -69,6 +74,8 @@ pub(crate) enum ChildEnd<'a> {
     Ran {
         status: &'a Status,
         context: &'a Context,
+        /// Whether its graph has compensations, and none is left owed.
+        undoes_itself: bool,
     },
     /// It could not start, for this reason.
     Refused(&'a str),
@@ -80,6 +87,8 @@ pub(crate) enum ChildEnd<'a> {
 pub(crate) enum FailureKind {
     Transient,
     Permanent,
+    /// The handler succeeded, but its result cannot be stored, and would be the same again.
+    Unstorable,
     /// The handler could not be called, as its type does not fit the context.
     Undecodable,
 }

@@ -162,8 +162,17 @@ pub(super) fn salvage(workflow: &Workflow, thread: &Thread, outer: &Scope<'_>) -
 /// Equal writes agree, unless they change a number or a list: two branches that each add 5 to a
 /// total write the same value, and mean 10.
 fn is_one_write(base: Option<&Value>, first: Option<&Value>, second: Option<&Value>) -> bool {
-    let accumulates = first.is_some() && matches!(base, Some(Value::Number(_) | Value::Array(_)));
-    first == second && !accumulates
+    first == second && !first.is_some_and(|value| may_accumulate(base, value))
+}
+
+fn may_accumulate(base: Option<&Value>, value: &Value) -> bool {
+    match value {
+        Value::Number(_) | Value::Array(_) => base != Some(value),
+        Value::Object(fields) => fields
+            .iter()
+            .any(|(key, field)| may_accumulate(base.and_then(|base| base.get(key)), field)),
+        _ => false,
+    }
 }
 
 fn additions(base: Option<&Value>, value: Option<Value>) -> Option<Vec<Value>> {

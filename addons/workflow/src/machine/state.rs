@@ -321,10 +321,9 @@ impl Thread {
         match self.wait {
             _ if self.is_stopped() => None,
             Wait::Task(task) => match task.phase {
-                Phase::Claimed(until) => {
-                    Some(task.deadline.map_or(until, |deadline| deadline.min(until)))
+                Phase::Claimed(until) | Phase::Delayed(until) | Phase::Blocked(Some(until)) => {
+                    Some(until)
                 }
-                Phase::Delayed(until) | Phase::Blocked(Some(until)) => Some(until),
                 _ => None,
             },
             Wait::Sleep(until) | Wait::Signal(Some(until)) => Some(until),

@@ -140,7 +140,8 @@ impl<'a> Draft<'a> {
                 max,
                 lease,
             } => self.claim(serves, suspects, max, lease),
-            Event::Heartbeat { attempt, lease } => self.heartbeat(attempt, lease),
+            Event::Heartbeat { attempt, lease } => self.heartbeat(attempt, lease, false),
+            Event::StillStopping { attempt, lease } => self.heartbeat(attempt, lease, true),
             Event::Complete { attempt, outcome } => self.complete(attempt, outcome)?,
             Event::Fail {
                 attempt,
@@ -203,20 +204,32 @@ impl<'a> Draft<'a> {
         self.state
             .record(HistoryKind::ChildEnded, Subject::node(thread.at), &detail);
         self.state.tell_child(serial, None);
-        // A child that did not complete has run its own compensations.
-        if !matches!(
-            end,
+        match end {
             ChildEnd::Ran {
                 status: Status::Completed,
                 ..
+            } => {}
+            // What it did stands, so the node's compensation is owed, and needs what it wrote.
+            ChildEnd::Ran {
+                context,
+                undoes_itself: false,
+                ..
+            } => {
+                if self.overflow.is_none()
+                    && let Some(entry) = self.state.undo.remove(serial)
+                {
+                    self.state
+                        .undo
+                        .push(entry, context.clone(), &self.before.context);
+                }
             }
-        ) {
-            self.state.undo.remove(serial);
+            _ => drop(self.state.undo.remove(serial)),
         }
         match end {
             ChildEnd::Ran {
                 status: status @ (Status::Completed | Status::Gated(_)),
                 context,
+                ..
             } => {
                 let changes = Changes::diff(&input.context, context.clone());
                 if *status == Status::Completed || *continues_if_gated {

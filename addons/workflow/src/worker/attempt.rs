@@ -14,15 +14,18 @@ use whitewater_client::runtime::{Backoff, panic_message};
 use super::offload::offload;
 use super::run::Shared;
 use crate::client::Report;
-use crate::engine::Committed;
+use crate::engine::{Applied, Committed};
 use crate::machine::{Event, FailureKind, Outcome, Standing};
 use crate::task::{Failure, Task};
+use crate::text::conflict;
 
 /// How many steps of one instance run in a row before their slot is given up to other instances.
 const MAX_CONSECUTIVE_STEPS: usize = 16;
 const HEARTBEATS_PER_LEASE: u32 = 3;
 /// The longest pause between two looks at a running task's instance, in poll intervals.
 const MAX_POLLS_PER_LOOK: u32 = 8;
+/// Well within the time that a worker has to report a timeout.
+const WAIT_AFTER_TIMEOUT: Duration = Duration::from_secs(1);
 
 enum Interruption {
     TimedOut,
@@ -37,7 +40,7 @@ impl Shared {
             let result = match self.attempt(&task, dropped.clone().drop_guard()).await {
                 Ok(result) => result,
                 Err(interruption) => {
-                    drop(slot);
+                    self.release(slot, &dropped);
                     return self
                         .report_interruption(&task, interruption, &dropped)
                         .await;
@@ -146,26 +149,63 @@ impl Shared {
         Ok(Standing::Void)
     }
 
-    /// The report lets compensations begin, so it waits for a handler that is blocking its thread.
+    /// Frees an interrupted handler's slot, unless too many such handlers still block threads: they
+    /// would use up the pool, and then every task would be claimed and never polled.
+    fn release(&self, slot: OwnedSemaphorePermit, dropped: &CancellationToken) {
+        if dropped.is_cancelled() {
+            return;
+        }
+        let spare = Arc::clone(&self.spare_threads).try_acquire_owned().map_err(|_| {
+            conflict("too many interrupted handlers are still blocking threads, so further ones keep their slots")
+        });
+        let (permit, dropped) = (self.ok_or_log(spare).unwrap_or(slot), dropped.clone());
+        tokio::spawn(async move {
+            dropped.cancelled().await;
+            drop(permit);
+        });
+    }
+
+    /// The report lets compensations begin, so it waits for a handler that is blocking its thread,
+    /// until the attempt's timeout.
     async fn report_interruption(
         &self,
         task: &Task,
         interruption: Interruption,
         dropped: &CancellationToken,
     ) {
-        if timeout(self.lease / HEARTBEATS_PER_LEASE, dropped.cancelled())
-            .await
-            .is_err()
-        {
-            tracing::warn!(instance = %task.instance(), step = task.step().name, "an interrupted handler is still blocking its thread");
-        }
         let error = match interruption {
-            Interruption::TimedOut => task.step().timeout_error(),
             Interruption::Unwanted(Standing::Void) => return,
-            Interruption::Unwanted(_) => "interrupted, as its branch was stopping".into(),
+            Interruption::TimedOut => {
+                let _ = timeout(WAIT_AFTER_TIMEOUT, dropped.cancelled()).await;
+                task.step().timeout_error()
+            }
+            Interruption::Unwanted(_) => {
+                dropped
+                    .run_until_cancelled(self.hold_while_stopping(task))
+                    .await;
+                "interrupted, as its branch was stopping".into()
+            }
         };
+        if !dropped.is_cancelled() {
+            tracing::warn!(instance = %task.instance(), step = task.step().name, "a handler is still blocking its thread after its timeout");
+        }
         self.record(task, &Err(Failure::transient(error)), false)
             .await;
+    }
+
+    async fn hold_while_stopping(&self, task: &Task) {
+        let event = Event::StillStopping {
+            attempt: task.token().attempt,
+            lease: self.filter.lease,
+        };
+        sleep(self.poll_interval).await;
+        while !matches!(
+            self.ok_or_log(self.workflows.0.apply(task.instance(), event, None).await),
+            Some(Applied::Unchanged | Applied::NoInstance)
+        ) {
+            tracing::warn!(instance = %task.instance(), step = task.step().name, "an instance waits for an interrupted handler that is blocking its thread");
+            sleep(self.lease / HEARTBEATS_PER_LEASE).await;
+        }
     }
 
     /// Keeps trying for as long as a lease. After that another worker will have run the task again.

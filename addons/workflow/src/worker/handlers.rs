@@ -74,7 +74,11 @@ impl Handlers {
             // Comparing within the type keeps the keys that it lacks, and its defaults, out of it.
             let before = to_context(&context)?;
             let after = handler(context, task.clone());
-            Ok(async move { Ok(task.changes_from(&before, &after.await?)?) })
+            Ok(async move {
+                let after = after.await?;
+                task.changes_from(&before, &after)
+                    .map_err(Failure::unstorable)
+            })
         })
     }
 
@@ -108,7 +112,7 @@ impl Handlers {
         })
     }
 
-    fn add<C, O, F>(
+    fn add<C, O, E, F>(
         mut self,
         name: &str,
         kind: StepKind,
@@ -117,12 +121,16 @@ impl Handlers {
     where
         C: Data,
         O: Into<Outcome>,
-        F: Future<Output = Result<O, BoxError>> + Send + 'static,
+        E: Into<Failure>,
+        F: Future<Output = Result<O, E>> + Send + 'static,
     {
         let run = move |task: Task| -> BoxFuture<'static, _> {
             let context = task.context().map_err(Failure::undecodable);
             let begun = context.and_then(|context| Ok(begin(context, task)?));
-            Box::pin(async move { Ok(begun?.await?.into()) })
+            Box::pin(async move {
+                let running = begun?;
+                running.await.map(Into::into).map_err(Into::into)
+            })
         };
         self.list.push(Handler {
             name: name.to_owned(),

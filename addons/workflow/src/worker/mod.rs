@@ -22,6 +22,9 @@ use self::run::Shared;
 use crate::client::{DEFAULT_LEASE, Workflows, check_lease};
 use crate::engine::{Backlog, TaskFilter};
 
+/// A quarter of Tokio's default pool for blocking work, which the handlers share with the program.
+const MAX_ABANDONED_THREADS: usize = 128;
+
 /// Options for a [`Worker`].
 #[derive(Clone, Debug)]
 #[must_use = "nothing runs until `start`"]
@@ -143,6 +146,7 @@ impl WorkerBuilder {
             filter,
             slots: Arc::new(Semaphore::new(concurrency as usize)),
             concurrency,
+            spare_threads: Arc::new(Semaphore::new(MAX_ABANDONED_THREADS)),
             quarantine: Arc::new(Semaphore::new(1)),
             unserved: Vec::new().into(),
             lease: self.lease,

@@ -27,6 +27,8 @@ pub(super) struct Shared {
     pub concurrency: u32,
     /// Its one permit is held for a task that is suspected of killing its workers.
     pub quarantine: Arc<Semaphore>,
+    /// One for each interrupted handler that may go on blocking a thread without its slot.
+    pub spare_threads: Arc<Semaphore>,
     pub lease: Duration,
     pub poll_interval: Duration,
     pub stopping: CancellationToken,

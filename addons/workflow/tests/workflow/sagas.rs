@@ -112,3 +112,56 @@ async fn an_instance_whose_compensation_cannot_succeed_is_listed_and_can_be_term
     );
     assert!(!world.flows.health().await.unwrap().blocked);
 }
+
+#[tokio::test]
+async fn a_failed_child_with_no_compensations_is_undone_by_its_node() {
+    let world = World::new().await;
+    world
+        .register("book", [Node::step("seat"), Node::effect("meal")])
+        .await;
+    world
+        .register(
+            "w",
+            [Node::sub_workflow("book").compensate(Node::effect("unbook"))],
+        )
+        .await;
+    world.start("w", json!({})).await;
+    world.finish("seat", Changes::new().set("seat", "4A")).await;
+    world.refuse("meal").await;
+    assert_eq!(
+        world.take("unbook").await.context::<Value>().unwrap(),
+        json!({"seat": "4A"})
+    );
+}
+
+#[tokio::test]
+async fn a_compensation_waits_for_a_cancelled_handler_that_blocks_its_thread() {
+    let world = World::new().await;
+    world.register("w", [undone("charge")]).await;
+    let ((begin, mut begun), (release, released)) =
+        (mpsc::unbounded_channel(), std::sync::mpsc::channel());
+    let released = Mutex::new(released);
+    let handlers = Handlers::new("w").step("charge", move |context: Value, task| {
+        begin.send(task).unwrap();
+        let waited = released.lock().recv_timeout(PATIENCE);
+        async move { Ok(waited.map(|()| context)?) }
+    });
+    let worker = world
+        .flows
+        .worker(handlers)
+        .lease(ms(60))
+        .poll_interval(ms(10));
+    let _worker = worker.start().await.unwrap();
+    let id = world.start("w", json!({})).await;
+    let task = begun.recv().await.unwrap();
+    world.flows.cancel(id).await.unwrap();
+    task.obsolete().await;
+    for _ in 0..3 {
+        let renewed = world.inspect(id).await.updated_at;
+        world.advance(ms(50));
+        until(async || world.inspect(id).await.updated_at > renewed).await;
+        assert!(world.poll("undo-charge").await.is_empty());
+    }
+    release.send(()).unwrap();
+    until(async || !world.poll("undo-charge").await.is_empty()).await;
+}

@@ -113,3 +113,17 @@ async fn a_bad_schedule_is_refused_with_its_cause() {
     }
     assert_eq!(world.flows.schedules().await.unwrap().len(), 1);
 }
+
+#[tokio::test]
+async fn an_old_replica_does_not_roll_a_schedule_back() {
+    let world = World::new().await;
+    world.register("w", [Node::effect("a")]).await;
+    let [old, new] = ["30 6 * * *", "30 7 * * *"].map(|cron| Schedule::new("s", cron, "w"));
+    for schedule in [&old, &new, &old] {
+        world.flows.schedule(schedule).await.unwrap();
+    }
+    assert_eq!(world.flows.schedules().await.unwrap()[0].cron, new.cron);
+    world.flows.unschedule("s").await.unwrap();
+    world.flows.schedule(&old).await.unwrap();
+    assert_eq!(world.flows.schedules().await.unwrap()[0].cron, old.cron);
+}

@@ -136,22 +136,21 @@ fn a_branch_that_loops_does_not_starve_its_sibling() {
 }
 
 #[test]
-fn heartbeats_do_not_hold_an_attempt_past_its_timeout() {
-    let step = Node::step("a")
-        .timeout(ms(LEASE + 10))
-        .retry(Retry::fixed(2, ms(0)));
-    let mut sim = Sim::new([step], json!({}));
-    for _ in 0..2 {
-        let attempt = sim.claim("a");
-        sim.pass(LEASE - 1);
-        assert!(sim.send(Event::Heartbeat {
-            attempt,
-            lease: LEASE
-        }));
-        assert!(!sim.pass(10) && sim.pass(1));
-        assert!(!sim.complete(attempt, Changes::new()));
-    }
-    assert_eq!(sim.result().0, "failed: step `a`: timed out after 1.01s");
+fn heartbeats_end_at_the_timeout_and_silence_after_it_uses_up_no_retry() {
+    let mut sim = Sim::new(
+        [Node::effect("a").timeout(ms(10)).retry(Retry::none())],
+        json!({}),
+    );
+    let attempt = sim.claim("a");
+    let heartbeat = Event::Heartbeat {
+        attempt,
+        lease: 100 * LEASE,
+    };
+    assert!(sim.send(heartbeat));
+    assert!(!sim.pass(10) && !sim.send(heartbeat));
+    assert!(sim.pass(attempt::TIMEOUT_GRACE));
+    sim.run("a", ());
+    sim.assert_completed(json!({}));
 }
 
 #[test]

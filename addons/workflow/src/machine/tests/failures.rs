@@ -104,6 +104,11 @@ fn compensation_waits_for_the_attempts_that_are_running() {
         lease: LEASE
     }));
 
+    assert!(sim.send(Event::StillStopping {
+        attempt,
+        lease: LEASE
+    }));
+
     let mut lost = sim.clone();
     lost.pass(LEASE);
     assert!(!lost.complete(attempt, set("id", 7)));

@@ -68,6 +68,12 @@ fn each_rule_joins_the_same_in_any_order() {
 fn writes_that_cannot_be_joined_name_their_key() {
     for (rule, base, values) in [
         (None, json!(null), ["a", "a", "b"].map(Value::from)),
+        (None, json!(null), [5; 3].map(Value::from)),
+        (
+            None,
+            json!({"cents": 0}),
+            [(); 3].map(|()| json!({"cents": 5})),
+        ),
         (None, json!([]), [(); 3].map(|()| json!([1]))),
         (Some(Combine::Sum), json!(0), [u64::MAX; 3].map(Value::from)),
         (Some(Combine::Max), json!(0), ["a"; 3].map(Value::from)),

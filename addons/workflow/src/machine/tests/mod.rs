@@ -188,6 +188,7 @@ impl Sim {
             end: ChildEnd::Ran {
                 status: &status,
                 context: &to_context(&context).unwrap(),
+                undoes_itself: false,
             },
         })
     }

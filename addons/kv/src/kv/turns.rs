@@ -68,7 +68,7 @@ mod tests {
     const WRITE: Duration = Duration::from_millis(4);
 
     #[test]
-    fn three_rivals_go_in_turn() {
+    fn none_of_three_rivals_waits_for_more_than_three_commits() {
         let (mut rivals, mut now) = ([Turns::default(); 3], Instant::now());
         let mut winners = Vec::new();
         while winners.len() < 100 {
@@ -87,8 +87,9 @@ mod tests {
         }
         let streak = winners.iter().take_while(|winner| **winner == 0).count();
         assert_eq!(streak, 63, "250 ms of 4 ms writes");
-        let mut threes = winners[streak + 6..].array_windows();
-        assert!(threes.all(|[a, b, c]| a != b && b != c && a != c));
+        // The rival that wins every tie gets every other turn, and no more.
+        let mut fours = winners[streak..].array_windows::<4>();
+        assert!(fours.all(|four| four[0] != four[1] && (0..3).all(|rival| four.contains(&rival))));
     }
 
     #[test]

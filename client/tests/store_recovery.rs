@@ -7,7 +7,7 @@ use futures_util::{FutureExt, StreamExt};
 use serde_json::json;
 use whitewater_client::store::Change;
 use whitewater_client::{Client, RetryPolicy, Store, Uuid, wire};
-use whitewater_testkit::{Cluster, ClusterBuilder, Fault};
+use whitewater_testkit::{Cluster, ClusterBuilder, Fault, Limits};
 
 const STORE: &str = "shop.rows";
 const LOG: &str = "shop.wwrecovery.rows";
@@ -130,7 +130,16 @@ async fn the_store_takes_writes_after_each_of_ten_kills() {
 
 #[tokio::test]
 async fn only_the_half_done_write_lands_and_not_one_that_was_refused_or_lost() {
-    let (cluster, store) = start(Cluster::builder()).await;
+    // A page holds about 30 saved writes: fewer than the log has, and more than a first read.
+    let limits = Limits {
+        max_committed_read_bytes: 9500,
+        ..Limits::default()
+    };
+    let (cluster, store) = start(Cluster::builder().limits(limits)).await;
+    let earlier = handle(&cluster.client());
+    for _ in 0..20 {
+        earlier.barrier().await.unwrap();
+    }
     handle(&cluster.client()).put("k", &1).await.unwrap();
     die_during_put(&cluster, Fault::lose_request(), None, 2).await;
     die_during_put(&cluster, Fault::commit_half(), None, 3).await;

@@ -199,7 +199,7 @@ impl Cluster {
     /// Makes catalog changes from now on reach a node `lag` late, on the cluster's clock. It judges
     /// names and session epochs by what it has. Zero lets it catch up.
     pub fn set_catalog_lag(&self, node: usize, lag: Duration) -> Result<(), ClusterError> {
-        self.state().nodes[node_id(node)?].catalog_lag = lag;
+        self.state().set_catalog_lag(node_id(node)?, lag);
         Ok(())
     }
 

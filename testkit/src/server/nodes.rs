@@ -61,6 +61,8 @@ pub(crate) struct Node {
     pub lag: Duration,
     /// How long a catalog change takes to reach it.
     pub catalog_lag: Duration,
+    /// It has every change before this time, whatever its lag has since become.
+    pub catalog_floor_ns: i64,
     pub is_voter: bool,
     /// When the node lost its peers, and the catalog revision that it had then.
     pub cut_off: Option<(i64, u64)>,

@@ -43,6 +43,15 @@ async fn a_lagging_node_judges_names_and_epochs_by_what_it_has() {
 }
 
 #[tokio::test]
+async fn a_node_that_begins_to_lag_keeps_what_it_had() {
+    let (cluster, http) = shop().await;
+    cluster.set_catalog_lag(2, HOUR).unwrap();
+    http.wcl("CREATE FEED shop.new").await.ok();
+    cluster.set_catalog_lag(1, HOUR).unwrap();
+    http.get("/v1/feeds/records?feed=shop.new").await.ok();
+}
+
+#[tokio::test]
 async fn a_voter_waits_two_seconds_for_an_unknown_name() {
     let (_cluster, http) = shop_with(Cluster::builder()).await;
     let began = Instant::now();

@@ -1,6 +1,7 @@
 //! Earlier states of the catalog, kept for the nodes whose copies are behind.
 
 use std::collections::VecDeque;
+use std::time::Duration;
 
 use super::Catalog;
 use crate::clock::nanos;
@@ -18,6 +19,15 @@ impl State {
             history.get(history.partition_point(|(replaced_ns, _)| *replaced_ns < until_ns))
         });
         earlier.map_or(&self.catalog, |(_, catalog)| catalog)
+    }
+
+    /// Changes a node's lag. It loses nothing that it already has.
+    pub fn set_catalog_lag(&mut self, node: NodeId, lag: Duration) {
+        let floor_ns = self
+            .catalog_copied_until(node)
+            .unwrap_or_else(|| self.now_ns());
+        let node = &mut self.nodes[node];
+        (node.catalog_lag, node.catalog_floor_ns) = (lag, floor_ns);
     }
 
     /// Keeps the present catalog for any node that will miss the next change. Call it before each.
@@ -47,8 +57,11 @@ impl State {
     /// The time before which a node has every change; `None` if it has them all.
     fn catalog_copied_until(&self, node: NodeId) -> Option<i64> {
         let node = &self.nodes[node];
-        let lagging = (!node.catalog_lag.is_zero())
-            .then(|| self.now_ns().saturating_sub(nanos(node.catalog_lag)));
+        let lagging = (!node.catalog_lag.is_zero()).then(|| {
+            self.now_ns()
+                .saturating_sub(nanos(node.catalog_lag))
+                .max(node.catalog_floor_ns)
+        });
         lagging
             .into_iter()
             .chain(node.cut_off.map(|(time_ns, _)| time_ns))

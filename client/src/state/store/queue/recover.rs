@@ -17,15 +17,15 @@ use super::request::{Request, Tries};
 use crate::runtime::Backoff;
 use crate::state::store::StoreRef;
 use crate::state::store::write::barrier_key;
-use crate::wire::limits::MAX_STORE_MUTATION_BYTES;
+use crate::wire::limits::{MAX_PAGE_RECORDS, MAX_STORE_MUTATION_BYTES};
 use crate::wire::{self, ErrorCode};
 use crate::{Error, ErrorKind, Result};
 
 /// How long writes are turned away before their client looks for the cause.
 pub(super) const RECOVER_AFTER: Duration = Duration::from_secs(1);
 const MAX_RECOVERY_INTERVAL: Duration = Duration::from_secs(15);
-/// How many of the log's newest records are read, for as long as the write has not been found.
-const TAIL_LENGTHS: [u64; 7] = [16, 64, 256, 1024, 4096, 16_384, 65_536];
+/// How many of the log's newest records are read at first.
+const FIRST_TAIL_RECORDS: usize = 16;
 /// The server stores each of these bytes as `255,`, which takes the probe just past its limit.
 static PROBE_PAYLOAD: [u8; MAX_STORE_MUTATION_BYTES / 4 + 1] = [255; _];
 
@@ -79,18 +79,30 @@ impl StoreRef {
         }
         let mut seen_sessions = HashSet::<Uuid>::from_iter(own_session);
         let tail = wire::ReaderTemporaryFetch::new(self.log_names()?.1).with_tail(true);
-        for length in TAIL_LENGTHS {
+        // The log cannot be paged backwards, so ever longer tails are read, up to the longest
+        // that the server will send.
+        let (mut searched, mut too_long) = (0, MAX_PAGE_RECORDS + 1);
+        while searched + 1 < too_long {
+            let length = FIRST_TAIL_RECORDS
+                .max(4 * searched)
+                .min(searched.midpoint(too_long));
             if self.committed(node).await != committed {
                 return Ok(());
             }
-            let tail = tail.clone().with_limit(length);
-            let records = self
+            let tail = tail.clone().with_limit(length as u64);
+            let records = match self
                 .client
                 .request(&tail)
                 .prefer_endpoint(node)
                 .send()
-                .await?
-                .records;
+                .await
+            {
+                Err(error) if error.is(ErrorCode::PageTooLarge) => {
+                    too_long = length;
+                    continue;
+                }
+                page => page?.records,
+            };
             let newest_of_each = records
                 .iter()
                 .rev()
@@ -105,9 +117,10 @@ impl StoreRef {
                     Probe::IdTaken | Probe::SlotTaken => {}
                 }
             }
-            if (records.len() as u64) < length {
+            if records.len() < length {
                 break;
             }
+            searched = length;
         }
         Err(Error::new(
             ErrorKind::Conflict,

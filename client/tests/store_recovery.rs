@@ -38,6 +38,18 @@ async fn wcl(cluster: &Cluster, script: &str) -> wire::ControlExecution {
         .unwrap()
 }
 
+/// Issues a key that is its own name.
+async fn issue_key(cluster: &Cluster, key: &str, actions: &str, namespace: &str) {
+    let digest = blake3::hash(key.as_bytes());
+    let grant =
+        format!("CREATE ROLE {key}; GRANT {actions} ON NAMESPACE {namespace} TO ROLE {key}");
+    wcl(
+        cluster,
+        &format!("{grant}; ISSUE API KEY {key} ROLE {key} DIGEST {digest}"),
+    )
+    .await;
+}
+
 fn child(cluster: &Cluster, test: &str, api_key: &str) -> Command {
     let mut command = Command::new(std::env::current_exe().unwrap());
     command
@@ -163,7 +175,9 @@ async fn only_the_half_done_write_lands_and_not_one_that_was_refused_or_lost() {
 
 #[tokio::test]
 async fn a_rival_for_the_same_id_finishes_the_write_that_took_it() {
-    let (cluster, store) = start(Cluster::builder()).await;
+    let (cluster, _) = start(Cluster::builder()).await;
+    issue_key(&cluster, "app", "READ, WRITE", "shop.*").await;
+    let store = handle(&cluster.client_builder().api_key("app").build().unwrap());
     let id = Uuid::new_v4();
     die_during_put(&cluster, Fault::commit_half(), Some(id), 1).await;
     die_during_put(&cluster, Fault::lose_request(), Some(id), 2).await;
@@ -203,14 +217,24 @@ async fn a_store_that_cannot_be_freed_says_why_and_lets_nothing_land() {
             .await
             .unwrap_err();
 
+        // Even an older server says this of a probe when the store's owner is out of reach.
+        let no_quorum = json!({"error": "no quorum", "code": "state_store.no_quorum"});
+        let probes = Fault::status(503, no_quorum.to_string()).when(|body| body.len() > 80_000);
+        cluster.inject(probes.once()).unwrap();
+        let lost_write = Fault::delay_reply(Duration::ZERO)
+            .on(MUTATE)
+            .containing(r#""MQ==""#);
+        let resends = cluster.inject(lost_write).unwrap();
+
         let policy = RetryPolicy::default().with_deadline(Duration::from_secs(4));
         let impatient = cluster.client_builder().retry(policy).build().unwrap();
         let error = handle(&impatient).put("k", &2).await.unwrap_err();
         assert!(error.to_string().contains(why), "{error}");
+        assert_eq!(resends.hits(), 0);
         assert_eq!(store.get("k").await.unwrap().freshness.committed, 0);
     };
     tokio::join!(
-        blocked(Cluster::builder(), "no such write was saved"),
+        blocked(Cluster::builder(), "no saved write frees it"),
         blocked(Cluster::builder().store_rivals_conflict(), "too old"),
     );
 }
@@ -296,14 +320,7 @@ async fn a_key_that_may_not_save_still_writes_and_is_told_the_risk_once() {
     let (cluster, store) = start(Cluster::builder()).await;
     store.barrier().await.unwrap();
     for (key, namespace, warnings, saved) in [("narrow", STORE, 1, 1), ("wide", "shop.*", 0, 4)] {
-        let digest = blake3::hash(key.as_bytes());
-        let grant =
-            format!("CREATE ROLE {key}; GRANT WRITE ON NAMESPACE {namespace} TO ROLE {key}");
-        wcl(
-            &cluster,
-            &format!("{grant}; ISSUE API KEY {key} ROLE {key} DIGEST {digest}"),
-        )
-        .await;
+        issue_key(&cluster, key, "WRITE", namespace).await;
         let stderr = stderr_of(child(
             &cluster,
             "a_key_that_may_not_save_still_writes_and_is_told_the_risk_once",
@@ -317,7 +334,7 @@ async fn a_key_that_may_not_save_still_writes_and_is_told_the_risk_once() {
         );
         assert_eq!(
             stderr
-                .matches(&format!("`write` on the Feed {LOG}"))
+                .matches(&format!("`read`, on the Feed {LOG}"))
                 .count(),
             warnings
         );
@@ -355,4 +372,17 @@ async fn a_failure_that_no_caller_receives_is_reported() {
     ] {
         assert!(stderr.contains(words), "{words:?} is not in {stderr}");
     }
+}
+
+#[tokio::test]
+async fn a_log_that_was_left_without_a_size_bound_gets_one() {
+    let (cluster, store) = start(Cluster::builder()).await;
+    store.barrier().await.unwrap();
+    wcl(&cluster, &format!("DROP HISTORY POLICY ON FEED {LOG}")).await;
+    handle(&cluster.client()).barrier().await.unwrap();
+    let described = json!(wcl(&cluster, &format!("DESCRIBE FEED {LOG}")).await);
+    assert_eq!(
+        described["results"][0]["data"]["history_policy"]["max_retained_bytes"],
+        512 << 20
+    );
 }

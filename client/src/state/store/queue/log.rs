@@ -84,8 +84,14 @@ impl StoreRef {
             return Ok(true);
         }
         let (domain, feed) = self.log_names()?;
-        match declare::describe::<wire::FeedResource>(client, ResourceKind::Feed, &feed).await {
-            Ok(Some(_)) => {}
+        let has_policy = match declare::describe::<wire::FeedResource>(
+            client,
+            ResourceKind::Feed,
+            &feed,
+        )
+        .await
+        {
+            Ok(Some(existing)) => existing.history_policy.is_some(),
             // A key may be allowed to append to a Feed that it may not describe.
             Err(error) if error.is_unauthorized() => return Ok(true),
             Err(error) => return Err(error),
@@ -112,13 +118,16 @@ impl StoreRef {
                     create,
                 )
                 .await?;
-                let policy = wire::HistoryPolicy::new().with_max_retained_bytes(RETAINED_BYTES);
-                client
-                    .command(wire::CommandSetHistoryPolicy::new(
-                        wire::ScopeFeed::new(feed),
-                        policy,
-                    ))
-                    .await?;
+                false
+            }
+        };
+        if !has_policy {
+            let policy = wire::HistoryPolicy::new().with_max_retained_bytes(RETAINED_BYTES);
+            let set = wire::CommandSetHistoryPolicy::new(wire::ScopeFeed::new(feed), policy);
+            match client.command(set).await {
+                // The next client that may will set it.
+                Err(error) if error.is_unauthorized() => {}
+                other => drop(other?),
             }
         }
         log.0.lock().exists = true;
@@ -177,7 +186,7 @@ impl StoreRef {
                 );
                 alert(format_args!(
                     "writes to {} are not saved first, so if this process dies during one, it may block the \
-                     store for everyone, for good. Saving needs `write` on {log}, which declaring the store \
+                     store for everyone, for good. Saving needs `write`, and freeing the store `read`, on {log}, which declaring the store \
                      with `manage` on `*` creates: {}",
                     self.name,
                     error.reason()

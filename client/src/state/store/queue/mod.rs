@@ -12,7 +12,6 @@ mod request;
 
 use std::pin::pin;
 use std::sync::Arc;
-use std::sync::atomic::AtomicUsize;
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -21,7 +20,7 @@ use tokio::time::Instant;
 use tracing::Instrument;
 use uuid::Uuid;
 
-use self::recover::RECOVER_AFTER;
+use self::recover::{RECOVER_AFTER, Recovery};
 use self::reply::{Fallback, Reply, Unreported};
 pub(super) use self::request::Request;
 use self::request::Tries;
@@ -64,8 +63,7 @@ pub(super) struct Queue {
     state: Mutex<State>,
     log: log::Log,
     unreported: Arc<Unreported>,
-    /// How many tries to free the store have begun.
-    recoveries: AtomicUsize,
+    recovery: Recovery,
 }
 
 #[derive(Default)]
@@ -87,7 +85,7 @@ impl Queue {
             state: Mutex::default(),
             log: log::Log::default(),
             unreported: Arc::default(),
-            recoveries: AtomicUsize::new(0),
+            recovery: Recovery::default(),
         }
     }
 
@@ -114,6 +112,7 @@ impl StoreRef {
         };
         self.enqueue(0, None, async move |_, mut reply| reply.send(Ok(nothing)))
             .await?;
+        drop(self.shared.queue.recovery.finishing.lock().await);
         self.shared.queue.unreported.take()
     }
 

@@ -77,6 +77,8 @@ pub(super) struct Entry {
     pub copy: Option<FileId>,
     /// Whether the last run stopped at one of its lines, so that an edit is to be expected.
     pub has_bad_line: bool,
+    /// It could not be found, and is remembered in case it comes back.
+    pub is_gone: bool,
     pub committed: Progress,
 }
 
@@ -108,6 +110,7 @@ impl Stored for Checkpoint {
             seen: None,
             copy: None,
             has_bad_line: false,
+            is_gone: false,
             committed: position.into(),
         };
         let upgrade = |old: Version1| Self {
@@ -146,6 +149,7 @@ mod tests {
             }),
             copy: Some(id),
             has_bad_line: true,
+            is_gone: false,
             committed: Progress {
                 position: Position {
                     events: 2,
@@ -170,7 +174,7 @@ mod tests {
             r#"{"version":2,"directory":["/data",FILE],"epoch":1,"files":[{"id":ID,"#,
             r#""path":"/data/a.1","listed_as":"/link","rotated_from":"/data/a","#,
             r#""seen":{"id":FILE,"length":9,"modified":10,"fingerprint":ID},"copy":FILE,"#,
-            r#""has_bad_line":true,"committed":{"#,
+            r#""has_bad_line":true,"is_gone":false,"committed":{"#,
             r#""position":{"seed":ID,"events":2,"digest":ID,"open_line":5},"#,
             r#""mark":{"offset":4,"lines":3,"events":1,"digest":ID},"bytes":9}}]}"#,
         );

@@ -37,6 +37,9 @@ pub(super) struct Format {
     pub content: Content,
     pub last_line: LastLine,
     pub longest_line: usize,
+    /// Whether NULs at a file's start are passed over. A writer that does not append leaves them
+    /// after a truncation, since it goes on at its old offset.
+    pub skips_hole: bool,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -131,6 +134,9 @@ pub(super) struct LineReader {
     open_line: Option<Mark>,
     /// Whether `rest` is the file's last line and no event, unless it grows.
     has_blank_end: bool,
+    has_hole: bool,
+    /// The line of a quote that is still open at the end of the file.
+    pub open_quote: Option<u64>,
     splitter: Option<Splitter>,
     header: Option<Arc<Header>>,
 }
@@ -167,6 +173,8 @@ impl LineReader {
             line_number: 0,
             open_line: None,
             has_blank_end: false,
+            has_hole: false,
+            open_quote: None,
             splitter: None,
             header: None,
         }
@@ -222,7 +230,18 @@ impl LineReader {
         if format.last_line != LastLine::Left {
             self.format.last_line = LastLine::Taken;
         }
-        let is_found = self.find(&saved.position, saved.mark);
+        let mut is_found = self.find(&saved.position, saved.mark);
+        if self.has_hole && saved.mark.is_none() && matches!(is_found, Ok(false)) {
+            // Version 0.1.0 took the hole for a part of the first line.
+            (self.format.skips_hole, self.header) = (false, None);
+            self.seek(Mark {
+                offset: 0,
+                lines: 0,
+                events: 0,
+                digest: saved.position.seed,
+            });
+            is_found = self.find(&saved.position, None).or(Ok(false));
+        }
         self.format = format;
         is_found
     }
@@ -263,8 +282,13 @@ impl LineReader {
                 first_row?;
             }
         }
+        self.seek(mark);
+        Ok(())
+    }
+
+    fn seek(&mut self, mark: Mark) {
         if self.is_interrupted() {
-            return Ok(());
+            return;
         }
         (self.offset, self.line_number) = (mark.offset, mark.lines);
         self.position = Position {
@@ -276,7 +300,6 @@ impl LineReader {
         (self.open_line, self.has_blank_end) = (None, false);
         let length = self.snapshot.map_or(0, |it| it.stat.length);
         self.unread = length.saturating_sub(mark.offset);
-        Ok(())
     }
 
     fn skip(&mut self, events: u64) -> Result<()> {
@@ -347,7 +370,9 @@ impl LineReader {
         let Some(splitter) = self.splitter.as_mut().filter(|_| line.contains(&b'"')) else {
             return Ok(length.map(|length| start..start + length).or(whole));
         };
-        match splitter.split(rest, |_| {}) {
+        let end = splitter.split(rest, |_| {});
+        self.open_quote = (end == RecordEnd::InQuotes).then_some(self.line_number + 1);
+        match end {
             RecordEnd::At(length) => Ok(Some(start..start + length)),
             RecordEnd::NoLineBreak => Ok(whole),
             RecordEnd::InQuotes if whole.is_none() || self.format.last_line == LastLine::Left => {
@@ -437,6 +462,12 @@ impl LineReader {
             return Err(self.too_long());
         }
         self.read().map_err(|cause| self.unreadable(cause))?;
+        if self.line_number == 0 && self.format.skips_hole {
+            let hole = self.rest.iter().take_while(|byte| **byte == 0).count();
+            self.rest = self.rest.slice(hole..);
+            self.offset += hole as u64;
+            self.has_hole |= hole > 0;
+        }
         if self.line_number == 0 && matches!(*self.rest, [0xFF, 0xFE, ..] | [0xFE, 0xFF, ..]) {
             return Err(self.refuse("the file is UTF-16 or UTF-32; save it as UTF-8"));
         }

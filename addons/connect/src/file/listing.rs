@@ -151,8 +151,19 @@ impl Listing {
         };
         let paths = glob::glob_with(pattern, options);
         let paths = paths.map_err(|cause| Error::invalid(format!("{pattern}: {cause}")))?;
-        // The last file may just have been rotated away.
-        (self.directories).extend(directory_of(pattern.as_ref()).canonicalize());
+        // A directory's last match may just have been rotated away.
+        let parent = directory_of(pattern.as_ref());
+        let parents = glob::glob_with(&parent.to_string_lossy(), options);
+        let parents = parents
+            .into_iter()
+            .flatten()
+            .flatten()
+            .chain([parent.to_owned()]);
+        (self.directories).extend(
+            parents
+                .filter(|it| it.is_dir())
+                .flat_map(|it| it.canonicalize()),
+        );
         let (first, mut has_match) = (self.files.len(), false);
         for path in paths {
             let path = path.map_err(|cause| Error::invalid(format!("{pattern}: {cause}")))?;

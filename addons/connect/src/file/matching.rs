@@ -246,7 +246,7 @@ impl<'a> Matching<'a> {
                 .push(index);
         }
         for (index, file) in self.known.iter().enumerate() {
-            let Some(seen) = file.entry.seen.filter(|_| !file.is_gone) else {
+            let Some(seen) = file.entry.seen.filter(|_| file.may_return) else {
                 continue;
             };
             for &candidate in by_id.get(&seen.stat.id).into_iter().flatten() {
@@ -340,20 +340,32 @@ impl<'a> Matching<'a> {
             let Some(last_look) = self.last_look(&log) else {
                 continue;
             };
+            let current = self.current_file_of(&log);
+            let placed = |this: &Self| Some(this.placements[current?]?.candidate);
+            // The log's file may have been renamed since a copy was made of it.
+            let originals = [self.by_key.get(&log).copied(), placed(self)];
             let mut complete = Vec::new();
             for index in self.rotations_of(&log) {
                 let snapshot = self.candidates[index].snapshot;
-                let original = self.by_key.get(&log).map(|it| &mut self.candidates[*it]);
-                if snapshot.stat.length == 0 {
-                    self.candidates[index].role = Role::PendingCopy;
-                } else if let Some(original) = original
-                    && snapshot.stat.id.created >= original.snapshot.stat.id.created
-                    && original.found.begins_with(&snapshot)?
-                {
-                    original.copy = Some(snapshot.stat.id);
-                    self.candidates[index].role = Role::PendingCopy;
-                } else {
-                    complete.push(index);
+                let mut is_pending = snapshot.stat.length == 0;
+                for original in originals.into_iter().flatten() {
+                    let original = &mut self.candidates[original];
+                    // A later log may repeat a renamed one, but only once that has been left.
+                    let stat = original.snapshot.stat;
+                    let may_be_copy = original.found.key == log
+                        || (snapshot.stat.length < stat.length
+                            && snapshot.stat.id.created <= Some(stat.modified));
+                    if !is_pending
+                        && may_be_copy
+                        && snapshot.stat.id.created >= original.snapshot.stat.id.created
+                        && original.found.begins_with(&snapshot)?
+                    {
+                        (original.copy, is_pending) = (Some(snapshot.stat.id), true);
+                    }
+                }
+                match is_pending {
+                    true => self.candidates[index].role = Role::PendingCopy,
+                    false => complete.push(index),
                 }
             }
             let is_recent = |it: &Candidate| it.snapshot.stat.modified >= last_look;
@@ -363,14 +375,23 @@ impl<'a> Matching<'a> {
                     .copied()
                     .filter(|it| is_recent(&self.candidates[*it])),
             );
-            if let Some(file) = self.current_file_of(&log)
+            if let Some(file) = current
                 && let Some(copy) = self.copy_of(file, &recent, &complete)?
             {
                 self.place(file, copy, None);
             }
+            // If the log has stayed as it was, a file that was made since is no rotation of it.
+            let had_content = current
+                .and_then(|it| self.known[it].entry.seen)
+                .is_some_and(|it| it.stat.length > 0);
+            let unrotated = originals[0].filter(|it| had_content && placed(self) == Some(*it));
+            let created = unrotated.map(|it| self.candidates[it].snapshot.stat.id.created);
             for index in recent {
-                if self.candidates[index].role == Role::Unclaimed {
-                    self.candidates[index].role = Role::MissedRotation;
+                let candidate = &mut self.candidates[index];
+                if candidate.role == Role::Unclaimed
+                    && created.is_none_or(|it| candidate.snapshot.stat.id.created <= it)
+                {
+                    candidate.role = Role::MissedRotation;
                 }
             }
         }

@@ -22,9 +22,11 @@ use super::tracker::{Job, Tracker};
 use crate::control::{Control, blocking};
 use crate::identity::Digest;
 use crate::inlet::{Finished, Inlet};
+use crate::sink::STALL_REPORT_INTERVAL;
 use crate::stored::io_error;
 
 const SAVE_INTERVAL: Duration = Duration::from_millis(100);
+const OPEN_QUOTE_DELAY: Duration = Duration::from_secs(2);
 const MIN_POLL_INTERVAL: Duration = Duration::from_millis(100);
 const MAX_POLL_INTERVAL: Duration = Duration::from_secs(5);
 
@@ -63,6 +65,7 @@ pub(super) async fn read(settings: Settings, inlet: Inlet<Block>) -> Result<()> 
         notes: Arc::clone(&notes),
         jobs: VecDeque::new(),
         current: None,
+        open_quotes: HashMap::new(),
         next_scan: Some(Instant::now()),
     };
     let blocks = stream::try_unfold(files, Files::next);
@@ -84,6 +87,8 @@ struct Files {
     notes: Arc<Mutex<HashMap<Digest, Arc<Corrections>>>>,
     jobs: VecDeque<Job>,
     current: Option<(Job, LineReader)>,
+    /// For a CSV file that ends within quotes: at which line, and when to say so.
+    open_quotes: HashMap<Digest, (u64, Instant)>,
     next_scan: Option<Instant>,
 }
 
@@ -155,6 +160,7 @@ impl Files {
                     self.current = Some((job, reader));
                     return Ok(block);
                 }
+                self.watch_quote(&job.input, reader.open_quote);
                 if reader.is_interrupted() {
                     self.interrupt(&job)?;
                 }
@@ -210,6 +216,23 @@ impl Files {
             reader.corrections = notes.get(&id).cloned();
         }
         Ok(Some(reader))
+    }
+
+    /// A writer may be in the middle of a row, but a stray quote holds up all later rows.
+    fn watch_quote(&mut self, input: &Input, line: Option<u64>) {
+        let earlier = self.open_quotes.remove(&input.id);
+        let Some(line) = line else {
+            return;
+        };
+        let (now, earlier) = (Instant::now(), earlier.filter(|it| it.0 == line));
+        let mut due = earlier.map_or(now + OPEN_QUOTE_DELAY, |it| it.1);
+        if due <= now {
+            let error =
+                Error::invalid("later rows wait for a quote that opens in this row to be closed");
+            self.control.report(&error.with_context(input.origin(line)));
+            due = now + STALL_REPORT_INTERVAL;
+        }
+        self.open_quotes.insert(input.id, (line, due));
     }
 
     /// A rotation has got in the way of `job`. Later files must wait for the rest of it.

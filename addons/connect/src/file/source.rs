@@ -103,6 +103,7 @@ impl<V> FileSource<V> {
                 content,
                 last_line: LastLine::Checked,
                 longest_line: MAX_LINE_BYTES,
+                skips_hole: false,
             },
             checkpoint: None,
             follows: false,
@@ -122,6 +123,7 @@ impl<V> FileSource<V> {
     /// Without a checkpoint, each run replays the files from their start. A pipe cannot have one.
     pub fn checkpoint(mut self, path: impl AsRef<Path>) -> Self {
         self.settings.checkpoint = Some(path.as_ref().into());
+        self.settings.format.skips_hole = self.settings.format.content != Content::Encoded;
         self
     }
 

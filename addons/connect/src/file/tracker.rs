@@ -24,6 +24,7 @@ use crate::stored::{Stored, directory_of, io_error};
 
 /// How long a rotated file must be unchanged before its writer is taken to have left it.
 const SETTLE_TIME: Duration = Duration::from_secs(60);
+const MAX_GONE_FILES: usize = 256;
 const MAX_HELD_FILES: usize = 64;
 const RESCAN_DELAY: Duration = Duration::from_millis(5);
 
@@ -36,8 +37,10 @@ pub(super) struct Tracked {
     pub is_wanted: bool,
     /// Whether other content at its path is likely to be a correction, or a copy of its folder.
     pub expects_change: bool,
-    /// It is kept only until its last lines are committed.
-    pub is_gone: bool,
+    /// The entry says so only once its last lines are committed.
+    is_gone: bool,
+    /// Whether it might be found again after it has gone, as on a volume that is mounted late.
+    pub may_return: bool,
     /// Whether it has been read as far as it was last seen to go.
     is_drained: bool,
     /// Counts the times that its lines were found at other offsets.
@@ -51,10 +54,11 @@ impl Tracked {
     fn new(entry: Entry) -> Self {
         Self {
             read: entry.committed,
+            is_gone: entry.is_gone,
+            may_return: true,
             entry,
             is_wanted: true,
             expects_change: false,
-            is_gone: false,
             is_drained: false,
             revision: 0,
             input: None,
@@ -77,7 +81,7 @@ impl Tracked {
 
     fn move_to(&mut self, candidate: &Candidate, verified: Option<Progress>) {
         let found = &candidate.found;
-        if found.key != self.entry.path {
+        if found.key != self.entry.path || self.is_gone {
             match (&found.listed_as, &candidate.log) {
                 (Some(_), None) => self.entry.rotated_from = None,
                 (_, Some(log)) => self.entry.rotated_from = Some(log.clone()),
@@ -96,6 +100,7 @@ impl Tracked {
             };
             (self.read, self.revision) = (progress, self.revision + 1);
         }
+        (self.is_gone, self.entry.is_gone) = (false, false);
         self.entry.copy = candidate.copy;
         self.see(candidate.snapshot);
     }
@@ -317,9 +322,13 @@ impl Tracker {
         let directories: HashSet<_> = directories.map(|it| key(&it.join(""))).collect();
         for file in &mut self.files {
             // A pattern matches no file that is gone, but may have matched it.
+            let directory = split_key(file.log()).0;
+            // A key with an escape in it is no path.
+            let is_removed = || !directory.contains('\\') && !Path::new(directory).exists();
             let may_have_matched = listing.has_patterns
+                && !file.is_gone
                 && !unnamed.contains(file.log())
-                && directories.contains(split_key(file.log()).0);
+                && (directories.contains(directory) || is_removed());
             let is_named = named.contains(&*file.entry.listed_as) || named.contains(file.log());
             file.is_wanted = !file.is_gone && (is_named || may_have_matched || file.held.is_some());
         }
@@ -380,6 +389,9 @@ impl Tracker {
     fn apply(&mut self, candidates: &[Candidate], placements: &[Option<Placement>]) -> Vec<Job> {
         let added = self.new_entries(candidates);
         let mut ends_epoch = self.epoch > 0 && !added.is_empty();
+        let present_keys: HashSet<_> = candidates.iter().map(|it| &it.found.key).collect();
+        let present_ids: HashSet<_> = candidates.iter().map(|it| it.found.stat.id).collect();
+        let has_added = !added.is_empty();
         // With each file, its place in the listing.
         let mut present = Vec::new();
         for (index, (file, placement)) in self.files.iter_mut().zip(placements).enumerate() {
@@ -403,6 +415,10 @@ impl Tracker {
                 file.move_to(&candidates[candidate], verified);
                 present.push((candidate, index, candidates[candidate].found.clone(), None));
             } else if file.is_wanted {
+                // Version 1 has no inode to know a file by, if it comes back.
+                if file.entry.seen.is_none() && !present_keys.contains(&file.entry.path) {
+                    continue;
+                }
                 ends_epoch |= file.entry.rotated_from.is_none();
                 if let Some((found, held)) = file.see_held() {
                     present.push((0, index, found, Some(held)));
@@ -411,6 +427,8 @@ impl Tracker {
                 file.loss(self.format).inspect(|it| self.control.report(it));
                 file.mark_rotated();
                 (file.is_gone, file.held) = (true, None);
+                file.may_return = (file.file_id())
+                    .is_some_and(|id| id.created.is_some() && !present_ids.contains(&id));
             }
         }
         for (candidate, entry) in added {
@@ -433,7 +451,7 @@ impl Tracker {
             .into_iter()
             .filter_map(|(_, index, found, held)| self.job(index, found, held));
         let jobs = jobs.collect();
-        self.forget_gone_files();
+        self.forget_gone_files(has_added);
         jobs
     }
 
@@ -470,6 +488,7 @@ impl Tracker {
                 seen: Some(candidate.snapshot),
                 copy: candidate.copy,
                 has_bad_line: false,
+                is_gone: false,
                 committed: Position::start(seed).into(),
             })
         };
@@ -511,10 +530,19 @@ impl Tracker {
         })
     }
 
-    fn forget_gone_files(&mut self) {
-        self.files.retain(|file| {
+    /// Those that may return make way only for new files, the oldest first.
+    fn forget_gone_files(&mut self, has_added: bool) {
+        let gone = self.files.iter().filter(|it| it.is_gone).count();
+        let mut excess = if has_added {
+            gone.saturating_sub(MAX_GONE_FILES)
+        } else {
+            0
+        };
+        self.files.retain_mut(|file| {
             let is_committed = file.entry.committed.position.events >= file.read.position.events;
-            let is_forgotten = file.is_gone && is_committed;
+            file.entry.is_gone = file.is_gone && is_committed;
+            let is_forgotten = file.entry.is_gone && (!file.may_return || excess > 0);
+            excess = excess.saturating_sub(usize::from(is_forgotten));
             if is_forgotten {
                 // Nearly always there is none, and one that stays does no harm.
                 let _ = std::fs::remove_file(self.notes.of(&self.path, file.entry.id));

@@ -86,7 +86,7 @@ impl<C: ConsumerContext> MemberContext<C> {
             if began.elapsed() > self.handover_timeout {
                 let timeout = self.handover_timeout;
                 let message = format!(
-                    "events of revoked partitions were still on their way after {timeout:?}"
+                    "messages that were fetched with those of revoked partitions are unfinished after {timeout:?}"
                 );
                 self.report(Error::new(ErrorKind::TimedOut, message));
                 break;

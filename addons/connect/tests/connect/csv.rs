@@ -145,3 +145,15 @@ async fn the_sink_writes_one_header_and_appends_under_no_other() {
     );
     assert_eq!(scratch.read("other"), "name,cents\n");
 }
+
+#[tokio::test]
+async fn a_followed_file_says_when_a_quote_holds_up_its_rows() {
+    let (scratch, (pipeline, errors)) = (Scratch::new(), watched_pipeline());
+    scratch.write(format!("{HEADER}a,1,\"x\nb,2,\n"));
+    pipeline.source(orders(&scratch).follow()).discard();
+    let (handle, running) = (pipeline.handle(), tokio::spawn(run(pipeline)));
+    eventually("a report", async || errors.len() > 0).await;
+    assert_mentions(&errors.get()[0], &["/in:2", "quote"]);
+    handle.stop();
+    running.await.unwrap().unwrap();
+}

@@ -301,7 +301,6 @@ async fn a_pattern_takes_new_files_and_a_name_that_is_used_again() {
     import(all(), &feed).await;
     std::fs::remove_file(scratch.path("a")).unwrap();
     assert_eq!(read(all()).await, quietly(0..0));
-    assert!(!scratch.read("checkpoint").contains("/a\""));
     scratch.append("a", "1\n");
     import(all(), &feed).await;
     assert_eq!(shop.payloads("shop.lines"), ["1", "2", "1"]);
@@ -316,4 +315,72 @@ async fn a_file_that_one_run_does_not_list_keeps_its_position() {
     let other = FileSource::lines([scratch.path("other")]).checkpoint(scratch.path("checkpoint"));
     assert_eq!(read(other).await, quietly(3..4));
     assert_eq!(read(scratch.text()).await, quietly(4..5));
+}
+
+#[tokio::test]
+async fn a_file_that_is_away_for_a_run_goes_on_where_it_was() {
+    let (scratch, elsewhere) = (Scratch::with_lines(0..10), Scratch::new());
+    let all = || FileSource::lines([scratch.path("i*")]).checkpoint(scratch.path("checkpoint"));
+    read(all()).await;
+    std::fs::rename(scratch.path("in"), elsewhere.path("in")).unwrap();
+    assert_mentions(&read(all()).await.1, &["/in was removed"]);
+    elsewhere.append("in", &lines(10..20));
+    std::fs::rename(elsewhere.path("in"), scratch.path("in")).unwrap();
+    assert_eq!(read(all()).await, quietly(10..20));
+}
+
+#[tokio::test]
+async fn a_checkpoint_does_not_grow_with_the_files_that_are_gone() {
+    let scratch = Scratch::new();
+    let all =
+        || FileSource::lines([scratch.path("*/*.log")]).checkpoint(scratch.path("checkpoint"));
+    std::fs::create_dir(scratch.path("old")).unwrap();
+    (0..300).for_each(|n| scratch.append(&format!("old/{n}.log"), "x\n"));
+    read(all()).await;
+    std::fs::remove_dir_all(scratch.path("old")).unwrap();
+    std::fs::create_dir(scratch.path("new")).unwrap();
+    scratch.append("new/a.log", "0\n");
+    assert_mentions(&read(all()).await.1, &["old/7.log was removed"]);
+    assert_eq!(scratch.read("checkpoint").matches("listed_as").count(), 257);
+
+    // No file in the directory matches after this.
+    scratch.append("new/a.log", "1\n");
+    std::fs::rename(scratch.path("new/a.log"), scratch.path("new/a.log.1")).unwrap();
+    assert_eq!(read(all()).await.0, ["1"]);
+}
+
+#[tokio::test]
+async fn the_hole_of_a_writer_that_does_not_append_is_passed_over() {
+    use std::io::Write;
+
+    let scratch = Scratch::new();
+    let mut log = std::fs::File::create(scratch.path("in")).unwrap();
+    for round in 0..3 {
+        let numbers = round * 10..round * 10 + 10;
+        log.write_all(lines(numbers.clone()).as_bytes()).unwrap();
+        assert_eq!(read(scratch.text().longest_line(5)).await, quietly(numbers));
+        rotate(&scratch, COPY);
+    }
+}
+
+#[tokio::test]
+async fn a_backup_or_an_unpacked_old_log_is_no_rotation() {
+    let scratch = Scratch::with_lines(0..10);
+    read(scratch.text()).await;
+    // The clock of the file system ticks slowly, and these must be seen to be younger than the log.
+    let created = |name| scratch.path(name).metadata().unwrap().created().unwrap();
+    let is_younger = async || {
+        drop(std::fs::remove_file(scratch.path("in.7")));
+        scratch.append("in.7", "old\n");
+        created("in.7") > created("in")
+    };
+    eventually("a tick", is_younger).await;
+    assert_eq!(read(scratch.text()).await, quietly(0..0));
+    std::fs::remove_file(scratch.path("in.7")).unwrap();
+
+    std::fs::copy(scratch.path("in"), scratch.path("in.20270105")).unwrap();
+    scratch.append("in", &lines(10..20));
+    rotate(&scratch, RENAME);
+    assert_eq!(read(scratch.text()).await, quietly(10..20));
+    assert_eq!(read(scratch.text()).await, quietly(0..0));
 }

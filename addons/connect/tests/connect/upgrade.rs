@@ -163,11 +163,17 @@ mod rows {
             }
             let rows = || database.source(SQL).identified_by(columns.iter().copied());
             assert_eq!(copy(rows(), &shop).await, ["a", "b", "c"]);
-            let changes = "UPDATE t SET name = 'x' WHERE id = 3; INSERT INTO t VALUES ('d', 4)";
+            let changes = "UPDATE t SET name = 'x' WHERE id = 1; INSERT INTO t VALUES ('d', 4)";
             database.execute(changes).await;
             for _ in 0..2 {
                 assert_eq!(copy(rows(), &shop).await, ["a", "b", "c", "x", "d"]);
             }
+            let found = shop.cluster.records("shop.wwupgrade.rows").unwrap();
+            let bytes = Vec::from_iter(found.iter().flat_map(|it| it.payload[1..].to_vec()));
+            assert_eq!(
+                (found[0].payload[0], found[0].key.len(), bytes.len()),
+                (1, 16, 3 * 16)
+            );
         }
     }
 

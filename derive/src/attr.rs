@@ -9,14 +9,31 @@ use syn::{Attribute, Expr, Ident, LitStr, Path, Token, WherePredicate};
 
 use crate::errors::Errors;
 
-const ON_TYPE: [&str; 5] = ["format", "transparent", "with", "bound", "crate"];
-const ON_FIELD: [&str; 5] = ["key", "event_time", "metadata", "index", "unique"];
+const ON_TYPE: [&str; 6] = [
+    "format",
+    "transparent",
+    "with",
+    "bound",
+    "custom_value",
+    "crate",
+];
+const ON_FIELD: [&str; 7] = [
+    "key",
+    "event_time",
+    "metadata",
+    "index",
+    "unique",
+    "flatten",
+    "ignore_marks",
+];
+const ON_VARIANT: [&str; 2] = ["flatten", "ignore_marks"];
 
 #[derive(Default)]
 pub struct TypeAttrs {
     /// With the word that chose it.
     pub format: Option<(Ident, Format)>,
     pub bounds: Vec<WherePredicate>,
+    pub custom_value: Option<Ident>,
     pub krate: Option<Path>,
 }
 
@@ -35,6 +52,8 @@ pub struct FieldAttrs {
     pub event_time: Option<EventTime>,
     pub metadata: Option<Named>,
     pub named_key: Option<Named>,
+    pub flatten: Option<Ident>,
+    pub ignore_marks: Option<Ident>,
 }
 
 pub struct EventTime {
@@ -115,8 +134,6 @@ impl Entry {
             self.error("belongs on the struct or enum itself")
         } else if ON_FIELD.contains(&&*word) {
             self.error("belongs on a field")
-        } else if allowed.is_empty() {
-            self.error("is not a `ww` attribute, and a variant takes none")
         } else {
             let allowed = allowed.join("`, `");
             self.error(&format!(
@@ -171,6 +188,11 @@ impl TypeAttrs {
                     let parser = Punctuated::<WherePredicate, Token![,]>::parse_terminated;
                     found.bounds.extend(text.parse_with(parser)?);
                 }
+                "custom_value" => {
+                    refuse_repeat(&entry, found.custom_value.as_ref())?;
+                    entry.no_value()?;
+                    found.custom_value = Some(entry.word);
+                }
                 "crate" => {
                     refuse_repeat(&entry, found.krate.as_ref().map(|_| &entry.word))?;
                     found.krate = Some(entry.code("my_sdk")?);
@@ -205,11 +227,45 @@ fn format(entry: Entry) -> syn::Result<(Ident, Format)> {
     Ok((entry.word, format))
 }
 
-pub fn refuse_on_variant(attrs: &[Attribute], errors: &mut Errors) {
-    each_entry(attrs, errors, |entry| Err(entry.misplaced(&[])));
+/// Applies a variant's attributes to its `content`, if it has exactly one field.
+pub fn read_variant(
+    attrs: &[Attribute],
+    mut content: Option<&mut FieldAttrs>,
+    errors: &mut Errors,
+) {
+    each_entry(attrs, errors, |entry| match &mut content {
+        _ if !ON_VARIANT.iter().any(|word| entry.word == word) => Err(entry.misplaced(&ON_VARIANT)),
+        Some(content) => content.choose(entry),
+        None => {
+            Err(entry.error("on a variant needs it to have exactly one field; put it on a field"))
+        }
+    });
 }
 
 impl FieldAttrs {
+    /// Whether the field declares anything.
+    pub fn has_marks(&self) -> bool {
+        self.key.is_some() || self.flatten.is_some() || self.value_mark().is_some()
+    }
+
+    /// The word of a mark, other than `key`, that takes the field's value.
+    pub fn value_mark(&self) -> Option<&Ident> {
+        let named = self.metadata.as_ref().or(self.named_key.as_ref());
+        let time = self.event_time.as_ref().map(|time| &time.word);
+        time.or(named.map(|named| &named.word))
+    }
+
+    /// Reads `flatten` or `ignore_marks`.
+    fn choose(&mut self, entry: Entry) -> syn::Result<()> {
+        refuse_repeat(&entry, self.flatten.as_ref().or(self.ignore_marks.as_ref()))?;
+        let slot = match entry.word == "flatten" {
+            true => &mut self.flatten,
+            false => &mut self.ignore_marks,
+        };
+        *slot = Some(entry.word.clone());
+        entry.no_value()
+    }
+
     pub fn read(field: &syn::Field, errors: &mut Errors) -> Self {
         let mut found = Self::default();
         each_entry(&field.attrs, errors, |entry| {
@@ -227,6 +283,7 @@ impl FieldAttrs {
                         word: entry.word,
                     });
                 }
+                "flatten" | "ignore_marks" => found.choose(entry)?,
                 "metadata" => set_named(&mut found.metadata, entry, field)?,
                 "index" | "unique" => set_named(&mut found.named_key, entry, field)?,
                 _ => return Err(entry.misplaced(&ON_FIELD)),

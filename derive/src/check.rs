@@ -19,6 +19,7 @@ pub fn check(item: &Item, errors: &mut Errors) {
     format(item, errors);
     keys(item, errors);
     named_keys(item, errors);
+    flattening(item, errors);
     for variant in &item.variants {
         let times = variant
             .fields
@@ -87,20 +88,58 @@ fn is_based_on_inferred(codec: &Expr) -> bool {
 }
 
 fn keys(item: &Item, errors: &mut Errors) {
-    let Some(first) = item.key_fields() else {
+    if item.fields().all(|field| field.attrs.key.is_none()) {
         return;
-    };
+    }
+    let first = item.key_fields().unwrap_or_default();
     if let Some(extra) = first.get(MAX_KEY_FIELDS) {
         let message = format!("a key has at most {MAX_KEY_FIELDS} fields");
         errors.at(&extra.attrs.key, message);
     }
-    for variant in &item.variants {
-        let (wanted, found) = (first.len(), variant.key_fields().len());
+    for variant in (item.variants.iter()).filter(|variant| item.key_holder(variant).is_none()) {
+        let (wanted, found) = (first.len().max(1), variant.key_fields().len());
         if found != wanted {
             let message = format!(
                 "every variant needs the same number of `#[ww(key)]` fields: expected {wanted}, found {found}"
             );
             errors.at(variant.ident, message);
+        }
+    }
+}
+
+fn flattening(item: &Item, errors: &mut Errors) {
+    for variant in &item.variants {
+        let mut keys = variant.key_fields().len();
+        for field in variant.flattened() {
+            if let Some(word) = field.attrs.value_mark() {
+                errors.at(word, format!("`{word}` cannot be combined with `flatten`"));
+            }
+            let Some(word) = &field.attrs.key else {
+                continue;
+            };
+            if keys > 0 {
+                errors.at(
+                    word,
+                    "a flattened field gives the whole key, so no other field can be a `key`",
+                );
+            } else if field.optional().is_some() {
+                errors.at(word, "an optional field cannot give the key");
+            }
+            keys += 1;
+        }
+    }
+    // Other types are asked whether they have marks, which a parameter cannot be.
+    for field in item
+        .fields_without_choice()
+        .filter(|_| item.newtype_field().is_none())
+    {
+        let mut parameters = item.input.generics.type_params();
+        if parameters.any(|parameter| field.is_parameter(&parameter.ident)) {
+            errors.at(
+                field.ty,
+                "this parameter may have `#[ww]` marks; add `#[ww(flatten)]` to use them, or \
+                 `#[ww(ignore_marks)]` to leave them out",
+            );
         }
     }
 }

@@ -6,13 +6,22 @@ use syn::DeriveInput;
 
 use crate::errors::Errors;
 use crate::model::Item;
-use crate::{check, declared, format};
+use crate::{check, declared, flatten, format, json, key, value};
 
 /// Items for the `WwCodec` implementation, and the bounds that they need.
 #[derive(Default)]
 pub struct Parts {
     pub items: TokenStream,
     pub bounds: Vec<TokenStream>,
+    /// Bounds that need not hold. Where one does not, the implementation does not apply.
+    pub conditions: Vec<TokenStream>,
+}
+
+impl Parts {
+    pub fn require_if_met(&mut self, ty: impl ToTokens, bound: &TokenStream) {
+        // Without the binder, a bound that names no parameter and does not hold is an error.
+        self.conditions.push(quote!(for<'__any> #ty: #bound));
+    }
 }
 
 pub fn derive(input: &DeriveInput) -> TokenStream {
@@ -24,22 +33,25 @@ pub fn derive(input: &DeriveInput) -> TokenStream {
     // Bad input gets a stub, so that each use of the type is not one more error.
     let mut parts = Parts::default();
     let mut extra_impls = TokenStream::new();
-    if valid {
-        extra_impls = format::add(&item, &mut parts);
-        declared::add(&item, &mut parts);
-    } else {
-        format::add_stub(&item, &mut parts);
-    }
     parts
         .bounds
         .push(quote!(Self: ::core::marker::Send + ::core::marker::Sync + 'static));
+    if valid {
+        extra_impls = format::add(&item, &mut parts);
+        extra_impls.extend(declared::add(&item, &mut parts));
+        extra_impls.extend(json::add(&item, &mut parts));
+    } else {
+        format::add_stub(&item, &mut parts);
+    }
 
     let krate = item.krate(Span::call_site());
     let codec = implement(&item, quote!(#krate::codec::WwCodec for), parts);
-    let keyed = declared::keyed(&item, valid);
+    let keyed = key::keyed(&item, valid);
     let constants = declared::constants(&item);
+    let (fields, marked) = (json::constants(&item), flatten::marked(&item));
+    let to_value = value::to_value(&item);
     let errors = errors.into_tokens();
-    quote!(#errors #codec #extra_impls #keyed #constants)
+    quote!(#errors #codec #extra_impls #keyed #constants #fields #marked #to_value)
 }
 
 /// `impl<..> #trait_for Type<..> where .. { .. }`; inherent if `trait_for` is empty.
@@ -58,6 +70,7 @@ pub fn implement(item: &Item, trait_for: TokenStream, parts: Parts) -> TokenStre
     if !generics.params.is_empty() {
         bounds.extend(parts.bounds);
     }
+    bounds.extend(parts.conditions);
     let marker = (!trait_for.is_empty()).then(|| quote!(#[automatically_derived]));
     let items = parts.items;
     quote! {

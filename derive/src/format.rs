@@ -71,6 +71,7 @@ fn methods(
     let span = Span::call_site();
     let (krate, out, bytes) = (item.krate(span), local("out", span), local("bytes", span));
     let (key_text, key_order) = (forward(quote!(key_text)), forward(quote!(key_order)));
+    let encoding = forward(quote!(encoding));
     quote! {
         #[inline]
         fn encode(
@@ -93,6 +94,10 @@ fn methods(
 
         fn key_order() -> ::core::option::Option<#krate::codec::KeyOrder> {
             #key_order
+        }
+
+        fn encoding() -> #krate::codec::derived::Encoding {
+            #encoding
         }
     }
 }
@@ -146,7 +151,15 @@ fn ordered(item: &Item) -> TokenStream {
     ];
     let implement = |(trait_for, items)| {
         let bounds = bounds.clone();
-        implement(item, trait_for, Parts { items, bounds })
+        implement(
+            item,
+            trait_for,
+            Parts {
+                items,
+                bounds,
+                ..Parts::default()
+            },
+        )
     };
     implementations.into_iter().map(implement).collect()
 }

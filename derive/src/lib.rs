@@ -5,8 +5,12 @@ mod check;
 mod declared;
 mod errors;
 mod expand;
+mod flatten;
 mod format;
+mod json;
+mod key;
 mod model;
+mod value;
 
 use proc_macro::TokenStream;
 use syn::{DeriveInput, parse_macro_input};
@@ -25,6 +29,7 @@ use syn::{DeriveInput, parse_macro_input};
 /// | `transparent` | the codec of the struct's only field |
 /// | `with = EXPR` | any `Codec<Self>` |
 /// | `bound = "T: Trait"` | more bounds for the implementation, which `with` may need |
+/// | `custom_value` | leaves `ToValue` to you; a newtype or a unit enum otherwise gets it |
 /// | `crate = PATH` | where `whitewater_client` is, if renamed or re-exported |
 ///
 /// On a field:
@@ -36,6 +41,11 @@ use syn::{DeriveInput, parse_macro_input};
 /// | `metadata`, `metadata = "name"` | also written as record metadata |
 /// | `index`, `index = "name"` | a named key of a StateStore, with a constant `BY_NAME` for lookups |
 /// | `unique`, `unique = "name"` | the same, held by at most one row |
+/// | `flatten` | the marks of the field's own type count as this type's; with `key`, the key is that type's |
+/// | `ignore_marks` | they do not; a `#[serde(flatten)]` field or a newtype's content that has marks needs one of the two |
+///
+/// The last two may also stand on a variant with one field. Each named field of a JSON type gets a
+/// constant `FIELD_NAME`, for Indexes, Pipes and Feed-sourced stores.
 #[proc_macro_derive(WwCodec, attributes(ww))]
 pub fn derive_ww_codec(input: TokenStream) -> TokenStream {
     expand::derive(&parse_macro_input!(input as DeriveInput)).into()

@@ -2,8 +2,11 @@
 
 use proc_macro2::{Span, TokenStream};
 use quote::{ToTokens, quote};
+use serde_derive_internals::{Ctxt, Derive, ast};
+use syn::ext::IdentExt;
 use syn::{
     Data, DeriveInput, Fields, GenericArgument, Ident, Member, PathArguments, Type, TypePath,
+    Visibility,
 };
 
 use crate::attr::{self, FieldAttrs, Format, Named, TypeAttrs};
@@ -13,6 +16,8 @@ pub struct Item<'a> {
     pub input: &'a DeriveInput,
     pub attrs: TypeAttrs,
     pub variants: Vec<Variant<'a>>,
+    /// The type as serde reads it, unless serde refuses it.
+    pub serde: Option<ast::Container<'a>>,
 }
 
 pub struct Variant<'a> {
@@ -25,6 +30,7 @@ pub struct Field<'a> {
     pub position: usize,
     pub member: Member,
     pub ty: &'a Type,
+    pub visibility: &'a Visibility,
     pub attrs: FieldAttrs,
 }
 
@@ -35,8 +41,13 @@ impl<'a> Item<'a> {
             Data::Struct(data) => vec![Variant::read(None, &data.fields, errors)],
             Data::Enum(data) => {
                 let read = |variant: &'a syn::Variant| {
-                    attr::refuse_on_variant(&variant.attrs, errors);
-                    Variant::read(Some(&variant.ident), &variant.fields, errors)
+                    let mut read = Variant::read(Some(&variant.ident), &variant.fields, errors);
+                    let content = match &mut *read.fields {
+                        [only] => Some(&mut only.attrs),
+                        _ => None,
+                    };
+                    attr::read_variant(&variant.attrs, content, errors);
+                    read
                 };
                 data.variants.iter().map(read).collect()
             }
@@ -45,10 +56,14 @@ impl<'a> Item<'a> {
                 Vec::new()
             }
         };
+        // serde's own derive reports its errors.
+        let (context, private) = (Ctxt::new(), Ident::new("__private", Span::call_site()));
+        let serde = ast::Container::from_ast(&context, input, Derive::Serialize, &private);
         Self {
             input,
             attrs,
             variants,
+            serde: context.check().ok().and(serde),
         }
     }
 
@@ -95,6 +110,62 @@ impl<'a> Item<'a> {
         }
     }
 
+    /// The only field of a struct that is encoded as that field is.
+    pub fn newtype_field(&self) -> Option<&Field<'a>> {
+        let is_transparent = self.transparent_field().is_some()
+            || (self.serde.as_ref()).is_some_and(|serde| serde.attrs.transparent());
+        match self.struct_fields()? {
+            [field] if is_transparent || field.name().is_none() => Some(field),
+            _ => None,
+        }
+    }
+
+    pub fn is_unit_enum(&self) -> bool {
+        let is_unit = |variant: &syn::Variant| matches!(variant.fields, Fields::Unit);
+        matches!(&self.input.data, Data::Enum(data) if !data.variants.is_empty() && data.variants.iter().all(is_unit))
+    }
+
+    /// The fields whose content reads as part of this type, with no word on its marks.
+    pub fn fields_without_choice(&self) -> impl Iterator<Item = &Field<'a>> {
+        let mut flattened = (self.serde.iter())
+            .flat_map(|serde| serde.data.all_fields())
+            .map(|field| field.attrs.flatten());
+        let fields = (self.variants.iter())
+            .flat_map(|variant| variant.fields.iter().map(move |field| (variant, field)));
+        fields.filter_map(move |(variant, field)| {
+            let is_flattened = flattened.next() == Some(true);
+            let is_newtype = match variant.ident {
+                Some(_) => variant.fields.len() == 1 && field.name().is_none(),
+                None => self.newtype_field().is_some() && self.transparent_field().is_none(),
+            };
+            let has_choice = field.attrs.has_marks() || field.attrs.ignore_marks.is_some();
+            ((is_flattened || is_newtype) && !has_choice).then_some(field)
+        })
+    }
+
+    /// The flattened field that gives `variant` its key, if it has no key fields.
+    pub fn key_holder<'v>(&self, variant: &'v Variant<'a>) -> Option<&'v Field<'a>> {
+        if !variant.key_fields().is_empty() {
+            return None;
+        }
+        let flattened: Vec<_> = variant.flattened().collect();
+        if let Some(marked) = flattened.iter().find(|field| field.attrs.key.is_some()) {
+            return Some(marked);
+        }
+        // The type of a more private field may be one that `Keyed::Key` cannot mention.
+        let text = |visibility: &Visibility| visibility.to_token_stream().to_string();
+        let is_visible = |field: &Field| {
+            variant.ident.is_some()
+                || matches!(field.visibility, Visibility::Public(_))
+                || matches!(self.input.vis, Visibility::Inherited)
+                || text(field.visibility) == text(&self.input.vis)
+        };
+        match *flattened {
+            [only] if only.optional().is_none() && is_visible(only) => Some(only),
+            _ => None,
+        }
+    }
+
     /// The key fields of the first variant that has any.
     pub fn key_fields(&self) -> Option<Vec<&Field<'a>>> {
         let mut keys = self.variants.iter().map(Variant::key_fields);
@@ -123,6 +194,7 @@ impl<'a> Variant<'a> {
             position,
             member,
             ty: &field.ty,
+            visibility: &field.vis,
             attrs: FieldAttrs::read(field, errors),
         };
         let fields = fields.iter().zip(fields.members()).enumerate();
@@ -134,21 +206,37 @@ impl<'a> Variant<'a> {
 
     pub fn key_fields(&self) -> Vec<&Field<'a>> {
         let fields = self.fields.iter();
-        fields.filter(|field| field.attrs.key.is_some()).collect()
+        (fields.filter(|field| field.attrs.key.is_some() && field.attrs.flatten.is_none()))
+            .collect()
+    }
+
+    pub fn flattened(&self) -> impl Iterator<Item = &Field<'a>> {
+        (self.fields.iter()).filter(|field| field.attrs.flatten.is_some())
     }
 }
 
 impl Field<'_> {
     /// The `T` of a field written as `Option<T>`.
     pub fn optional(&self) -> Option<&Type> {
-        let last = as_path(self.ty)?.path.segments.last()?;
-        let PathArguments::AngleBracketed(generics) = &last.arguments else {
-            return None;
-        };
-        match generics.args.first() {
-            Some(GenericArgument::Type(inner)) if last.ident == "Option" => Some(inner),
-            _ => None,
+        argument_of(self.ty, &["Option"])
+    }
+
+    /// The field's Rust name, unless it is a tuple's.
+    pub fn name(&self) -> Option<String> {
+        match &self.member {
+            Member::Named(ident) => Some(ident.unraw().to_string()),
+            Member::Unnamed(_) => None,
         }
+    }
+
+    /// The field's type without its `Option`, and then its `Box` or `Arc`.
+    pub fn content_type(&self) -> &Type {
+        argument_of(self.value_type(), &["Box", "Arc"]).unwrap_or(self.value_type())
+    }
+
+    /// Whether the field's content is just the type parameter `parameter`.
+    pub fn is_parameter(&self, parameter: &Ident) -> bool {
+        as_path(self.content_type()).is_some_and(|ty| ty.path.is_ident(parameter))
     }
 
     /// The field's type without its `Option`.
@@ -160,6 +248,20 @@ impl Field<'_> {
         as_path(self.value_type())
             .and_then(|ty| ty.path.segments.last())
             .is_some_and(|last| last.ident == "f32" || last.ident == "f64")
+    }
+}
+
+/// The `T` of `ty`, if it is written as one of `wrappers` with `<T>`.
+fn argument_of<'t>(ty: &'t Type, wrappers: &[&str]) -> Option<&'t Type> {
+    let last = as_path(ty)?.path.segments.last()?;
+    let PathArguments::AngleBracketed(generics) = &last.arguments else {
+        return None;
+    };
+    match generics.args.first() {
+        Some(GenericArgument::Type(inner)) if wrappers.iter().any(|name| last.ident == name) => {
+            Some(inner)
+        }
+        _ => None,
     }
 }
 

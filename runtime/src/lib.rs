@@ -57,7 +57,7 @@ pub use operation::{
 pub use retry::{Backoff, RetryPolicy, saturating_deadline};
 pub use rfc3339::Rfc3339;
 pub use service::Service;
-pub use time::{NanosNumber, Timestamp};
+pub use time::{NanosNumber, TimeOutOfRange, Timestamp};
 pub use validate::InvalidRequest;
 
 /// For a client that writes or reads bodies by itself, through [`Service::exchange`].

@@ -10,7 +10,11 @@ use super::text::deserialize_text;
 
 /// A point in time, in signed nanoseconds since the Unix epoch (the years 1677 to 2262).
 ///
-/// In JSON it is a decimal string, because many parsers round numbers this large.
+/// In JSON it is a decimal string, because many parsers round numbers this large. It is
+/// displayed in RFC 3339, as `2027-01-15T08:00:00.25Z`.
+///
+/// With the features `chrono`, `jiff` and `time`, it converts into those crates' times with `From`,
+/// and back with `TryFrom`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Timestamp(i64);
 
@@ -30,16 +34,44 @@ impl Timestamp {
     pub fn now() -> Self {
         SystemTime::now().into()
     }
+
+    /// The same time, where `From` would give the nearest one.
+    #[inline]
+    pub fn checked_from(time: SystemTime) -> Result<Self, TimeOutOfRange> {
+        Self::from_wide_nanos(match time.duration_since(UNIX_EPOCH) {
+            Ok(after) => after.as_nanos().cast_signed(),
+            Err(before) => -before.duration().as_nanos().cast_signed(),
+        })
+    }
+
+    #[inline]
+    fn from_wide_nanos(nanos: i128) -> Result<Self, TimeOutOfRange> {
+        let is_early = nanos < 0;
+        i64::try_from(nanos)
+            .map(Self)
+            .map_err(|_| TimeOutOfRange { is_early })
+    }
+}
+
+/// A time that no [`Timestamp`] can hold.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("it is outside the years 1677 to 2262, which a `Timestamp` can hold")]
+pub struct TimeOutOfRange {
+    is_early: bool,
+}
+
+impl TimeOutOfRange {
+    /// The nearer end of the range.
+    pub fn nearest(self) -> Timestamp {
+        Timestamp(if self.is_early { i64::MIN } else { i64::MAX })
+    }
 }
 
 /// A time outside the range of a `Timestamp` becomes the nearer end of that range.
 impl From<SystemTime> for Timestamp {
     #[inline]
     fn from(time: SystemTime) -> Self {
-        Self(match time.duration_since(UNIX_EPOCH) {
-            Ok(after) => i64::try_from(after.as_nanos()).unwrap_or(i64::MAX),
-            Err(before) => i64::try_from(before.duration().as_nanos()).map_or(i64::MIN, |n| -n),
-        })
+        Self::checked_from(time).unwrap_or_else(TimeOutOfRange::nearest)
     }
 }
 
@@ -54,11 +86,100 @@ impl From<Timestamp> for SystemTime {
     }
 }
 
-/// Shows the nanoseconds, as the wire does.
+/// Converts both ways, given the time's nanoseconds as an `i128` and the time for an `i64` of them.
+macro_rules! convert {
+    ($feature:literal, $ty:ty, |$time:ident| $to_nanos:expr, |$nanos:ident| $from_nanos:expr) => {
+        #[cfg(feature = $feature)]
+        impl TryFrom<$ty> for Timestamp {
+            type Error = TimeOutOfRange;
+
+            fn try_from($time: $ty) -> Result<Self, TimeOutOfRange> {
+                Self::from_wide_nanos($to_nanos)
+            }
+        }
+
+        #[cfg(feature = $feature)]
+        impl From<Timestamp> for $ty {
+            fn from(Timestamp($nanos): Timestamp) -> Self {
+                $from_nanos
+            }
+        }
+    };
+}
+
+convert!(
+    "jiff",
+    jiff::Timestamp,
+    |time| time.as_nanosecond(),
+    |nanos| { Self::UNIX_EPOCH + jiff::SignedDuration::from_nanos(nanos) }
+);
+convert!(
+    "time",
+    ::time::OffsetDateTime,
+    |time| time.unix_timestamp_nanos(),
+    |nanos| { Self::UNIX_EPOCH + ::time::Duration::nanoseconds(nanos) }
+);
+convert!(
+    "time",
+    ::time::UtcDateTime,
+    |time| time.unix_timestamp_nanos(),
+    |nanos| { Self::UNIX_EPOCH + ::time::Duration::nanoseconds(nanos) }
+);
+
+#[cfg(feature = "chrono")]
+impl<Tz: chrono::TimeZone> TryFrom<chrono::DateTime<Tz>> for Timestamp {
+    type Error = TimeOutOfRange;
+
+    fn try_from(time: chrono::DateTime<Tz>) -> Result<Self, TimeOutOfRange> {
+        let is_early = time.timestamp() < 0;
+        (time.timestamp_nanos_opt().map(Self)).ok_or(TimeOutOfRange { is_early })
+    }
+}
+
+#[cfg(feature = "chrono")]
+impl From<Timestamp> for chrono::DateTime<chrono::Utc> {
+    fn from(time: Timestamp) -> Self {
+        Self::from_timestamp_nanos(time.0)
+    }
+}
+
+/// RFC 3339 in UTC, with no more digits of a second than it takes.
 impl fmt::Display for Timestamp {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.fmt(f)
+        let (seconds, nanos) = (
+            self.0.div_euclid(1_000_000_000),
+            self.0.rem_euclid(1_000_000_000),
+        );
+        let ((year, month, day), time) =
+            (date(seconds.div_euclid(86_400)), seconds.rem_euclid(86_400));
+        let (hour, minute, second) = (time / 3600, time / 60 % 60, time % 60);
+        let fraction = format!(".{nanos:09}");
+        let fraction = fraction.trim_end_matches('0').trim_suffix('.');
+        f.pad(&format!(
+            "{year}-{month:02}-{day:02}T{hour:02}:{minute:02}:{second:02}{fraction}Z"
+        ))
     }
+}
+
+/// The year, month and day that is `days` after 1970-01-01.
+fn date(days: i64) -> (i64, i64, i64) {
+    // Years are counted from 1 March 1600, so that a leap day ends its year, and each cycle.
+    const DAYS_BEFORE_EPOCH: i64 = 135_080;
+    let (mut year, mut day) = (1600, days + DAYS_BEFORE_EPOCH);
+    for (years, length, max) in [
+        (400, 146_097, 2),
+        (100, 36_524, 3),
+        (4, 1461, 24),
+        (1, 365, 3),
+    ] {
+        let cycles = (day / length).min(max);
+        year += cycles * years;
+        day -= cycles * length;
+    }
+    // Each five months from March have 153 days.
+    let month = (5 * day + 2) / 153;
+    let day = day - (153 * month + 2) / 5 + 1;
+    (year + month / 10, (month + 2) % 12 + 1, day)
 }
 
 impl Serialize for Timestamp {

@@ -4,7 +4,7 @@ use std::fmt;
 
 use bytes::Bytes;
 
-use super::{Codec, CodecError, KeyOrder, KeyText, WwCodec};
+use super::{Codec, CodecError, Encoding, KeyOrder, KeyText, WwCodec};
 
 /// The type's own codec: see [`WwCodec`].
 #[derive(Debug, Clone, Copy, Default)]
@@ -37,6 +37,10 @@ macro_rules! use_own_codec {
 
             fn key_order(&self) -> Option<KeyOrder> {
                 <$ty as WwCodec>::key_order()
+            }
+
+            fn encoding(&self) -> Encoding {
+                <$ty as WwCodec>::encoding()
             }
         }
     )*};

@@ -8,9 +8,13 @@ pub use bytes::Bytes;
 pub use prost::Message;
 pub use serde::Serialize;
 pub use serde::de::DeserializeOwned;
+pub use serde_json::Value as JsonValue;
 pub use storekey;
 
 pub use super::WwCodec;
+pub use super::flatten::{Fallback, Marked, NamedKeys, Probe, fill_named_values, require_choice};
+pub use super::form::{Encoding, Form, JsonForm, Member};
+pub use super::value::Class;
 use super::{Codec, CodecError, OrderedKey};
 pub use crate::codec::{NamedKey, NamedKeyDef, ToValue, Value};
 pub use crate::runtime::Timestamp;
@@ -43,14 +47,9 @@ pub fn codec_of<T, C: Codec<T>>(codec: &C) -> &dyn Codec<T> {
 }
 
 pub fn event_time<T: PointInTime>(time: Option<&T>) -> Result<Option<Timestamp>, CodecError> {
-    time.map(|time| {
-        let time: SystemTime = time.clone().into();
-        // The conversion saturates, which would record another time than was given.
-        Some(Timestamp::from(time))
-            .filter(|converted| SystemTime::from(*converted) == time)
-            .ok_or_else(|| out_of_range(format_args!("{time:?}")))
-    })
-    .transpose()
+    let convert = |time: &T| Timestamp::checked_from(time.clone().into());
+    (time.map(convert).transpose())
+        .map_err(|cause| CodecError::new(cause).context("the event time"))
 }
 
 pub fn event_time_in_units<T: TimeCount>(
@@ -91,6 +90,19 @@ pub fn metadata<T: WwCodec>(
 
 pub fn named_value<T: ToValue>(value: Option<&T>) -> Value {
     value.map_or(Value::Null, T::to_value)
+}
+
+pub fn check_named_value<T: ToValue>(value: Option<&T>, name: &str) -> Result<(), CodecError> {
+    value.map_or(Ok(()), |value| value.class().check(name))
+}
+
+/// A unit variant as it stands in JSON, or by its `name` where that is no single value.
+pub fn variant_value<T: Serialize>(variant: &T, name: &str) -> Value {
+    let json = serde_json::to_value(variant).ok();
+    let value = json
+        .and_then(Value::from_json)
+        .filter(|value| *value != Value::Null);
+    value.unwrap_or_else(|| Value::Text(name.to_owned()))
 }
 
 pub fn write_ordered<T: OrderedKey>(

@@ -5,7 +5,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::lossless::Lossless;
-use super::{Codec, CodecError};
+use super::{Codec, CodecError, Encoding};
 
 /// Compact JSON, through the type's serde implementations.
 ///
@@ -25,6 +25,10 @@ impl<T: Serialize + DeserializeOwned> Codec<T> for Json {
     #[inline]
     fn decode(&self, bytes: Bytes) -> Result<T, CodecError> {
         serde_json::from_slice(&bytes).map_err(|error| CodecError::reading::<T>("JSON", error))
+    }
+
+    fn encoding(&self) -> Encoding {
+        Encoding::Json
     }
 }
 
@@ -64,5 +68,9 @@ impl<T: Serialize + DeserializeOwned> Codec<T> for MessagePack {
         }
         let mut deserializer = rmp_serde::Deserializer::from_read_ref(&bytes).with_human_readable();
         T::deserialize(&mut deserializer).map_err(unreadable)
+    }
+
+    fn encoding(&self) -> Encoding {
+        Encoding::Binary
     }
 }

@@ -20,6 +20,8 @@
 mod basic;
 mod error;
 mod filter;
+mod flatten;
+mod form;
 mod formats;
 mod key_order;
 mod lossless;
@@ -40,6 +42,7 @@ pub mod derived;
 pub use basic::{FnCodec, Inferred, Raw, Utf8};
 pub use error::CodecError;
 pub use filter::{KeyFilter, KeyText};
+pub(crate) use form::{Encoding, Form, Found};
 pub use formats::Json;
 #[cfg(feature = "msgpack")]
 pub use formats::MessagePack;
@@ -47,9 +50,11 @@ pub use key_order::KeyOrder;
 pub use lz4::Lz4;
 pub use ordered::{Ordered, OrderedKey};
 pub use pair::Codecs;
+pub(crate) use pair::RecordType;
 #[cfg(feature = "protobuf")]
 pub use protobuf::Protobuf;
 pub use traits::{Codec, Keyed, WwCodec};
 pub use transform::{Base64, Chain, NoOp, Path, Transform};
+pub(crate) use value::{Class, Term};
 pub use value::{NamedKey, NamedKeyDef, Parts, ToTuple, ToValue, Value};
 pub use whitewater_derive::WwCodec;

@@ -4,7 +4,7 @@ use bytes::Bytes;
 use storekey::{Decode, Encode};
 use uuid::Uuid;
 
-use super::{Codec, CodecError, KeyOrder};
+use super::{Codec, CodecError, Encoding, KeyOrder};
 use crate::runtime::Timestamp;
 
 /// Leads every key, which also keeps it from being empty.
@@ -62,5 +62,9 @@ impl<T: OrderedKey> Codec<T> for Ordered {
 
     fn key_order(&self) -> Option<KeyOrder> {
         Some(KeyOrder::Bytes)
+    }
+
+    fn encoding(&self) -> Encoding {
+        Encoding::Binary
     }
 }

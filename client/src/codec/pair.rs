@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
-use super::{Codec, CodecError, Inferred, WwCodec};
+use super::{Codec, CodecError, Encoding, Form, Inferred, WwCodec};
 use crate::codec::{NamedKeyDef, Value};
 use crate::runtime::Timestamp;
 
@@ -24,6 +24,23 @@ struct Declared<V> {
     metadata: fn(&V, PutMetadata<'_>) -> Result<(), CodecError>,
     named_keys: &'static [NamedKeyDef],
     named_values: fn(&V) -> Vec<Value>,
+    check_named_values: fn(&V) -> Result<(), CodecError>,
+    json_form: fn() -> Form,
+}
+
+/// What the codecs say of the bytes that the server extracts fields from.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct RecordType {
+    /// `None` if payloads are not JSON.
+    pub payload: Option<Form>,
+    pub has_plain_keys: bool,
+}
+
+impl RecordType {
+    pub const UNKNOWN: Self = Self {
+        payload: Some(Form::Any),
+        has_plain_keys: true,
+    };
 }
 
 impl<K: WwCodec, V: WwCodec> Codecs<K, V> {
@@ -37,6 +54,8 @@ impl<K: WwCodec, V: WwCodec> Codecs<K, V> {
                 metadata: V::metadata,
                 named_keys: V::NAMED_KEYS,
                 named_values: V::named_values,
+                check_named_values: V::check_named_values,
+                json_form: V::json_form,
             },
         }
     }
@@ -56,6 +75,8 @@ impl<K, V> Codecs<K, V> {
                 metadata: |_, _| Ok(()),
                 named_keys: &[],
                 named_values: |_| Vec::new(),
+                check_named_values: |_| Ok(()),
+                json_form: || Form::Any,
             },
         }
     }
@@ -110,7 +131,22 @@ impl<K, V> Codecs<K, V> {
     }
 }
 
-impl<K: 'static, V> Codecs<K, V> {
+impl<K: 'static, V: 'static> Codecs<K, V> {
+    pub(crate) fn check_named_values(&self, value: &V) -> Result<(), CodecError> {
+        (self.declared.check_named_values)(value)
+    }
+
+    pub(crate) fn record_type(&self) -> RecordType {
+        RecordType {
+            payload: match self.value.encoding() {
+                Encoding::Json => Some((self.declared.json_form)()),
+                Encoding::Unknown | Encoding::Text => Some(Form::Any),
+                Encoding::Binary | Encoding::Avro(_) => None,
+            },
+            has_plain_keys: self.key.key_text().is_some_and(|text| text.is_plain()),
+        }
+    }
+
     /// Adds to a key's `error` which codec would read it, where quotes are the likely cause.
     #[cold]
     pub(crate) fn explain_key(&self, key: &[u8], error: CodecError) -> CodecError {

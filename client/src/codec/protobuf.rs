@@ -1,7 +1,7 @@
 use bytes::Bytes;
 use prost::encoding::{WireType, decode_key, decode_varint};
 
-use super::{Codec, CodecError};
+use super::{Codec, CodecError, Encoding};
 
 /// The deepest nesting that prost reads. It writes any.
 const MAX_DEPTH: usize = 100;
@@ -29,6 +29,10 @@ impl<T: prost::Message + Default> Codec<T> for Protobuf {
 
     fn decode(&self, bytes: Bytes) -> Result<T, CodecError> {
         T::decode(bytes).map_err(|error| CodecError::reading::<T>("protobuf", error))
+    }
+
+    fn encoding(&self) -> Encoding {
+        Encoding::Binary
     }
 }
 

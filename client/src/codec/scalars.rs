@@ -7,12 +7,13 @@ use std::str::FromStr;
 use bytes::Bytes;
 use uuid::Uuid;
 
-use super::{Codec, CodecError, Json, KeyOrder, KeyText, WwCodec};
+use super::{Codec, CodecError, Encoding, Json, KeyOrder, KeyText, WwCodec};
 use crate::runtime::{Name, Timestamp};
 
-/// Implements `WwCodec` from an expression for the bytes, a decoding function and a key order.
+/// Implements `WwCodec` from an expression for the bytes, a decoding function, a key order and
+/// an encoding.
 macro_rules! plain {
-    ($($ty:ty),+ => |$value:ident| $bytes:expr, $decode:expr, $order:expr) => {$(
+    ($($ty:ty),+ => |$value:ident| $bytes:expr, $decode:expr, $order:expr, $encoding:ident) => {$(
         impl WwCodec for $ty {
             #[inline]
             fn encode(&self, out: &mut Vec<u8>) -> Result<(), CodecError> {
@@ -33,6 +34,10 @@ macro_rules! plain {
             fn key_order() -> Option<KeyOrder> {
                 $order
             }
+
+            fn encoding() -> Encoding {
+                Encoding::$encoding
+            }
         }
     )+};
 }
@@ -40,17 +45,17 @@ macro_rules! plain {
 const SORTED: Option<KeyOrder> = Some(KeyOrder::Bytes);
 const DECIMAL: Option<KeyOrder> = Some(KeyOrder::Decimal);
 
-plain!(Bytes => |bytes| bytes, Ok, SORTED);
-plain!(Vec<u8> => |bytes| bytes, |bytes| Ok(Vec::from(bytes)), SORTED);
-plain!(String, Name => |text| text.as_str().as_bytes(), parse, SORTED);
+plain!(Bytes => |bytes| bytes, Ok, SORTED, Unknown);
+plain!(Vec<u8> => |bytes| bytes, |bytes| Ok(Vec::from(bytes)), SORTED, Unknown);
+plain!(String, Name => |text| text.as_str().as_bytes(), parse, SORTED, Text);
 plain!(u8, u16, u32, u64, u128, usize, i8, i16, i32, i64, i128, isize
-    => |number| number.format_into(&mut NumBuffer::new()).as_bytes(), parse, DECIMAL);
-plain!(bool => |value| value.to_string().as_bytes(), parse, SORTED);
-plain!(f32, f64 => |value| finite(*value)?.to_string().as_bytes(), parse, None);
+    => |number| number.format_into(&mut NumBuffer::new()).as_bytes(), parse, DECIMAL, Unknown);
+plain!(bool => |value| value.to_string().as_bytes(), parse, SORTED, Unknown);
+plain!(f32, f64 => |value| finite(*value)?.to_string().as_bytes(), parse, None, Unknown);
 plain!(Uuid => |id| id.hyphenated().encode_lower(&mut Uuid::encode_buffer()).as_bytes(),
-    parse, SORTED);
+    parse, SORTED, Text);
 plain!(Timestamp => |time| time.as_nanos().format_into(&mut NumBuffer::new()).as_bytes(),
-    |bytes| parse(bytes).map(Timestamp::from_nanos), DECIMAL);
+    |bytes| parse(bytes).map(Timestamp::from_nanos), DECIMAL, Unknown);
 
 /// Other languages read these bytes as JSON, which has no form for the rest.
 fn finite<T: Copy + Into<f64>>(float: T) -> Result<T, CodecError> {

@@ -3,7 +3,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
-use super::{CodecError, KeyOrder, KeyText};
+use super::{CodecError, Encoding, Form, KeyOrder, KeyText};
 use crate::codec::{NamedKeyDef, Value};
 use crate::runtime::Timestamp;
 
@@ -33,6 +33,11 @@ pub trait Codec<T>: Send + Sync + 'static {
     fn key_order(&self) -> Option<KeyOrder> {
         None
     }
+
+    #[doc(hidden)]
+    fn encoding(&self) -> Encoding {
+        Encoding::Unknown
+    }
 }
 
 impl<T, C: Codec<T> + ?Sized> Codec<T> for Arc<C> {
@@ -50,6 +55,10 @@ impl<T, C: Codec<T> + ?Sized> Codec<T> for Arc<C> {
 
     fn key_order(&self) -> Option<KeyOrder> {
         (**self).key_order()
+    }
+
+    fn encoding(&self) -> Encoding {
+        (**self).encoding()
     }
 }
 
@@ -105,12 +114,36 @@ pub trait WwCodec: Sized + Send + Sync + 'static {
     fn named_values(&self) -> Vec<Value> {
         Vec::new()
     }
+
+    /// Fails if a named value is not the field's own.
+    #[doc(hidden)]
+    fn check_named_values(&self) -> Result<(), CodecError> {
+        Ok(())
+    }
+
+    #[doc(hidden)]
+    fn encoding() -> Encoding {
+        Encoding::Unknown
+    }
+
+    /// The payload's fields, if its codec writes JSON.
+    #[doc(hidden)]
+    fn json_form() -> Form {
+        Form::Any
+    }
+
+    /// The JSON Schema of what the type writes, if it has one and the Schema Registry is on.
+    #[doc(hidden)]
+    fn json_schema() -> Option<serde_json::Value> {
+        None
+    }
 }
 
 /// A value that knows its own key. `#[ww(key)]` implements it.
 #[diagnostic::on_unimplemented(
     message = "`{Self}` does not say what its key is",
-    note = "mark a field with `#[ww(key)]`, or pass the key beside the value"
+    note = "mark a field with `#[ww(key)]`, or pass the key beside the value",
+    note = "to take the key of a flattened field, write `#[ww(flatten, key)]` on it"
 )]
 pub trait Keyed: WwCodec {
     /// The type of the key field, or a tuple if there are several.

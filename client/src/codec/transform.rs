@@ -5,8 +5,9 @@ use std::sync::Arc;
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use bytes::Bytes;
+use serde::de::IgnoredAny;
 
-use super::{Codec, CodecError, FnCodec, Inferred, Json, KeyText, Ordered, Raw, Utf8};
+use super::{Codec, CodecError, Encoding, FnCodec, Inferred, Json, KeyText, Ordered, Raw, Utf8};
 
 /// A reversible step from bytes to bytes, such as compression or encryption.
 ///
@@ -67,6 +68,14 @@ impl<T, C: Codec<T>, X: Transform> Codec<T> for Chain<C, X> {
 
     fn key_text(&self) -> Option<KeyText> {
         Some(self.codec.key_text()?.under(self.transform.clone()))
+    }
+
+    fn encoding(&self) -> Encoding {
+        let mut out = Vec::new();
+        match self.transform.encode(b"{}", &mut out) {
+            Ok(()) if serde_json::from_slice::<IgnoredAny>(&out).is_err() => Encoding::Binary,
+            _ => Encoding::Unknown,
+        }
     }
 }
 

@@ -1,6 +1,7 @@
 //! State that the server derives from records, or keeps for you, and what its queries share.
 
 mod field;
+mod field_check;
 pub mod index;
 pub mod pipe;
 mod rows;

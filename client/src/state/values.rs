@@ -1,7 +1,9 @@
 //! Typed values and their ranges, as Stores and Indexes send them.
 
-use std::ops::{Bound, RangeBounds};
+use std::ops::Bound::{self, Excluded, Included, Unbounded};
+use std::ops::RangeBounds;
 
+use crate::codec::Term;
 use crate::wire::{self, limits};
 use crate::{Error, Result, Value};
 
@@ -33,22 +35,79 @@ pub(crate) fn to_wire(tuple: &[Value]) -> Vec<wire::TypedValue> {
 }
 
 pub(crate) fn to_wire_bound(bound: &Bound<Value>) -> Option<wire::TypedBound> {
-    let (Bound::Included(value) | Bound::Excluded(value)) = bound else {
+    let (Included(value) | Excluded(value)) = bound else {
         return None;
     };
-    Some(wire::TypedBound::new(value.clone()).with_inclusive(matches!(bound, Bound::Included(_))))
+    Some(wire::TypedBound::new(value.clone()).with_inclusive(matches!(bound, Included(_))))
 }
 
 pub(crate) type ValueRange = (Bound<Value>, Bound<Value>);
 
+pub(crate) type TermRange = (Bound<Term>, Bound<Term>);
+
+/// The range with each end as `accept` gives it. An open end stops where the other's kind does, so
+/// that `..7` finds integers only. Text is the last kind, and so stays open.
+pub(crate) fn resolve_range(
+    (lower, upper): &TermRange,
+    accept: impl Fn(&Term) -> Result<Value>,
+) -> Result<ValueRange> {
+    let value = |term: &Term| match term {
+        Term {
+            value: Value::Null, ..
+        } => Err(Error::invalid(
+            "a null is in no range, so it cannot bound one",
+        )),
+        Term {
+            is_ordered: false,
+            value,
+            ..
+        } => Err(Error::invalid(format!(
+            "{value:?} cannot bound a range, since the server does not sort its type as Rust does; \
+             query each value by itself"
+        ))),
+        _ => accept(term),
+    };
+    let resolve = |bound: &Bound<Term>| match bound {
+        Included(term) => value(term).map(Included),
+        Excluded(term) => value(term).map(Excluded),
+        Unbounded => Ok(Unbounded),
+    };
+    Ok(within_kind((resolve(lower)?, resolve(upper)?)))
+}
+
+pub(crate) fn within_kind((lower, upper): ValueRange) -> ValueRange {
+    let (min, max) = match (&lower, &upper) {
+        (Included(value) | Excluded(value), _) | (_, Included(value) | Excluded(value)) => {
+            whole_kind(value)
+        }
+        _ => (Excluded(Value::Null), Unbounded),
+    };
+    let or = |bound, open| if bound == Unbounded { open } else { bound };
+    (or(lower, min), or(upper, max))
+}
+
+pub(crate) fn whole_kind(value: &Value) -> ValueRange {
+    let first_text = || Value::Text(String::new());
+    match value {
+        Value::Null => (Included(Value::Null), Included(Value::Null)),
+        Value::Bool(_) => (Included(Value::Bool(false)), Included(Value::Bool(true))),
+        Value::I64(_) => (
+            Included(Value::I64(i64::MIN)),
+            Included(Value::I64(i64::MAX)),
+        ),
+        Value::Bytes(_) => (
+            Included(Value::Bytes(Default::default())),
+            Excluded(first_text()),
+        ),
+        Value::Text(_) => (Included(first_text()), Unbounded),
+    }
+}
+
 /// The server refuses such a range, where Rust finds nothing in it.
 pub(crate) fn is_empty(range: &ValueRange) -> bool {
     match range {
-        (Bound::Included(low), Bound::Included(high)) => low > high,
-        (
-            Bound::Included(low) | Bound::Excluded(low),
-            Bound::Included(high) | Bound::Excluded(high),
-        ) => low >= high,
+        (Included(low), Included(high)) => low > high,
+        (Included(low) | Excluded(low), Included(high) | Excluded(high)) => low >= high,
         _ => false,
     }
 }

@@ -185,23 +185,38 @@ async fn a_strict_query_waits_for_the_feed_and_a_unique_index_lists_the_first() 
 #[tokio::test]
 async fn a_build_that_stalls_on_a_payload_says_why() {
     let (cluster, feed) = start_with_five().await;
+    declare(&feed, "shop.total", [Field::json("total")]).await;
     let text = feed
         .rebind::<String, String>()
         .writer("text")
         .await
         .unwrap();
-    text.append((&"x".to_owned(), &"not json".to_owned()))
-        .await
+    text.append(("x", &"not json".to_owned())).await.unwrap();
+    let index = impatient(&cluster).index::<String, Order>("shop.total");
+    fails(index.unwrap().rebuild().await, "not JSON");
+    let another = feed.define_index("shop.another", [Field::json("total")]);
+    fails(another.declare().await, "has payloads that are not JSON");
+}
+
+#[tokio::test]
+async fn a_frozen_index_never_passes_for_current_and_its_timeouts_name_the_cause() {
+    let cluster = Cluster::builder().freezing_indexes().start().await.unwrap();
+    let feed = cluster.client().feed("shop.orders").unwrap();
+    feed.declare().await.unwrap();
+    declare(&feed, "shop.total", [Order::FIELD_TOTAL]).await;
+    // By then an Index has frozen in all but a vanishing share of runs.
+    let orders: Vec<_> = (0..8000).map(|n| order(&n.to_string(), "c", n)).collect();
+    append(&feed, &orders).await;
+
+    let index = impatient(&cluster)
+        .index::<String, Order>("shop.total")
         .unwrap();
-    let feed = impatient(&cluster)
-        .feed::<String, Order>("shop.orders")
-        .unwrap();
-    fails(
-        feed.define_index("shop.total", [Field::json("total")])
-            .declare()
-            .await,
-        "not JSON",
-    );
+    let page = index.range(7000..).fetch().await.unwrap();
+    assert!(page.behind && page.rows.len() < 1000);
+    let all = |query: Query<_, _>| query.stream().try_collect::<Vec<_>>();
+    assert!(all(index.all().allow_behind()).await.unwrap().len() < 8000);
+    fails(all(index.all()).await, "after a few hundred records");
+    fails(index.rebuild().await, "after a few hundred records");
 }
 
 #[tokio::test]

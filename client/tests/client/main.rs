@@ -5,6 +5,8 @@ mod codec;
 mod consumer;
 mod demand;
 mod domain;
+mod failover;
+mod fields;
 mod fixture;
 mod history;
 mod index;

@@ -440,3 +440,25 @@ async fn a_domains_open_spans_are_those_of_its_pipes_on_every_node() {
     let total = shop.client.demand().pipes().await.unwrap().total().unwrap();
     assert_eq!(total.domains["shop"].count("pane_rows"), 12);
 }
+
+#[tokio::test]
+async fn a_pipe_writes_to_another_domain_and_a_timeout_names_its_rate() {
+    let shop = Shop::open().await;
+    shop.declare_feed("depot.archive").await;
+    let pipe = crate::store::impatient(&shop.cluster)
+        .pipe("depot.copy")
+        .unwrap();
+    let appends = (0..2000).map(|_| shop.put("k", "v"));
+    futures_util::future::join_all(appends).await;
+    pipe.consume(ORDERS)
+        .forward("depot.archive")
+        .declare()
+        .await
+        .unwrap();
+    crate::store::fails(pipe.caught_up().await, "64 records a second");
+
+    shop.cluster.clock().advance(MINUTE);
+    let pipe = shop.client.pipe("depot.copy").unwrap();
+    pipe.caught_up().await.unwrap();
+    assert_eq!(shop.cluster.records("depot.archive").unwrap().len(), 2000);
+}

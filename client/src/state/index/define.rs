@@ -1,7 +1,8 @@
 //! Declares and builds an Index.
 
-use super::{Field, Index};
+use super::{FREEZE_HINT, Field, Index};
 use crate::client::declare;
+use crate::state::field_check::{self, Purpose};
 use crate::wire::{self, IndexConsistency, IndexStage, ResourceKind};
 use crate::{Error, ErrorKind, Feed, Result};
 
@@ -11,13 +12,13 @@ use crate::{Error, ErrorKind, Feed, Result};
 pub struct Definition<K, V> {
     feed: Feed<K, V>,
     name: String,
-    fields: Vec<wire::FieldSpec>,
+    fields: Vec<Field>,
     unique: bool,
     consistency: IndexConsistency,
 }
 
 impl<K, V> Definition<K, V> {
-    pub(super) fn new(feed: Feed<K, V>, name: &str, fields: Vec<wire::FieldSpec>) -> Self {
+    pub(super) fn new(feed: Feed<K, V>, name: &str, fields: Vec<Field>) -> Self {
         Self {
             feed,
             name: name.to_owned(),
@@ -45,9 +46,14 @@ impl<K, V> Definition<K, V> {
 
     /// Creates and builds the Index if need be, and waits until it is active.
     ///
-    /// It fails if the name has another definition. It can be cancelled and called again, as it
+    /// It fails if the name has another definition, or if the server could not extract a field. It
+    /// can be cancelled and called again, as it
     /// must be if the build outlasts the client's deadline.
-    pub async fn declare(self) -> Result<Index<K, V>> {
+    pub async fn declare(self) -> Result<Index<K, V>>
+    where
+        K: 'static,
+        V: 'static,
+    {
         let Self {
             feed,
             name,
@@ -57,12 +63,21 @@ impl<K, V> Definition<K, V> {
         } = self;
         let index = feed.client().index_with(name, feed.codecs().clone())?;
         let name = index.name();
+        let checked: Vec<_> =
+            (fields.iter().map(|field| (field.clone(), Purpose::Index))).collect();
+        let fields: Vec<wire::FieldSpec> = fields.into_iter().map(Into::into).collect();
         let create =
             wire::CommandDefineIndex::new(name.clone(), feed.name().clone(), fields.clone())
                 .with_unique(unique)
                 .with_consistency(consistency.clone());
-        let found: wire::IndexResource =
-            declare::create_or_describe(feed.client(), ResourceKind::Index, name, create).await?;
+        let found: wire::IndexResource = match feed.client().find(name).await? {
+            Some(existing) => existing,
+            None => {
+                let record = feed.codecs().record_type();
+                field_check::check_new(Some(&feed.target), &record, &checked).await?;
+                declare::create_missing(feed.client(), ResourceKind::Index, name, create).await?
+            }
+        };
         feed.target
             .check_binding(ResourceKind::Index, name, found.feed_id)
             .await?;
@@ -70,7 +85,7 @@ impl<K, V> Definition<K, V> {
             let fields: Vec<_> = found
                 .fields
                 .into_iter()
-                .map(|field| Field(field).to_string())
+                .map(|field| Field::from_spec(field).to_string())
                 .collect();
             let message = format!(
                 "the Index {name} has another definition (fields {}; unique: {}; {:?}); drop it first",
@@ -106,10 +121,8 @@ impl<K, V> Index<K, V> {
         loop {
             let why = match self.target.describe().await?.stage {
                 IndexStage::Active(_) => return Ok(()),
-                IndexStage::Declared => "has never been built; call rebuild",
-                _ => {
-                    "is still building; a payload that is not JSON stalls one with a JSON field for good"
-                }
+                IndexStage::Declared => "has never been built; call rebuild".to_owned(),
+                _ => format!("is still building: {FREEZE_HINT}"),
             };
             if !backoff.wait().await {
                 return Err(Error::new(

@@ -16,8 +16,14 @@ use crate::codec::{Codecs, WwCodec};
 use crate::wire::{self, ResourceKind};
 use crate::{Client, Feed, Name, Result};
 
+const FREEZE_HINT: &str = "the server can stop following a Feed for good after a few hundred records, \
+     or at a payload that is not JSON; a StateStore that is fed from the Feed does the same job";
+
 /// An Index over a Feed whose keys are `K` and whose payloads are `V`. Making or cloning one sends
 /// nothing.
+///
+/// The server probably stops following the Feed after a few hundred records. For more, use a
+/// [Feed-sourced store](crate::Store::declare_fed_by).
 ///
 /// ```
 /// use whitewater_client::index::Field;
@@ -77,11 +83,7 @@ impl<K, V> Feed<K, V> {
         name: impl AsRef<str>,
         fields: impl IntoIterator<Item = Field>,
     ) -> Definition<K, V> {
-        Definition::new(
-            self.clone(),
-            name.as_ref(),
-            fields.into_iter().map(|field| field.0).collect(),
-        )
+        Definition::new(self.clone(), name.as_ref(), fields.into_iter().collect())
     }
 }
 

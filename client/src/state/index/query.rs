@@ -7,8 +7,8 @@ use futures_util::StreamExt;
 use futures_util::stream::BoxStream;
 
 use super::search::{Next, Search};
-use super::{Index, IndexRef};
-use crate::codec::{ToTuple, ToValue};
+use super::{FREEZE_HINT, Index, IndexRef};
+use crate::codec::{Term, ToTuple, ToValue};
 use crate::state::rows::{pages, undecodable};
 use crate::state::values;
 use crate::wire::{self, ErrorCode, IndexConsistency, IndexStage, limits};
@@ -19,9 +19,10 @@ use crate::{Cursor, Result};
 #[must_use = "nothing is sent until the query is fetched"]
 pub struct Query<K, V> {
     index: Index<K, V>,
-    search: Search,
+    search: Search<Term>,
     limit: usize,
-    strict: bool,
+    /// `None` leaves it to whether the result can say that it is behind.
+    strict: Option<bool>,
 }
 
 /// The latest record of one key.
@@ -44,7 +45,7 @@ pub struct Page<K, V> {
     pub rows: Vec<Row<K, V>>,
     /// More rows may match.
     pub truncated: bool,
-    /// The Feed has a record that the Index lacks.
+    /// The Index may lack records of its Feed, so that rows are missing or old. This can last for good.
     pub behind: bool,
     /// The last record that the Index holds.
     pub applied_cursor: Option<Cursor>,
@@ -53,12 +54,12 @@ pub struct Page<K, V> {
 impl<K, V> Index<K, V> {
     /// The rows with these values: one, or a tuple with one for each field.
     pub fn exact(&self, values: impl ToTuple) -> Query<K, V> {
-        self.query(values.to_tuple(), Next::Nothing)
+        self.query(values.to_terms(), Next::Nothing)
     }
 
     /// The rows whose first fields have these values. The query can go on to the next field.
     pub fn prefix(&self, leading: impl ToTuple) -> Query<K, V> {
-        self.query(leading.to_tuple(), Next::Anything)
+        self.query(leading.to_terms(), Next::Anything)
     }
 
     /// The rows whose first field is in `range`. See [`Query::range`].
@@ -71,23 +72,23 @@ impl<K, V> Index<K, V> {
         self.query(Vec::new(), Next::Anything)
     }
 
-    fn query(&self, leading: Vec<crate::Value>, next: Next) -> Query<K, V> {
+    fn query(&self, leading: Vec<Term>, next: Next<Term>) -> Query<K, V> {
         Query {
             index: self.clone(),
             search: Search { leading, next },
             limit: limits::MAX_QUERY_ROWS,
-            strict: false,
+            strict: None,
         }
     }
 }
 
 impl<K, V> Query<K, V> {
     /// Keeps the rows whose next field is in `range`. An open end stays within the other's kind,
-    /// so `..7` finds integers only.
+    /// so `..7` finds integers only. A range that the server cannot order as Rust does is refused.
     pub fn range<T: ToValue>(mut self, range: impl RangeBounds<T>) -> Self {
         self.search.next = Next::Within((
-            range.start_bound().map(T::to_value),
-            range.end_bound().map(T::to_value),
+            range.start_bound().map(Term::of),
+            range.end_bound().map(Term::of),
         ));
         self
     }
@@ -107,7 +108,15 @@ impl<K, V> Query<K, V> {
     /// may fail at the client's deadline.
     pub fn strict(self) -> Self {
         Self {
-            strict: true,
+            strict: Some(true),
+            ..self
+        }
+    }
+
+    /// Lets [`stream`](Self::stream) yield rows although the Index lacks records of its Feed.
+    pub fn allow_behind(self) -> Self {
+        Self {
+            strict: Some(false),
             ..self
         }
     }
@@ -118,9 +127,7 @@ impl<K: 'static, V: 'static> Query<K, V> {
     pub async fn fetch(&self) -> Result<Page<K, V>> {
         values::check_limit(self.limit)?;
         let found = self
-            .index
-            .target
-            .search(&self.search, self.limit, self.strict)
+            .send(None, self.limit, self.strict == Some(true))
             .await?;
         let Some(mut page) = found.page else {
             return Ok(Page {
@@ -142,6 +149,9 @@ impl<K: 'static, V: 'static> Query<K, V> {
 
     /// Yields every matching row, whatever the limit. Dropping it is safe.
     ///
+    /// A row cannot say that others are missing, so a stream is [strict](Self::strict) unless you
+    /// [`allow_behind`](Self::allow_behind).
+    ///
     /// The server has no paging, so each page starts from the values in the last. That fails for a
     /// metadata field, which rows do not show, and for 1,000 rows or more that are equal in every
     /// field. Pages are no snapshot.
@@ -153,11 +163,10 @@ impl<K: 'static, V: 'static> Query<K, V> {
         let first = (self, Vec::new());
         let rows = pages(
             first,
-            |(mut query, mut later): (Self, Vec<Search>)| async move {
+            |(query, mut later): (Self, Vec<Search>)| async move {
+                let strict = query.strict != Some(false);
                 let found = query
-                    .index
-                    .target
-                    .search(&query.search, limits::MAX_QUERY_ROWS, query.strict)
+                    .send(later.pop(), limits::MAX_QUERY_ROWS, strict)
                     .await?;
                 let (mut rows, truncated) = found
                     .page
@@ -167,14 +176,20 @@ impl<K: 'static, V: 'static> Query<K, V> {
                     later.extend(found.resolved.remainder(&found.index, &mut rows)?);
                 }
                 let rows = query.decode(rows)?;
-                let Some(next) = later.pop() else {
-                    return Ok((rows, None));
-                };
-                query.search = next;
-                Ok((rows, Some((query, later))))
+                Ok((rows, (!later.is_empty()).then_some((query, later))))
             },
         );
         rows.boxed()
+    }
+
+    /// Sends the query, or else `rest`, which is what an earlier page has left of it.
+    async fn send(&self, rest: Option<Search>, limit: usize, strict: bool) -> Result<Found> {
+        let record = self.index.codecs.record_type();
+        let resolve = |index: &wire::IndexResource| match &rest {
+            Some(rest) => Ok(rest.clone()),
+            None => self.search.resolve(index, &record),
+        };
+        self.index.target.search(&resolve, limit, strict).await
     }
 
     fn decode(&self, rows: Vec<wire::IndexRow>) -> Result<Vec<Row<K, V>>> {
@@ -197,6 +212,9 @@ impl<K: 'static, V: 'static> Query<K, V> {
     }
 }
 
+/// Gives the search to send, for an Index's present definition.
+type Resolve<'a> = dyn Fn(&wire::IndexResource) -> Result<Search> + Sync + 'a;
+
 struct Found {
     index: Arc<wire::IndexResource>,
     resolved: Search,
@@ -205,11 +223,11 @@ struct Found {
 }
 
 impl IndexRef {
-    async fn search(&self, search: &Search, limit: usize, strict: bool) -> Result<Found> {
+    async fn search(&self, resolve: &Resolve<'_>, limit: usize, strict: bool) -> Result<Found> {
         let cached = self.described.lock().clone();
         if let Some(index) = cached {
             // The name of an Index that is dropped can be defined again, with other fields.
-            match self.search_as(index.clone(), search, limit, strict).await {
+            match self.search_as(index.clone(), resolve, limit, strict).await {
                 Ok(found)
                     if found
                         .page
@@ -219,18 +237,18 @@ impl IndexRef {
                 other => return other,
             }
         }
-        self.search_as(self.describe().await?, search, limit, strict)
+        self.search_as(self.describe().await?, resolve, limit, strict)
             .await
     }
 
     async fn search_as(
         &self,
         index: Arc<wire::IndexResource>,
-        search: &Search,
+        resolve: &Resolve<'_>,
         limit: usize,
         strict: bool,
     ) -> Result<Found> {
-        let resolved = search.resolve(&index)?;
+        let resolved = resolve(&index)?;
         let Some(mut request) = resolved.request(&self.name) else {
             return Ok(Found {
                 index,
@@ -263,8 +281,13 @@ impl IndexRef {
             // Large rows can pass the server's bound on a result, which has no code of its own.
             if error.is(ErrorCode::BadRequest) && request.limit >= 4 {
                 request.limit /= 4;
-            } else if !((not_ready || error.is(ErrorCode::IndexBehind)) && backoff.wait().await) {
+            } else if !not_ready && !error.is(ErrorCode::IndexBehind) {
                 return Err(error);
+            } else if !backoff.wait().await {
+                return Err(error.with_context(format_args!(
+                    "the Index {} has not caught up with its Feed ({FREEZE_HINT})",
+                    self.name
+                )));
             }
         }
     }

@@ -1,34 +1,36 @@
 //! What a query asks for, how that is sent, and what remains of it after a full page. No I/O.
 
-use std::ops::Bound::{Excluded, Included, Unbounded};
+use std::ops::Bound::{self, Excluded, Included, Unbounded};
 
 use bytes::Bytes;
 
 use super::Field;
+use crate::codec::{RecordType, Term};
+use crate::state::field::Comparison;
 use crate::state::values::{self, ValueRange};
 use crate::wire::{self, IndexMode};
 use crate::{Error, ErrorKind, Name, Result, Value};
 
 /// Values for the first fields, and a condition on the next.
 #[derive(Clone, Debug, PartialEq)]
-pub(super) struct Search {
-    pub leading: Vec<Value>,
-    pub next: Next,
+pub(super) struct Search<T = Value> {
+    pub leading: Vec<T>,
+    pub next: Next<T>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub(super) enum Next {
+pub(super) enum Next<T = Value> {
     /// There must be no next field.
     Nothing,
     Anything,
     StartsWith(String),
-    Within(ValueRange),
+    Within((Bound<T>, Bound<T>)),
 }
 
-impl Search {
+impl Search<Term> {
     /// Gives each value the kind that its field holds, and each range both of its ends.
-    pub fn resolve(&self, index: &wire::IndexResource) -> Result<Self> {
-        let mut fields = index.fields.iter().cloned().map(Field);
+    pub fn resolve(&self, index: &wire::IndexResource, record: &RecordType) -> Result<Search> {
+        let mut fields = index.fields.iter().cloned().map(Field::from_spec);
         let wrong_count = || {
             let given = self.leading.len()
                 + usize::from(matches!(self.next, Next::StartsWith(_) | Next::Within(_)));
@@ -38,34 +40,40 @@ impl Search {
                 index.fields.len()
             ))
         };
-        let leading = self
-            .leading
-            .iter()
-            .map(|value| fields.next().ok_or_else(wrong_count)?.accept(value.clone()));
+        let leading = self.leading.iter().map(|term| {
+            fields
+                .next()
+                .ok_or_else(wrong_count)?
+                .accept(record, term, Comparison::Equality)
+        });
         let leading = leading.collect::<Result<_>>()?;
         let next = match (&self.next, fields.next()) {
             (Next::Nothing | Next::Anything, None) => Next::Nothing,
             (Next::Nothing, Some(_)) | (_, None) => return Err(wrong_count()),
             (Next::Anything, _) => Next::Anything,
             (Next::StartsWith(start), Some(field)) => {
-                match field.accept(Value::Text(start.clone()))? {
+                match field.accept(record, &Term::of(start), Comparison::Equality)? {
                     Value::Bytes(start) => Next::Within(bytes_starting_with(start)),
-                    _ => self.next.clone(),
+                    _ => Next::StartsWith(start.clone()),
                 }
             }
-            (Next::Within((lower, upper)), Some(field)) => {
-                let accept = |bound: &std::ops::Bound<Value>| match bound.clone() {
-                    Included(value) => field.accept(value).map(Included),
-                    Excluded(value) => field.accept(value).map(Excluded),
-                    Unbounded => Ok(Unbounded),
-                };
-                Next::Within(closed((accept(lower)?, accept(upper)?)))
+            (Next::Within(range), Some(field)) => {
+                // `..` has no value by which to find that the field is always null.
+                field.form(record)?;
+                let accept = |term: &Term| field.accept(record, term, Comparison::Order);
+                Next::Within(match values::resolve_range(range, accept)? {
+                    // The server needs both ends.
+                    (lower, Unbounded) => (lower, Included(last_text(""))),
+                    closed => closed,
+                })
             }
         };
-        Ok(Self { leading, next })
+        Ok(Search { leading, next })
     }
+}
 
-    /// The request for a search that was [resolved](Self::resolve), unless nothing can match.
+impl Search {
+    /// The request for this search, unless nothing can match.
     pub fn request(&self, index: &Name) -> Option<wire::IndexQuery> {
         let request = |mode| wire::IndexQuery::new(index.clone(), mode);
         let leading = values::to_wire(&self.leading);
@@ -96,7 +104,12 @@ impl Search {
                 format!("cannot page through {}: {why}", index.name),
             )
         };
-        let Some(field) = index.fields.get(self.leading.len()).cloned().map(Field) else {
+        let Some(field) = index
+            .fields
+            .get(self.leading.len())
+            .cloned()
+            .map(Field::from_spec)
+        else {
             return Err(cannot_page(format!(
                 "{} rows or more are equal in every field; add KEY as a last field",
                 rows.len()
@@ -141,35 +154,6 @@ impl Search {
     }
 }
 
-/// The server needs both ends. An open one stops where the other's kind does, so that `..7` finds
-/// integers and not nulls.
-fn closed((lower, upper): ValueRange) -> ValueRange {
-    let (min, max) = match (&lower, &upper) {
-        (Included(value) | Excluded(value), _) | (_, Included(value) | Excluded(value)) => {
-            whole_kind(value)
-        }
-        _ => (Excluded(Value::Null), Included(last_text(""))),
-    };
-    (
-        if lower == Unbounded { min } else { lower },
-        if upper == Unbounded { max } else { upper },
-    )
-}
-
-fn whole_kind(value: &Value) -> ValueRange {
-    let first_text = || Value::Text(String::new());
-    match value {
-        Value::Null => (Included(Value::Null), Included(Value::Null)),
-        Value::Bool(_) => (Included(Value::Bool(false)), Included(Value::Bool(true))),
-        Value::I64(_) => (
-            Included(Value::I64(i64::MIN)),
-            Included(Value::I64(i64::MAX)),
-        ),
-        Value::Bytes(_) => (Included(Value::Bytes(Bytes::new())), Excluded(first_text())),
-        Value::Text(_) => (Included(first_text()), Included(last_text(""))),
-    }
-}
-
 /// Text has no greatest value. Only a long run of the last noncharacter of Unicode passes this one.
 fn last_text(start: &str) -> Value {
     Value::Text(start.chars().chain([char::MAX; 16]).collect())
@@ -180,7 +164,7 @@ fn bytes_starting_with(start: Bytes) -> ValueRange {
     let end = start
         .split_last()
         .map(|(last, rest)| Value::Bytes([rest, &[last + 1]].concat().into()));
-    closed((
+    values::within_kind((
         Included(Value::Bytes(start)),
         end.map_or(Unbounded, Excluded),
     ))

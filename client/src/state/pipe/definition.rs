@@ -1,8 +1,9 @@
 //! Creating a Pipe of any kind.
 
-use super::{Pipe, PipeSource};
+use super::{Field, Pipe, PipeSource};
 use crate::client::declaration::{Declaration, Definition, feed_id};
 use crate::client::parse_name;
+use crate::state::field_check::{self, Purpose};
 use crate::wire::{self, Command, CommandDefinePipe, PipeOperation};
 use crate::{Client, Error, ErrorKind, Name, Result};
 
@@ -10,6 +11,7 @@ use crate::{Client, Error, ErrorKind, Name, Result};
 /// [`Window`](super::Window). It runs as soon as it exists.
 ///
 /// The Feeds that it writes must exist. Declaring a Pipe that exists checks all of its definition.
+/// A field that the server could not extract or sum is refused.
 #[derive(Debug, Clone)]
 pub struct NewPipe<K> {
     source: PipeSource,
@@ -21,10 +23,15 @@ pub trait Kind: Send + Sync {
     /// The command, checked as far as can be without the server.
     fn define(&self, pipe: Name, subscription: Name) -> Result<CommandDefinePipe>;
 
+    /// The fields that it takes from each record.
+    fn fields(&self) -> Vec<(Field, Purpose)> {
+        Vec::new()
+    }
+
     /// Checks or makes what a new Pipe needs beside its Subscription.
     fn prepare(
         &self,
-        _pipe: &Pipe,
+        _source: &PipeSource,
         _define: &CommandDefinePipe,
     ) -> impl Future<Output = Result<()>> + Send {
         async { Ok(()) }
@@ -77,7 +84,9 @@ impl<K: Kind> Definition for NewPipe<K> {
         {
             client.describe::<wire::FeedResource>(feed).await?;
         }
-        self.kind.prepare(&self.source.pipe, &define).await?;
+        let (feed, fields) = (self.source.feed()?, self.kind.fields());
+        field_check::check_new(feed.as_ref(), &self.source.record, &fields).await?;
+        self.kind.prepare(&self.source, &define).await?;
         self.source.prepare().await?;
         Ok(define.into())
     }
@@ -87,6 +96,9 @@ impl<K: Kind> Definition for NewPipe<K> {
         client: &Client,
         existing: &Self::Resource,
     ) -> Result<Option<&'static str>> {
+        for (field, purpose) in self.kind.fields() {
+            field_check::check_type(&field, purpose, &self.source.record)?;
+        }
         let mut wanted = self
             .kind
             .define(existing.name.clone(), self.source.subscription()?)?;

@@ -1,15 +1,19 @@
 //! Pipes that attach a StateStore's row to each record.
 
+use std::ops::Bound;
+
 use bytes::Bytes;
 
 use super::Field;
 use super::definition::Kind;
-use super::{NewPipe, Pipe, PipeSource};
+use super::{NewPipe, PipeSource};
 use crate::client::declaration::Declaration;
 use crate::client::parse_name;
-use crate::codec::WwCodec;
+use crate::codec::{Form, WwCodec};
+use crate::state::field_check::Purpose;
+use crate::state::values;
 use crate::wire::{self, CommandDefinePipe, EnrichFreshness, EnrichMiss};
-use crate::{Error, Name, RawRecord, Result};
+use crate::{Error, Name, RawRecord, Result, Value};
 
 /// A Pipe that attaches rows, from [`PipeSource::enrich`].
 #[derive(Debug, Clone)]
@@ -56,7 +60,7 @@ impl PipeSource {
 
 impl Declaration<NewPipe<Enrich>> {
     /// Looks up by this named key of the store, and takes the first row. Its values must be of
-    /// the field's kind: bytes for a key or metadata.
+    /// the field's kind, which is bytes for a key or metadata, or the Pipe is refused.
     pub fn by_named_key(self, name: impl Into<String>) -> Self {
         self.edit(|pipe| pipe.kind.named_key = Some(name.into()))
     }
@@ -90,18 +94,46 @@ impl Kind for Enrich {
         Ok(define)
     }
 
-    /// The server checks only the spelling of a named key, and the Pipe would then never run.
-    async fn prepare(&self, pipe: &Pipe, _: &CommandDefinePipe) -> Result<()> {
-        let store: wire::StateStoreResource = pipe.client.describe(&self.store).await?;
-        match &self.named_key {
-            Some(wanted) if store.named_keys.iter().all(|key| key.name != *wanted) => {
-                Err(Error::invalid(format!(
-                    "the StateStore {} has no named key {wanted:?}",
-                    store.name
-                )))
+    fn fields(&self) -> Vec<(Field, Purpose)> {
+        vec![(self.key.clone(), Purpose::Group)]
+    }
+
+    /// The server checks only the spelling of a named key, and the Pipe would then never run, or
+    /// miss every row.
+    async fn prepare(&self, source: &PipeSource, _: &CommandDefinePipe) -> Result<()> {
+        let client = &source.pipe.client;
+        let store: wire::StateStoreResource = client.describe(&self.store).await?;
+        let Some(wanted) = &self.named_key else {
+            return Ok(());
+        };
+        let Some(key) = store.named_keys.iter().find(|key| key.name == *wanted) else {
+            return Err(Error::invalid(format!(
+                "the StateStore {} has no named key {wanted:?}",
+                store.name
+            )));
+        };
+        let differs = match key.extractor.clone().map(Field::from_spec) {
+            Some(filled_from) => filled_from.holds_bytes() != self.key.holds_bytes(),
+            None if self.key.holds_bytes() => {
+                let mut text = wire::StateStoreGetBy::new(store.name.clone(), wanted.as_str());
+                text.lower = values::to_wire_bound(&Bound::Included(Value::Text(String::new())));
+                text.limit = 1;
+                // Declaring a Pipe needs no right to read the store.
+                (client.call(&text).await).is_ok_and(|found| !found.rows.is_empty())
             }
-            _ => Ok(()),
+            // A put lists a time as an integer.
+            None => matches!(
+                self.key.form(&source.record)?,
+                Some(Form::Timestamp | Form::ForeignTime)
+            ),
+        };
+        if differs {
+            return Err(self.key.refusal(format_args!(
+                "holds another kind of value than the named key `{wanted}` of {}, so every lookup would miss",
+                store.name
+            )));
         }
+        Ok(())
     }
 }
 

@@ -9,12 +9,12 @@ mod window;
 pub use self::definition::{Forward, NewPipe};
 pub use self::enrich::{Enrich, Enrichment, Miss};
 pub use self::output::{Group, PaneRow, WindowResult};
-pub use self::source::PipeSource;
+pub use self::source::{PipeSource, SourceFeed};
 pub use self::window::{Closing, Window};
 use crate::client::parse_name;
 pub use crate::state::field::Field;
 use crate::subscription::SubscriptionRef;
-use crate::{Client, Name, Result, wire};
+use crate::{Client, Error, ErrorKind, Name, Result, wire};
 
 /// A handle to a Pipe. Making or cloning one sends nothing.
 ///
@@ -37,7 +37,7 @@ pub struct Pipe {
 }
 
 impl Client {
-    /// A handle to the Pipe called `name`, which must lie in the Domain of all that it uses.
+    /// A handle to the Pipe called `name`. The Feeds and stores that it uses may lie in any Domain.
     pub fn pipe(&self, name: impl AsRef<str>) -> Result<Pipe> {
         Ok(Pipe {
             client: self.clone(),
@@ -98,6 +98,30 @@ impl Pipe {
             .command_as::<wire::PipeResource>(remove)
             .await
             .map(drop)
+    }
+
+    /// Waits until it has processed every record of its input, up to the client's deadline. Its
+    /// output is complete only then. It needs admin rights, and cancelling is safe.
+    pub async fn caught_up(&self) -> Result<()> {
+        let mut backoff = self.client.retry_policy().start();
+        loop {
+            let behind = match self.lag().await? {
+                Some(0) => return Ok(()),
+                Some(records) => format!("is still {records} records behind"),
+                None => "cannot be shown to have caught up".to_owned(),
+            };
+            if !backoff.wait().await {
+                let why = match self.describe().await?.stage {
+                    wire::PipeStage::Paused => "it is paused",
+                    _ => {
+                        "by default the server moves only 64 records a second through a Pipe, so \
+                         a faster Feed needs a consumer; `activity()` shows whether it is failing"
+                    }
+                };
+                let message = format!("the Pipe {} {behind}: {why}", self.name);
+                return Err(Error::new(ErrorKind::TimedOut, message));
+            }
+        }
     }
 
     /// Records that it has yet to process, if the server can count them. It needs admin rights.

@@ -5,8 +5,10 @@ use bytes::Bytes;
 use super::Pipe;
 use super::definition::refuse_sharing;
 use crate::client::parse_name;
+use crate::codec::RecordType;
+use crate::feed::FeedRef;
 use crate::subscription::SubscriptionRef;
-use crate::{Name, Result, Start, wire};
+use crate::{Feed, Name, Result, Start, wire};
 
 /// A Pipe and what it consumes. Go on with [`forward`](Self::forward), [`enrich`](Self::enrich)
 /// or [`window`](Self::window).
@@ -15,6 +17,32 @@ use crate::{Name, Result, Start, wire};
 pub struct PipeSource {
     pub(super) pipe: Pipe,
     input: Input,
+    pub(super) record: RecordType,
+}
+
+/// The Feed that a Pipe reads: a `&Feed`, whose types let the Pipe's fields be checked, or a name.
+pub trait SourceFeed {
+    #[doc(hidden)]
+    fn source(&self, pipe: &Pipe, start: Start) -> PipeSource;
+}
+
+impl<S: AsRef<str>> SourceFeed for S {
+    fn source(&self, pipe: &Pipe, start: Start) -> PipeSource {
+        PipeSource {
+            pipe: pipe.clone(),
+            input: Input::Feed(self.as_ref().to_owned(), start),
+            record: RecordType::UNKNOWN,
+        }
+    }
+}
+
+impl<K: 'static, V: 'static> SourceFeed for &Feed<K, V> {
+    fn source(&self, pipe: &Pipe, start: Start) -> PipeSource {
+        PipeSource {
+            record: self.codecs().record_type(),
+            ..self.name().source(pipe, start)
+        }
+    }
 }
 
 #[derive(Debug, Clone)]
@@ -26,16 +54,13 @@ enum Input {
 impl Pipe {
     /// Begins a definition that reads `feed` from its beginning, through a Subscription of its
     /// own called `<pipe>.from.<feed>`.
-    pub fn consume(&self, feed: impl AsRef<str>) -> PipeSource {
+    pub fn consume(&self, feed: impl SourceFeed) -> PipeSource {
         self.consume_from(feed, Start::Beginning)
     }
 
     /// As [`consume`](Self::consume), from `start` if that Subscription is new.
-    pub fn consume_from(&self, feed: impl AsRef<str>, start: Start) -> PipeSource {
-        PipeSource {
-            pipe: self.clone(),
-            input: Input::Feed(feed.as_ref().to_owned(), start),
-        }
+    pub fn consume_from(&self, feed: impl SourceFeed, start: Start) -> PipeSource {
+        feed.source(self, start)
     }
 
     /// Begins a definition that reads an existing Subscription, such as one with a delay or on a
@@ -44,6 +69,7 @@ impl Pipe {
         PipeSource {
             pipe: self.clone(),
             input: Input::Subscription(subscription.as_ref().to_owned()),
+            record: RecordType::UNKNOWN,
         }
     }
 }
@@ -56,6 +82,15 @@ impl PipeSource {
             }
             Input::Subscription(name) => parse_name(name),
         }
+    }
+
+    /// The Feed, if the Pipe was given one and not a Subscription.
+    pub(super) fn feed(&self) -> Result<Option<FeedRef>> {
+        let Input::Feed(feed, _) = &self.input else {
+            return Ok(None);
+        };
+        let (client, name) = (self.pipe.client.clone(), parse_name(feed)?);
+        Ok(Some(FeedRef { client, name }))
     }
 
     /// Makes the Subscription ready for a new Pipe.

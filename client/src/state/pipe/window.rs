@@ -4,10 +4,11 @@ use std::time::Duration;
 
 use super::Field;
 use super::definition::{Kind, refuse_sharing};
-use super::{NewPipe, Pipe, PipeSource};
+use super::{NewPipe, PipeSource};
 use crate::client::declaration::{Declaration, nanos};
 use crate::client::declare;
 use crate::client::parse_name;
+use crate::state::field_check::Purpose;
 use crate::wire::limits::PANES_PER_WINDOW;
 use crate::wire::{self, Aggregation, CommandDefinePipe, PipeOperation, ResourceKind, WindowTime};
 use crate::{Error, Name, Result};
@@ -18,6 +19,7 @@ pub struct Window {
     width: Duration,
     group_by: Field,
     aggregation: Aggregation,
+    summed: Option<Field>,
     time: WindowTime,
     emit: Option<(String, Closing)>,
     store: Option<String>,
@@ -27,7 +29,7 @@ pub struct Window {
 }
 
 /// When a span is complete, so that its result is emitted. Records that come later are left out,
-/// and counted as `records_refused` in the Pipe's [activity](Pipe::activity).
+/// and counted as `records_refused` in the Pipe's [activity](super::Pipe::activity).
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Closing {
     /// Once an event time this far past its end is seen. It suits history as well as live
@@ -57,6 +59,7 @@ impl PipeSource {
             width,
             group_by,
             aggregation: Aggregation::Count,
+            summed: None,
             time: WindowTime::Event,
             emit: None,
             store: None,
@@ -68,18 +71,27 @@ impl PipeSource {
 }
 
 impl Declaration<NewPipe<Window>> {
-    /// Also sums the payload's member at the dotted `path`. **A record where that is not an
-    /// integer is skipped without trace**, and is not counted either.
-    pub fn sum(self, path: &str) -> Self {
-        self.edit(|pipe| {
-            pipe.kind.aggregation = wire::AggregationSum::new(Field::json(path)).into()
+    /// Also sums an integer of the payload: a `FIELD_` constant, or a dotted path.
+    ///
+    /// The server skips a record that has anything else there, so a field is refused if its type
+    /// or the Feed's latest records show that it is no integer.
+    pub fn sum(self, field: impl Into<Field>) -> Self {
+        self.aggregate(field.into(), |field| {
+            wire::AggregationSum::new(field).into()
         })
     }
 
     /// As [`sum`](Self::sum), and gives the mean too.
-    pub fn average(self, path: &str) -> Self {
+    pub fn average(self, field: impl Into<Field>) -> Self {
+        self.aggregate(field.into(), |field| {
+            wire::AggregationAverage::new(field).into()
+        })
+    }
+
+    fn aggregate(self, field: Field, aggregation: fn(Field) -> Aggregation) -> Self {
         self.edit(|pipe| {
-            pipe.kind.aggregation = wire::AggregationAverage::new(Field::json(path)).into()
+            pipe.kind.aggregation = aggregation(field.clone());
+            pipe.kind.summed = Some(field);
         })
     }
 
@@ -191,7 +203,16 @@ impl Kind for Window {
         Ok(define)
     }
 
-    async fn prepare(&self, pipe: &Pipe, define: &CommandDefinePipe) -> Result<()> {
+    fn fields(&self) -> Vec<(Field, Purpose)> {
+        let summed = self.summed.clone().map(|field| (field, Purpose::Sum));
+        [(self.group_by.clone(), Purpose::Group)]
+            .into_iter()
+            .chain(summed)
+            .collect()
+    }
+
+    async fn prepare(&self, source: &PipeSource, define: &CommandDefinePipe) -> Result<()> {
+        let pipe = &source.pipe;
         let Some(name) = &define.output_store else {
             return Ok(());
         };

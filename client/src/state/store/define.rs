@@ -6,20 +6,27 @@ use uuid::Uuid;
 
 use super::{Store, StoreRef};
 use crate::client::declare;
-use crate::codec::NamedKeyDef;
+use crate::codec::{Form, NamedKeyDef, RecordType};
 use crate::state::field::Field;
+use crate::state::field_check::{self, Purpose};
 use crate::wire::{self, ResourceKind};
 use crate::{Cursor, Error, ErrorKind, Feed, NamedKey, Result};
 
 /// A named key of a Feed-sourced store, and the field of each record that fills it.
 #[derive(Clone, Debug)]
-pub struct FeedKey(wire::NamedKeyDefinition);
+pub struct FeedKey {
+    key: NamedKeyDef,
+    field: Field,
+}
 
 impl FeedKey {
     /// Fills `key` from `field`. A record's key and metadata give bytes, which text finds too, and
     /// JSON gives text, integers and booleans.
     pub fn new<V, T>(key: NamedKey<V, T>, field: Field) -> Self {
-        Self(definition(key.def()).with_extractor(field.0))
+        Self {
+            key: key.def(),
+            field,
+        }
     }
 }
 
@@ -33,6 +40,32 @@ pub struct Synced {
     pub frontier: Option<Cursor>,
     /// Whether it reached the end of the Feed. If not, the client's deadline came first.
     pub complete: bool,
+}
+
+/// The field of the payload that the derive says fills `key`.
+fn derived_key(key: NamedKeyDef, record: &RecordType) -> Result<FeedKey> {
+    let refuse = |why| {
+        let name = key.name;
+        Error::invalid(format!(
+            "the server cannot fill the named key `{name}`: {why}; choose the keys with `declare_from_feed`"
+        ))
+    };
+    let payload = record
+        .payload
+        .ok_or_else(|| refuse("the Feed's payloads are not JSON"))?;
+    let mut paths = payload.paths_of_named_key(key.name);
+    paths.dedup();
+    let field = match &*paths {
+        [path] if !path.is_empty() && !path.iter().any(|step| step.contains('.')) => {
+            Field::json(&path.join("."))
+        }
+        [_, _, ..] => return Err(refuse("its variants keep it at different places")),
+        _ => return Err(refuse("the payload's JSON has no path to it")),
+    };
+    if let Some(Form::Custom { .. }) = field.form(record)? {
+        return Err(refuse("its field has a serializer of its own"));
+    }
+    Ok(FeedKey { key, field })
 }
 
 fn definition(key: NamedKeyDef) -> wire::NamedKeyDefinition {
@@ -63,13 +96,41 @@ impl<K, V> Store<K, V> {
     }
 
     /// As [`declare`](Self::declare), for a read-only store that holds the latest record of each key
-    /// of `feed`. The Feed must exist, in the same Domain.
-    pub async fn declare_from_feed<K2, V2>(
+    /// of `feed`, listed under the named keys of `V`. The Feed must exist, in any Domain.
+    ///
+    /// It fails if the server could not extract one of those keys from the payload.
+    pub async fn declare_fed_by(&self, feed: &Feed<K, V>) -> Result<()>
+    where
+        K: 'static,
+        V: 'static,
+    {
+        let record = feed.codecs().record_type();
+        let keys = (self.named_keys().into_iter()).map(|key| derived_key(key, &record));
+        let keys = keys.collect::<Result<Vec<_>>>()?;
+        self.declare_from_feed(feed, keys).await
+    }
+
+    /// As [`declare_fed_by`](Self::declare_fed_by), with named keys and fields of your choice.
+    pub async fn declare_from_feed<K2: 'static, V2: 'static>(
         &self,
         feed: &Feed<K2, V2>,
         keys: impl IntoIterator<Item = FeedKey>,
     ) -> Result<()> {
-        let keys = keys.into_iter().map(|key| key.0).collect();
+        let (keys, fields): (Vec<_>, Vec<_>) = (keys.into_iter())
+            .map(|FeedKey { key, field }| {
+                let spec = wire::FieldSpec::from(field.clone());
+                (
+                    definition(key).with_extractor(spec),
+                    (field, Purpose::NamedKey),
+                )
+            })
+            .unzip();
+        // The rows of a store that exists stay readable, and a query of a bad key is refused.
+        let existing = self.client().find::<wire::StateStoreResource>(self.name());
+        if existing.await?.is_none() {
+            let record = feed.codecs().record_type();
+            field_check::check_new(Some(&feed.target), &record, &fields).await?;
+        }
         let feed_id = feed.target.describe().await?.feed_id;
         let source = wire::StoreSourceFeed::new(feed.name().clone()).into();
         match self.target.define(source, keys).await?.source {
@@ -215,7 +276,7 @@ fn describe_keys(keys: &[wire::NamedKeyDefinition]) -> String {
         let field = key
             .extractor
             .clone()
-            .map(|field| format!(" = {}", Field(field)))
+            .map(|field| format!(" = {}", Field::from_spec(field)))
             .unwrap_or_default();
         format!(
             "{}{field}{}",

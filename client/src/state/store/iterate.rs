@@ -48,7 +48,10 @@ impl StoreRef {
             |(store, mut request, floor): (Self, _, Option<Floor>)| async move {
                 let floor = match floor {
                     Some(floor) => floor,
-                    None => store.floor().await?,
+                    None => {
+                        store.refuse_kv_store().await?;
+                        store.floor().await?
+                    }
                 };
                 let page = store
                     .read(&request, floor)

@@ -17,7 +17,7 @@ mod write;
 use std::collections::HashMap;
 use std::fmt;
 use std::sync::Arc;
-use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
 
 use bytes::Bytes;
 use parking_lot::Mutex;
@@ -32,7 +32,7 @@ pub use self::write::{Write, Written};
 use super::rows::undecodable;
 use crate::client::shutdown::Stage;
 use crate::codec::{Codec, Codecs, WwCodec};
-use crate::codec::{NamedKeyDef, ToTuple};
+use crate::codec::{NamedKeyDef, Term, ToTuple};
 use crate::{Client, Name, NamedKey, Result, Value};
 
 /// Keys that begin with these bytes are for this SDK and its add-ons.
@@ -58,7 +58,7 @@ pub struct Store<K, V> {
     computed_keys: Vec<ComputedKey<V>>,
 }
 
-type Compute<V> = dyn Fn(&V) -> Option<Vec<Value>> + Send + Sync;
+type Compute<V> = dyn Fn(&V) -> Option<Vec<Term>> + Send + Sync;
 type ComputedKey<V> = (NamedKeyDef, Arc<Compute<V>>);
 
 /// A row of a store.
@@ -82,6 +82,8 @@ struct StoreRef {
     name: Name,
     shared: Arc<Shared>,
     consistency: Consistency,
+    /// Reads show a store of whitewater-kv as it is.
+    is_raw: bool,
 }
 
 /// What one client knows of one store.
@@ -91,6 +93,8 @@ struct Shared {
     last_write: Mutex<read::Position>,
     /// Reads stay with the node that last answered well, so that they seldom go back in time.
     node: AtomicUsize,
+    /// The store has rows, and is not one of whitewater-kv.
+    is_plain: AtomicBool,
     /// With the id of the store that they are of.
     defined_keys: Mutex<Option<(uuid::Uuid, define::DefinedKeys)>>,
 }
@@ -116,6 +120,7 @@ impl Client {
             queue: queue::Queue::new(),
             last_write: Mutex::default(),
             node: fastrand::usize(..self.endpoints().len()).into(),
+            is_plain: AtomicBool::new(false),
             defined_keys: Default::default(),
         };
         let shared = self
@@ -134,6 +139,7 @@ impl Client {
             name,
             shared,
             consistency: Consistency::OwnWrites,
+            is_raw: false,
         };
         Ok(Store {
             target,
@@ -166,7 +172,9 @@ impl<K, V> Store<K, V> {
 
     /// The same store as bytes. Its puts carry only the named values given to [`Write::named`].
     pub fn raw(&self) -> Store<Bytes, Bytes> {
-        self.rebind()
+        let mut raw = self.rebind();
+        raw.target.is_raw = true;
+        raw
     }
 
     /// The same store with other codecs, and only the named keys that they declare.
@@ -216,7 +224,7 @@ impl<K, V> Store<K, V> {
         let mut handle = self.clone();
         handle.computed_keys.push((
             key.def(),
-            Arc::new(move |value| Some(compute(value)?.to_tuple())),
+            Arc::new(move |value| Some(compute(value)?.to_terms())),
         ));
         handle
     }
@@ -239,10 +247,12 @@ impl<K, V> Store<K, V> {
             .named_keys()
             .iter()
             .zip(self.codecs.named_values(value));
-        let computed = self
-            .computed_keys
-            .iter()
-            .filter_map(|(key, compute)| Some((key.name, compute(value)?)));
+        let computed = self.computed_keys.iter().filter_map(|(key, compute)| {
+            Some((
+                key.name,
+                compute(value)?.into_iter().map(|term| term.value).collect(),
+            ))
+        });
         declared
             .map(|(key, part)| (key.name, vec![part]))
             .chain(computed)
@@ -258,8 +268,13 @@ impl<K: 'static, V: 'static> Store<K, V> {
         Ok(bytes.into())
     }
 
-    /// A payload as it is stored.
+    /// A payload as it is stored. It fails too if a named key cannot hold its value.
     pub fn encode_value(&self, value: &V) -> Result<Bytes> {
+        self.codecs.check_named_values(value)?;
+        for (key, compute) in &self.computed_keys {
+            let mut terms = compute(value).into_iter().flatten();
+            terms.try_for_each(|term| term.class.check(key.name))?;
+        }
         let mut bytes = Vec::new();
         self.codecs.value().encode(value, &mut bytes)?;
         Ok(bytes.into())

@@ -2,19 +2,20 @@
 
 use std::fmt;
 use std::marker::PhantomData;
-use std::ops::Bound;
+use std::ops::Bound::{self, Included, Unbounded};
 
 use bytes::Bytes;
 use futures_util::StreamExt;
 use futures_util::stream::BoxStream;
 use uuid::Uuid;
 
+use super::define::DefinedKeys;
 use super::read::{Floor, row_sequence};
-use super::{Arg, ArgRange, Freshness, Row, Store, StoreRef};
-use crate::codec::{Parts, ToTuple, ToValue};
-use crate::state::field::Field;
+use super::{Arg, ArgRange, Freshness, RawRow, Row, Store, StoreRef};
+use crate::codec::{Parts, Term, ToTuple};
+use crate::state::field::{Comparison, Field};
 use crate::state::rows::pages;
-use crate::state::values::{self, ValueRange};
+use crate::state::values;
 use crate::wire::{self, ErrorCode, limits};
 use crate::{Error, ErrorKind, NamedKey, Result, Value};
 
@@ -25,28 +26,24 @@ use crate::{Error, ErrorKind, NamedKey, Result, Value};
 pub struct Query<K, V, T> {
     store: Store<K, V>,
     name: &'static str,
-    selection: Selection,
+    /// `None` for every row.
+    selection: Option<Selection<Term>>,
     limit: usize,
     values: PhantomData<fn() -> T>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub(super) enum Selection {
-    Equal(Vec<Value>),
-    Range(ValueRange),
+pub(super) enum Selection<T = Value> {
+    Equal(Vec<T>),
+    Range((Bound<T>, Bound<T>)),
 }
 
-impl Selection {
-    fn with_text_as_bytes(&self) -> Self {
-        let convert = |value: Value| match value {
-            Value::Text(text) => Value::Bytes(text.into()),
-            other => other,
-        };
-        match self.clone() {
-            Self::Equal(tuple) => Self::Equal(tuple.into_iter().map(convert).collect()),
-            Self::Range((lower, upper)) => Self::Range((lower.map(convert), upper.map(convert))),
-        }
-    }
+/// A query as it is sent.
+#[derive(PartialEq)]
+struct Resolved {
+    selection: Selection,
+    /// What fills the named key, in a Feed-sourced store.
+    field: Option<Field>,
 }
 
 /// The first rows that a query matches.
@@ -84,7 +81,7 @@ impl<K: 'static, V: 'static> Store<K, V> {
         Query {
             store: self.clone(),
             name: key.name(),
-            selection: Selection::Range((Bound::Included(Value::Null), Bound::Unbounded)),
+            selection: None,
             limit: limits::MAX_QUERY_ROWS,
             values: PhantomData,
         }
@@ -98,22 +95,20 @@ impl<K: 'static, V: 'static, T> Query<K, V, T> {
         T: ToTuple,
     {
         Self {
-            selection: Selection::Equal(value.with(T::to_tuple)),
+            selection: Some(Selection::Equal(value.with(T::to_terms))),
             ..self
         }
     }
 
-    /// Selects the rows whose value, or its first part, is in `range`. A null is in no range.
+    /// Selects the rows whose value, or its first part, is in `range`. A null is in no range, and an
+    /// open end stays within the other's kind. A range that the server cannot order as Rust does
+    /// is refused.
     pub fn range(self, range: impl ArgRange<T::First>) -> Self
     where
         T: Parts,
     {
-        let range = match range.map_bounds(ToValue::to_value) {
-            (Bound::Unbounded, upper) => (Bound::Excluded(Value::Null), upper),
-            bounded => bounded,
-        };
         Self {
-            selection: Selection::Range(range),
+            selection: Some(Selection::Range(range.map_bounds(Term::of))),
             ..self
         }
     }
@@ -126,26 +121,114 @@ impl<K: 'static, V: 'static, T> Query<K, V, T> {
     /// Fetches the first rows. Cancelling is safe.
     pub async fn fetch(&self) -> Result<Page<K, V>> {
         values::check_limit(self.limit)?;
-        self.page(self.limit, self.store.target.floor().await?)
-            .await
-    }
-
-    async fn page(&self, limit: usize, floor: Floor) -> Result<Page<K, V>> {
-        let page = self
-            .store
-            .target
-            .get_by(self.name, &self.selection, limit, floor)
-            .await?;
-        let rows = page
-            .rows
-            .into_iter()
-            .map(|row| self.store.decode_row(row))
-            .collect::<Result<_>>()?;
+        let floor = self.store.target.floor().await?;
+        let (_, page) = self.first_page(self.limit, floor).await?;
         Ok(Page {
-            rows,
+            rows: self.decode(page.rows)?,
             truncated: page.truncated,
             freshness: page.freshness,
         })
+    }
+
+    fn decode(&self, rows: Vec<RawRow>) -> Result<Vec<Row<K, V>>> {
+        (rows.into_iter().map(|row| self.store.decode_row(row))).collect()
+    }
+
+    /// The query with its values as a store with these named keys holds them.
+    fn resolve(&self, keys: &DefinedKeys) -> Result<Resolved> {
+        let key = keys
+            .iter()
+            .flat_map(|keys| keys.iter())
+            .find(|key| key.name == self.name);
+        let field = key
+            .and_then(|key| key.extractor.clone())
+            .map(Field::from_spec);
+        let record = field.as_ref().map(|_| self.store.codecs.record_type());
+        let extracted = field.as_ref().zip(record.as_ref());
+        let accept = |term: &Term, comparison| match extracted {
+            Some((field, record)) => field.accept(record, term, comparison),
+            None => Ok(term.value.clone()),
+        };
+        extracted
+            .map(|(field, record)| field.form(record))
+            .transpose()?;
+        let selection = match &self.selection {
+            None => Selection::Range((Included(Value::Null), Unbounded)),
+            Some(Selection::Equal(terms)) => {
+                let values = terms.iter().map(|term| accept(term, Comparison::Equality));
+                Selection::Equal(values.collect::<Result<_>>()?)
+            }
+            Some(Selection::Range(range)) => {
+                Selection::Range(values::resolve_range(range, |term| {
+                    accept(term, Comparison::Order)
+                })?)
+            }
+        };
+        Ok(Resolved { selection, field })
+    }
+
+    /// Only a reply says which store has the name now, so the definition last seen is tried first.
+    async fn first_page(&self, limit: usize, floor: Floor) -> Result<(Resolved, RawPage)> {
+        let store = &self.store.target;
+        let cached = store.shared.defined_keys.lock().clone();
+        let cached = cached.and_then(|(_, keys)| keys);
+        let guess = self.resolve(&cached).or_else(|_| self.resolve(&None))?;
+        let (store_id, mut page) = store
+            .select(self.name, &guess.selection, limit, floor)
+            .await?;
+        let Some(store_id) = store_id else {
+            return Ok((guess, page));
+        };
+        let keys = store.defined_keys(store_id).await?;
+        let resolved = self.resolve(&keys)?;
+        if resolved.selection != guess.selection {
+            (_, page) = store
+                .select(self.name, &resolved.selection, limit, floor)
+                .await?;
+        }
+        if page.rows.is_empty() && page.freshness.applied > 0 {
+            store.refuse_kv_store().await?;
+            if keys.is_none() {
+                self.refuse_other_form(floor).await?;
+            }
+        }
+        Ok((resolved, page))
+    }
+
+    /// Without the store's definition, only its rows show that the server fills the key, and so
+    /// holds times as text, or text as bytes.
+    async fn refuse_other_form(&self, floor: Floor) -> Result<()> {
+        let term = match &self.selection {
+            Some(Selection::Equal(terms)) if terms.len() == 1 => &terms[0],
+            Some(Selection::Range(
+                (Included(term) | Bound::Excluded(term), _)
+                | (_, Included(term) | Bound::Excluded(term)),
+            )) => term,
+            _ => return Ok(()),
+        };
+        let other = match term.value {
+            Value::Text(_) => Value::Bytes(Bytes::new()),
+            _ if term.class.is_time() => Value::Text(String::new()),
+            _ => return Ok(()),
+        };
+        let (store, other) = (
+            &self.store.target,
+            Selection::Range(values::whole_kind(&other)),
+        );
+        if store
+            .select(self.name, &other, 1, floor)
+            .await?
+            .1
+            .rows
+            .is_empty()
+        {
+            return Ok(());
+        }
+        Err(Error::invalid(format!(
+            "`{}` of {} holds another kind of value than the query; to convert it, this API key \
+             must be allowed to describe the store",
+            self.name, store.name
+        )))
     }
 
     /// Yields every matching row, whatever the limit, and at any size of store.
@@ -160,39 +243,56 @@ impl<K: 'static, V: 'static, T> Query<K, V, T> {
     {
         let rows = pages(
             (self, None),
-            |(mut query, floor): (Self, Option<Floor>)| async move {
-                let floor = match floor {
-                    Some(floor) => floor,
-                    None => query.store.target.floor().await?,
+            |(query, rest): (Self, Option<(Resolved, Floor)>)| async move {
+                let (store, limit) = (&query.store.target, limits::MAX_QUERY_ROWS);
+                let (floor, (mut resolved, mut page)) = match rest {
+                    Some((rest, floor)) => {
+                        let (_, page) = store
+                            .select(query.name, &rest.selection, limit, floor)
+                            .await?;
+                        (floor, (rest, page))
+                    }
+                    None => {
+                        let floor = store.floor().await?;
+                        (floor, query.first_page(limit, floor).await?)
+                    }
                 };
-                let mut page = query.page(limits::MAX_QUERY_ROWS, floor).await?;
                 if !page.truncated {
-                    return Ok((page.rows, None));
+                    return Ok((query.decode(page.rows)?, None));
                 }
-                query.advance(&mut page.rows)?;
-                Ok((
-                    page.rows,
-                    Some((query, Some(floor.raised_to(page.freshness.applied)))),
-                ))
+                query.advance(&mut resolved, &mut page.rows)?;
+                let rest = (resolved, floor.raised_to(page.freshness.applied));
+                Ok((query.decode(page.rows)?, Some((query, Some(rest)))))
             },
         );
         rows.boxed()
     }
 
     /// Moves the range up to the last value of a full page, and takes that value's rows out of it.
-    fn advance(&mut self, rows: &mut Vec<Row<K, V>>) -> Result<()> {
-        let Selection::Range(range) = &self.selection else {
+    fn advance(&self, resolved: &mut Resolved, rows: &mut Vec<RawRow>) -> Result<()> {
+        let Selection::Range(range) = &mut resolved.selection else {
             return Err(self.too_many_ties(rows.len()));
         };
-        let first_part = |row: &Row<K, V>| {
-            let mut tuples = self.store.named_tuples(&row.value).into_iter();
-            tuples
-                .find(|(name, _)| *name == self.name)?
-                .1
-                .into_iter()
-                .next()
+        let field = resolved.field.as_ref();
+        let first_part = |row: &RawRow| {
+            if let Some(extracted) = field.and_then(|field| field.extract(&row.key, &row.value)) {
+                return Ok(Some(extracted));
+            }
+            let value = self.store.decode_value(&row.key, row.value.clone())?;
+            let mut tuples = self.store.named_tuples(&value).into_iter();
+            let tuple = tuples.find(|(name, _)| *name == self.name);
+            Ok(
+                match tuple.and_then(|(_, tuple)| tuple.into_iter().next()) {
+                    // Metadata, which the server holds as bytes.
+                    Some(Value::Text(text)) if field.is_some() => Some(Value::Bytes(text.into())),
+                    other => other,
+                },
+            )
         };
-        let first_parts = rows.iter().map(first_part).collect::<Option<Vec<_>>>();
+        let first_parts = rows
+            .iter()
+            .map(first_part)
+            .collect::<Result<Option<Vec<_>>>>()?;
         let Some((before, last)) = first_parts.and_then(|parts| values::last_run(parts, range))
         else {
             let message = format!(
@@ -206,7 +306,7 @@ impl<K: 'static, V: 'static, T> Query<K, V, T> {
             return Err(self.too_many_ties(rows.len()));
         }
         rows.truncate(before);
-        self.selection = Selection::Range((Bound::Included(last), range.1.clone()));
+        range.0 = Included(last);
         Ok(())
     }
 
@@ -221,48 +321,28 @@ impl<K: 'static, V: 'static, T> Query<K, V, T> {
     }
 }
 
+type RawPage = Page<Bytes, Bytes>;
+
 impl StoreRef {
-    pub(super) async fn get_by(
+    /// A page, and the id of the store that it came from unless nothing had to be sent.
+    pub(super) async fn select(
         &self,
         name: &str,
         selection: &Selection,
         limit: usize,
         floor: Floor,
-    ) -> Result<Page<Bytes, Bytes>> {
+    ) -> Result<(Option<Uuid>, RawPage)> {
         if matches!(selection, Selection::Range(range) if values::is_empty(range)) {
-            return Ok(Page {
-                rows: Vec::new(),
-                truncated: false,
-                freshness: Freshness::default(),
-            });
+            let (rows, truncated, freshness) = Default::default();
+            return Ok((
+                None,
+                Page {
+                    rows,
+                    truncated,
+                    freshness,
+                },
+            ));
         }
-        let (store_id, page) = self.select(name, selection, limit, floor).await?;
-        // A key that is filled from a record's key or metadata holds bytes, which no text equals.
-        let as_bytes = selection.with_text_as_bytes();
-        let is_hit = matches!(selection, Selection::Equal(_)) && !page.rows.is_empty();
-        if is_hit || as_bytes == *selection || !self.holds_bytes(store_id, name).await? {
-            return Ok(page);
-        }
-        Ok(self.select(name, &as_bytes, limit, floor).await?.1)
-    }
-
-    async fn holds_bytes(&self, store_id: Uuid, name: &str) -> Result<bool> {
-        let keys = self.defined_keys(store_id).await?.unwrap_or_default();
-        let field = keys
-            .iter()
-            .find(|key| key.name == name)
-            .and_then(|key| key.extractor.clone());
-        Ok(field.is_some_and(|field| Field(field).holds_bytes()))
-    }
-
-    /// A page, and the id of the store that it came from.
-    async fn select(
-        &self,
-        name: &str,
-        selection: &Selection,
-        limit: usize,
-        floor: Floor,
-    ) -> Result<(Uuid, Page<Bytes, Bytes>)> {
         let mut request = wire::StateStoreGetBy::new(self.name.clone(), name);
         match selection {
             Selection::Equal(tuple) => request.values = Some(values::to_wire(tuple)),
@@ -306,7 +386,7 @@ impl StoreRef {
             truncated,
             freshness,
         };
-        Ok((reply.store_id, page))
+        Ok((Some(reply.store_id), page))
     }
 }
 

@@ -13,6 +13,10 @@ use super::{Arg, Store, StoreRef};
 use crate::runtime::Operation;
 use crate::{Error, ErrorKind, Result, wire};
 
+/// The row that whitewater-kv writes before any other, and the start of its payload.
+const KV_MARKER_KEY: &[u8] = &[0xFF; 17];
+const KV_MARKER_PREFIX: &[u8] = b"\xF7W";
+
 /// Which writes a read must show. See [`Store::with_consistency`].
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
@@ -196,6 +200,28 @@ impl StoreRef {
         }
     }
 
+    /// Fails on a store of whitewater-kv, which keeps its rows under other keys than its users'.
+    pub(super) async fn refuse_kv_store(&self) -> Result<()> {
+        if self.is_raw || self.shared.is_plain.load(Ordering::Relaxed) {
+            return Ok(());
+        }
+        let marker = self
+            .lookup(Bytes::from_static(KV_MARKER_KEY), Floor::default())
+            .await?;
+        if marker
+            .value
+            .is_some_and(|row| row.starts_with(KV_MARKER_PREFIX))
+        {
+            let message = format!(
+                "{} is a store of whitewater-kv; read it through `Kv` or `Registers`",
+                self.name
+            );
+            return Err(Error::new(ErrorKind::Unsupported, message));
+        }
+        (self.shared.is_plain).fetch_or(marker.freshness.applied > 0, Ordering::Relaxed);
+        Ok(())
+    }
+
     pub(super) async fn lookup(&self, key: Bytes, floor: Floor) -> Result<Lookup<Bytes>> {
         let reply = self
             .read(&wire::StateStoreLookup::new(self.name.clone(), key), floor)
@@ -237,6 +263,9 @@ impl<K: 'static, V: 'static> Store<K, V> {
             .target
             .lookup(key.clone(), self.target.floor().await?)
             .await?;
+        if found.value.is_none() && found.freshness.applied > 0 {
+            self.target.refuse_kv_store().await?;
+        }
         let value = found
             .value
             .map(|payload| self.decode_value(&key, payload))

@@ -82,8 +82,8 @@ impl StoreRef {
             .iter()
             .filter(|named| is_unique(named) == Some(true))
         {
-            let holders = self
-                .get_by(name, &Selection::Equal(tuple.clone()), 1, floor)
+            let (_, holders) = self
+                .select(name, &Selection::Equal(tuple.clone()), 1, floor)
                 .await?;
             // A row that has not changed since before the put held the value at the time.
             if let Some(holder) = holders

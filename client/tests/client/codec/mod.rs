@@ -3,11 +3,13 @@
 mod chains;
 mod derive;
 mod filter;
+mod flatten;
 mod formats;
 mod golden;
 mod keys;
 mod on_the_wire;
 mod ordered;
+mod times;
 
 use std::fmt::Debug;
 

@@ -199,3 +199,15 @@ async fn accumulating_counts_every_mention_of_a_key() {
         ErrorKind::Unsupported
     );
 }
+
+#[tokio::test]
+async fn a_store_of_whitewater_kv_is_not_taken_for_one_without_the_row() {
+    let (_cluster, users) = start::<User>(awkward()).await;
+    let raw = users.raw();
+    raw.put(&[0xFF; 17][..], &b"\xF7W\x01"[..].into())
+        .await
+        .unwrap();
+    fails(users.find("ann").await, "whitewater-kv");
+    fails(users.find_by(User::BY_AGE, 1).await, "whitewater-kv");
+    assert_eq!(raw.find("ann").await.unwrap(), None);
+}

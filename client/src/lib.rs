@@ -66,6 +66,11 @@ mod domain;
 #[cfg(feature = "schemars")]
 pub mod schema;
 
+// The feature changes what every Writer does, so this page is not tested with the rest of the manual.
+#[cfg(all(doctest, feature = "registry"))]
+#[doc = include_str!("../../docs/schema-registry.md")]
+mod registry_manual {}
+
 pub use admin::demand;
 pub use bytes::Bytes;
 pub use client::{Call, Client, ClientBuilder, metrics};

@@ -249,13 +249,12 @@ fn named_values(item: &Item, parts: &mut Parts) {
         let check = per_variant(item, |variant| {
             let own = variant.fields.iter().filter_map(|field| {
                 let name = &field.attrs.named_key.as_ref()?.name;
-                Some(call(
-                    item,
-                    field,
-                    ("check_named_value", quote!(#name)),
-                    "ToValue",
-                    parts,
-                ))
+                let (ty, value) = (field.value_type(), binding(field));
+                let class = match field.optional() {
+                    Some(_) => quote!(::core::option::Option::as_ref(#value).map_or(#support::Class::Plain, #support::Probe::<#ty>::class)),
+                    None => quote!(#support::Probe::<#ty>::class(#value)),
+                };
+                Some(quote!(#class.check(#name)))
             });
             let flattened = per_flattened(
                 item,
@@ -282,6 +281,8 @@ fn named_values(item: &Item, parts: &mut Parts) {
         }
 
         fn check_named_values(&self) -> ::core::result::Result<(), #krate::codec::CodecError> {
+            #[allow(unused_imports)]
+            use #support::Fallback as _;
             #check
         }
     });

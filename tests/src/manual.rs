@@ -22,5 +22,6 @@ page!(pipes, "docs/pipes.md");
 page!(demand, "docs/demand.md");
 page!(stores, "docs/stores.md");
 page!(indexes, "docs/indexes.md");
+page!(moving_over, "docs/moving-over.md");
 page!(kv, "docs/kv.md");
 page!(workflows, "docs/workflows.md");

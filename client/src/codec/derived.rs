@@ -92,10 +92,6 @@ pub fn named_value<T: ToValue>(value: Option<&T>) -> Value {
     value.map_or(Value::Null, T::to_value)
 }
 
-pub fn check_named_value<T: ToValue>(value: Option<&T>, name: &str) -> Result<(), CodecError> {
-    value.map_or(Ok(()), |value| value.class().check(name))
-}
-
 /// A unit variant as it stands in JSON, or by its `name` where that is no single value.
 pub fn variant_value<T: Serialize>(variant: &T, name: &str) -> Value {
     let json = serde_json::to_value(variant).ok();

@@ -4,7 +4,7 @@ use std::marker::PhantomData;
 use std::sync::Arc;
 
 use super::form::{Form, JsonForm};
-use super::{NamedKeyDef, Value, WwCodec};
+use super::{Class, NamedKeyDef, ToValue, Value, WwCodec};
 use crate::wire::limits::MAX_NAMED_KEYS;
 
 /// Asks about `T`. An inherent function answers where its bound holds, and [`Fallback`] elsewhere.
@@ -21,6 +21,11 @@ pub trait Fallback {
         Form::Opaque
     }
 
+    /// It cannot be a named key's value, which the expansion reports elsewhere.
+    fn class<T>(_: &T) -> Class {
+        Class::Plain
+    }
+
     /// It has no JSON Schema.
     fn schema() -> Option<serde_json::Value> {
         None
@@ -29,10 +34,25 @@ pub trait Fallback {
 
 impl<T: ?Sized> Fallback for Probe<T> {}
 
+impl<T: ToValue> Probe<T> {
+    /// What the value stands for.
+    pub fn class(value: &T) -> Class {
+        value.class()
+    }
+}
+
 impl<T: JsonForm + ?Sized> Probe<T> {
     /// The type's JSON.
     pub fn form() -> Form {
         T::form()
+    }
+}
+
+#[cfg(feature = "registry")]
+impl<T: schemars::JsonSchema> Probe<T> {
+    /// The schema of what the type writes.
+    pub fn schema() -> Option<serde_json::Value> {
+        Some(super::compat::written_by::<T>().to_value())
     }
 }
 

@@ -17,7 +17,13 @@
 //! # Ok::<(), whitewater_client::codec::CodecError>(())
 //! ```
 
+#[cfg(feature = "avro")]
+mod avro;
 mod basic;
+#[cfg(feature = "schemars")]
+pub(crate) mod compat;
+#[cfg(feature = "registry")]
+mod enforce;
 mod error;
 mod filter;
 mod flatten;
@@ -34,11 +40,15 @@ mod scalars;
 mod traits;
 mod transform;
 mod tuple;
+#[cfg(feature = "registry")]
+pub(crate) mod validator;
 mod value;
 
 #[doc(hidden)]
 pub mod derived;
 
+#[cfg(feature = "avro")]
+pub use avro::Avro;
 pub use basic::{FnCodec, Inferred, Raw, Utf8};
 pub use error::CodecError;
 pub use filter::{KeyFilter, KeyText};
@@ -58,3 +68,8 @@ pub use transform::{Base64, Chain, NoOp, Path, Transform};
 pub(crate) use value::{Class, Term};
 pub use value::{NamedKey, NamedKeyDef, Parts, ToTuple, ToValue, Value};
 pub use whitewater_derive::WwCodec;
+#[cfg(feature = "registry")]
+pub(crate) use {
+    enforce::Schemas,
+    validator::{SchemaType, Validator},
+};

@@ -11,21 +11,27 @@ use crate::runtime::Timestamp;
 /// The key codec and the value codec of a Feed or a Store, with what the value
 /// type declares: event time, metadata and named keys.
 pub struct Codecs<K, V> {
-    key: Arc<dyn Codec<K>>,
-    value: Arc<dyn Codec<V>>,
-    declared: Declared<V>,
+    pub(super) key: Arc<dyn Codec<K>>,
+    pub(super) value: Arc<dyn Codec<V>>,
+    pub(super) declared: Declared<V>,
+    pub(super) key_schema: fn() -> Option<serde_json::Value>,
+    /// In a Writer, the registered schemas that these codecs are held to.
+    #[cfg(feature = "registry")]
+    pub(super) enforced: super::Schemas,
 }
 
 type PutMetadata<'a> = &'a mut dyn FnMut(&str, &[u8]);
 
 /// The declarations of [`WwCodec`], kept without the bound.
-struct Declared<V> {
+pub(super) struct Declared<V> {
     event_time: fn(&V) -> Result<Option<Timestamp>, CodecError>,
     metadata: fn(&V, PutMetadata<'_>) -> Result<(), CodecError>,
     named_keys: &'static [NamedKeyDef],
     named_values: fn(&V) -> Vec<Value>,
     check_named_values: fn(&V) -> Result<(), CodecError>,
     json_form: fn() -> Form,
+    #[cfg(feature = "registry")]
+    pub(super) json_schema: fn() -> Option<serde_json::Value>,
 }
 
 /// What the codecs say of the bytes that the server extracts fields from.
@@ -56,7 +62,12 @@ impl<K: WwCodec, V: WwCodec> Codecs<K, V> {
                 named_values: V::named_values,
                 check_named_values: V::check_named_values,
                 json_form: V::json_form,
+                #[cfg(feature = "registry")]
+                json_schema: V::json_schema,
             },
+            key_schema: K::json_schema,
+            #[cfg(feature = "registry")]
+            enforced: super::Schemas::default(),
         }
     }
 }
@@ -77,7 +88,12 @@ impl<K, V> Codecs<K, V> {
                 named_values: |_| Vec::new(),
                 check_named_values: |_| Ok(()),
                 json_form: || Form::Any,
+                #[cfg(feature = "registry")]
+                json_schema: || None,
             },
+            key_schema: || None,
+            #[cfg(feature = "registry")]
+            enforced: super::Schemas::default(),
         }
     }
 
@@ -88,6 +104,9 @@ impl<K, V> Codecs<K, V> {
             key: Arc::new(codec),
             value: Arc::clone(&self.value),
             declared: self.declared,
+            key_schema: || None,
+            #[cfg(feature = "registry")]
+            enforced: super::Schemas::default(),
         }
     }
 
@@ -180,6 +199,9 @@ impl<K, V> Clone for Codecs<K, V> {
             key: Arc::clone(&self.key),
             value: Arc::clone(&self.value),
             declared: self.declared,
+            key_schema: self.key_schema,
+            #[cfg(feature = "registry")]
+            enforced: self.enforced.clone(),
         }
     }
 }

@@ -92,6 +92,10 @@ macro_rules! chainable {
 }
 
 chainable!(Inferred, Utf8, Raw, Json, Ordered, FnCodec<E, D>, Chain<C, X>);
+#[cfg(feature = "avro")]
+use super::Avro;
+#[cfg(feature = "avro")]
+chainable!(Avro);
 #[cfg(feature = "msgpack")]
 use super::MessagePack;
 #[cfg(feature = "msgpack")]

@@ -67,7 +67,7 @@ impl Class {
     }
 
     /// Fails unless a row can be listed under the value.
-    pub(crate) fn check(self, named_key: &str) -> Result<(), CodecError> {
+    pub fn check(self, named_key: &str) -> Result<(), CodecError> {
         if self == Self::TimeOutOfRange {
             let message =
                 format!("the named key `{named_key}` takes only times in the years 1677 to 2262");

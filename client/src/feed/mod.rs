@@ -7,6 +7,8 @@ mod page;
 mod page_size;
 pub mod reader;
 mod record;
+#[cfg(feature = "registry")]
+pub(crate) mod registered;
 pub mod subscription;
 #[cfg(feature = "opentelemetry")]
 mod trace_context;

@@ -4,47 +4,35 @@
 //! The check reads a schema as serde would use it: a type writes only the fields
 //! that it declares, and reads a union as the first case that fits.
 
-mod bounds;
-mod compare;
-mod object;
 mod publish;
-mod report;
-mod shape;
+#[cfg(feature = "registry")]
+pub mod registry;
 
 pub use publish::{PublishSchema, Published, Require};
-pub use report::{Compatibility, Finding, FindingKind};
 pub use schemars::{JsonSchema, Schema};
 
 use schemars::generate::SchemaSettings;
 
+use crate::codec::compat::{self, WRITES, written_by};
+pub use crate::codec::compat::{Compatibility, Finding, FindingKind};
 use crate::{Error, ErrorKind, Result};
-
-const WRITES: &str = "x-writes";
 
 /// The JSON Schema (draft 2020-12) of the records that `T` reads.
 ///
 /// If `T` writes anything else, as with `#[serde(skip_deserializing)]`, the schema
 /// of that is under the keyword `x-writes`.
 pub fn of<T: JsonSchema>() -> Schema {
-    let mut reads = generate::<T>(SchemaSettings::draft2020_12().for_deserialize());
+    let settings = SchemaSettings::draft2020_12().for_deserialize();
+    let mut reads = settings.into_generator().into_root_schema_for::<T>();
     let writes = written_by::<T>();
-    if !compare::findings(writes.as_value(), reads.as_value()).is_empty() {
+    if !compat::findings(writes.as_value(), reads.as_value()).is_empty() {
         reads.insert(WRITES.to_owned(), writes.to_value());
     }
     reads
 }
 
-fn written_by<T: JsonSchema>() -> Schema {
-    generate::<T>(SchemaSettings::draft2020_12().for_serialize())
-}
-
-fn generate<T: JsonSchema>(settings: SchemaSettings) -> Schema {
-    settings.into_generator().into_root_schema_for::<T>()
-}
-
 fn reading(writer: &Schema, reader: &Schema) -> Vec<Finding> {
-    let written = writer.get(WRITES).unwrap_or(writer.as_value());
-    compare::findings(written, reader.as_value())
+    compat::reading(writer.as_value(), reader.as_value())
 }
 
 /// Whether each of two schemas reads the records of the other.

@@ -9,13 +9,16 @@ use crate::{Error, ErrorKind, Feed, Result, wire};
 const JSON_SCHEMA: &str = "jsonschema";
 const ANY_JSON: &str = "json";
 
-impl<K, V: JsonSchema> Feed<K, V> {
+impl<K: 'static, V: JsonSchema + 'static> Feed<K, V> {
     /// Publishes the JSON Schema of `V` as the Feed's value schema, when awaited.
     ///
     /// If the Feed has a value schema, its own or its Domain's, the two must read
     /// each other's records; otherwise nothing changes and the error, of kind
     /// [`ErrorKind::Conflict`], names each offending field. See
     /// [`PublishSchema::require`] to ask for less. The key schema is kept.
+    ///
+    /// With the feature `registry`, it is also registered in the official SDKs' Schema Registry,
+    /// under the mode of the row there.
     ///
     /// The server has no conditional write, so of two concurrent publishers the
     /// later wins unchecked. Cancelling leaves either the old schema or the new.
@@ -26,7 +29,8 @@ impl<K, V: JsonSchema> Feed<K, V> {
                 .with_subject(V::schema_name())
                 .with_definition(super::to_text::<V>()),
             check: super::check_type::<V>,
-            require: Require::Full,
+            require: None,
+            is_json: self.codecs().record_type().payload.is_some(),
         }
     }
 }
@@ -38,7 +42,8 @@ pub struct PublishSchema {
     feed: FeedRef,
     side: wire::SchemaSide,
     check: fn(&Schema) -> Compatibility,
-    require: Require,
+    require: Option<Require>,
+    is_json: bool,
 }
 
 /// What a schema must keep of the one that it replaces.
@@ -66,25 +71,39 @@ pub enum Published {
 }
 
 impl PublishSchema {
-    /// Sets what the new schema must keep of the old.
+    /// Sets what the new schema must keep of the old. For this one change, it also stands in for
+    /// the mode of the Schema Registry.
     pub fn require(mut self, require: Require) -> Self {
-        self.require = require;
+        self.require = Some(require);
         self
     }
 
     async fn send(self) -> Result<Published> {
+        if !self.is_json {
+            let feed = &self.feed.name;
+            return Err(Error::invalid(format!(
+                "the codec of {feed} does not write JSON, so no JSON Schema describes it"
+            )));
+        }
         let described = self.feed.describe().await?;
         // The server replaces both sides at once. Starting from the Feed's own declaration
         // keeps its key side, and leaves one that it inherits inherited.
         let own = described.schema.unwrap_or_else(wire::RecordSchema::new);
         let outcome = match &own.value {
-            Some(side) if *side == self.side => return Ok(Published::Unchanged),
+            Some(side) if *side == self.side => Published::Unchanged,
             Some(_) => Published::Replaced,
             None => Published::Created,
         };
         let inherited = described.effective_schema.and_then(|schema| schema.value);
-        if let Some(current) = own.value.as_ref().or(inherited.as_ref()) {
+        if let Some(current) = own.value.as_ref().or(inherited.as_ref())
+            && outcome != Published::Unchanged
+        {
             self.may_replace(current)?;
+        }
+        #[cfg(feature = "registry")]
+        self.register().await?;
+        if outcome == Published::Unchanged {
+            return Ok(outcome);
         }
         let scope = wire::ScopeFeed::new(self.feed.name);
         let command = wire::CommandSetSchema::new(scope, own.with_value(self.side));
@@ -92,8 +111,27 @@ impl PublishSchema {
         Ok(outcome)
     }
 
+    #[cfg(feature = "registry")]
+    async fn register(&self) -> Result<()> {
+        use super::registry::{Mode, SchemaType, Subject};
+
+        let (registry, subject) = (
+            self.feed.client.schema_registry(),
+            Subject::message(&self.feed.name)?,
+        );
+        let definition = self.side.definition.as_deref().unwrap_or_default();
+        let mut register = registry.register(&subject, SchemaType::Json, definition);
+        register.judge_by = self.require.map(|require| match require {
+            Require::Full => Mode::Full,
+            Require::NewReadsOld => Mode::Backward,
+            Require::OldReadsNew => Mode::Forward,
+            Require::Nothing => Mode::None,
+        });
+        register.await.map(drop)
+    }
+
     fn may_replace(&self, current: &wire::SchemaSide) -> Result<()> {
-        let is_met = match self.require {
+        let is_met = match self.require.unwrap_or(Require::Full) {
             Require::Full => Compatibility::is_full,
             Require::NewReadsOld => Compatibility::new_reads_old,
             Require::OldReadsNew => Compatibility::old_reads_new,

@@ -166,6 +166,8 @@ impl<K: 'static, V: 'static> IntoFuture for WriterBuilder<K, V> {
                 return Err(Error::invalid("the delivery timeout must be above zero"));
             }
             let name = name.locate(&target, ResourceKind::Writer, None).await?;
+            #[cfg(feature = "registry")]
+            let codecs = target.enforce_schemas(codecs).await?;
             let epoch = first_epoch(&target, &name, settings.session).await?;
             Ok(Writer::new(
                 Core::start(target, name, epoch, settings),

@@ -128,7 +128,9 @@ impl<K: 'static, V: 'static> Writer<K, V> {
     }
 
     /// The same Writer, with its batches and session, under other codecs.
-    pub fn with_codecs<K2, V2>(&self, codecs: Codecs<K2, V2>) -> Writer<K2, V2> {
+    pub fn with_codecs<K2: 'static, V2: 'static>(&self, codecs: Codecs<K2, V2>) -> Writer<K2, V2> {
+        #[cfg(feature = "registry")]
+        let codecs = codecs.enforcing_as(&self.codecs);
         Writer {
             handle: Arc::clone(&self.handle),
             codecs,

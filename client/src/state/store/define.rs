@@ -81,7 +81,15 @@ impl<K, V> Store<K, V> {
     ///
     /// It fails if the store exists with other named keys or is fed from a Feed, or if the name was
     /// dropped. It can be cancelled and called again.
-    pub async fn declare(&self) -> Result<()> {
+    ///
+    /// With the feature `registry`, it also fails if the types cannot meet the store's schemas.
+    pub async fn declare(&self) -> Result<()>
+    where
+        K: 'static,
+        V: 'static,
+    {
+        #[cfg(feature = "registry")]
+        self.schemas_to_check().await?;
         self.declare_with_keys(&self.named_keys()).await
     }
 

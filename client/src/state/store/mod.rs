@@ -8,6 +8,8 @@ mod query;
 mod queue;
 mod read;
 mod replay;
+#[cfg(feature = "registry")]
+mod schemas;
 mod shutdown;
 mod totals;
 mod unique;
@@ -95,6 +97,8 @@ struct Shared {
     node: AtomicUsize,
     /// The store has rows, and is not one of whitewater-kv.
     is_plain: AtomicBool,
+    #[cfg(feature = "registry")]
+    schemas: schemas::SchemaCache,
     /// With the id of the store that they are of.
     defined_keys: Mutex<Option<(uuid::Uuid, define::DefinedKeys)>>,
 }
@@ -121,6 +125,8 @@ impl Client {
             last_write: Mutex::default(),
             node: fastrand::usize(..self.endpoints().len()).into(),
             is_plain: AtomicBool::new(false),
+            #[cfg(feature = "registry")]
+            schemas: Default::default(),
             defined_keys: Default::default(),
         };
         let shared = self

@@ -1,5 +1,7 @@
 //! Codecs, key filters and the derive.
 
+#[cfg(feature = "avro")]
+mod avro;
 mod chains;
 mod derive;
 mod filter;

@@ -2,6 +2,8 @@
 
 mod check;
 mod publish;
+#[cfg(feature = "registry")]
+mod registry;
 
 use serde::{Deserialize, Serialize};
 use whitewater_client::schema::{self, JsonSchema};

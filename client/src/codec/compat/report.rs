@@ -65,6 +65,8 @@ pub struct Finding {
     pub reason: String,
     /// The record is read, though with another value.
     alters: bool,
+    /// The fields or their kinds differ, so that no value of the place can pass.
+    pub(crate) is_structural: bool,
 }
 
 /// What a [`Finding`] means for the reader.
@@ -87,11 +89,19 @@ impl Finding {
             kind,
             reason: reason.into(),
             alters: false,
+            is_structural: false,
         }
     }
 
     pub(super) fn breaks(reason: impl Into<String>) -> Self {
         Self::new(FindingKind::Breaks, reason)
+    }
+
+    pub(super) fn structural_if(self, is_structural: bool) -> Self {
+        Self {
+            is_structural,
+            ..self
+        }
     }
 
     pub(super) fn alters(reason: impl Into<String>) -> Self {

@@ -10,7 +10,7 @@ use super::{Finding, bounds, object};
 const MAX_DEPTH: usize = 64;
 const MAX_FINDINGS: usize = 1000;
 
-pub(super) fn findings(writer: &Value, reader: &Value) -> Vec<Finding> {
+pub(crate) fn findings(writer: &Value, reader: &Value) -> Vec<Finding> {
     let mut comparison = Comparison {
         roots: (writer, reader),
         assumed: HashSet::new(),
@@ -97,13 +97,16 @@ impl<'a> Comparison<'a> {
             .partition(|shape| read_kinds.iter().any(|kind| kind.includes(shape.kind)));
         let mut findings = Vec::new();
         if !refused.is_empty() {
+            let is_disjoint =
+                written.is_empty() && refused.iter().all(|shape| !shape.is_unconstrained);
             let (refused, taken) = (
                 describe_kinds(&kinds(&refused)),
                 describe_kinds(&read_kinds),
             );
-            findings.push(Finding::breaks(format!(
-                "may be {refused}, but the reader takes {taken}"
-            )));
+            findings.push(
+                Finding::breaks(format!("may be {refused}, but the reader takes {taken}"))
+                    .structural_if(is_disjoint),
+            );
         }
         let read: Vec<_> = read
             .iter()

@@ -118,13 +118,20 @@ pub(super) fn compare<'a>(
             "is not written"
         };
         let finding = Finding::breaks(format!("{written}, but the reader requires it"));
-        findings.push(finding.under(&format!(".{name}")));
+        let is_absent = !writer.fields.contains_key(name) && writer.open_keys().next().is_none();
+        findings.push(finding.structural_if(is_absent).under(&format!(".{name}")));
     }
     for (name, written) in &writer.fields {
         let step = format!(".{name}");
         findings.extend(match reader.fields.get(name) {
             Some(read) => comparison.at(&step, written, read),
-            None => undeclared(comparison, &step, written, &reader),
+            None => undeclared(
+                comparison,
+                &step,
+                written,
+                &reader,
+                writer.required.contains(name),
+            ),
         });
     }
     for (pattern, written) in writer.open_keys() {
@@ -137,7 +144,7 @@ pub(super) fn compare<'a>(
         findings.extend(
             match pattern.and_then(|pattern| wider_pattern(pattern, &reader)) {
                 Some(read) => comparison.at(".*", written, read),
-                None => undeclared(comparison, ".*", written, &reader),
+                None => undeclared(comparison, ".*", written, &reader, false),
             },
         );
     }
@@ -159,6 +166,7 @@ fn undeclared<'a>(
     step: &str,
     written: &Schemas<'a>,
     reader: &Object<'a>,
+    is_always_written: bool,
 ) -> Vec<Finding> {
     let mut findings = Vec::new();
     for (_, read) in reader.open_keys() {
@@ -167,7 +175,9 @@ fn undeclared<'a>(
     let finding = match (&reader.rest, reader.patterns.keys().next()) {
         (Rest::Kept(_), _) => return findings,
         (Rest::Unstated, _) => Finding::new(FindingKind::Ignored, "the reader skips this field"),
-        (Rest::Refused, None) => Finding::breaks("the reader refuses unknown fields"),
+        (Rest::Refused, None) => {
+            Finding::breaks("the reader refuses unknown fields").structural_if(is_always_written)
+        }
         (Rest::Refused, Some(pattern)) => {
             Finding::undecided(format!("the reader wants keys that match `{pattern}`"))
         }

@@ -11,10 +11,10 @@ use super::text::deserialize_text;
 /// A point in time, in signed nanoseconds since the Unix epoch (the years 1677 to 2262).
 ///
 /// In JSON it is a decimal string, because many parsers round numbers this large. It is
-/// displayed in RFC 3339, as `2027-01-15T08:00:00.25Z`.
+/// displayed in RFC 3339, as `2027-01-15T08:00:00.250Z`.
 ///
-/// With the features `chrono`, `jiff` and `time`, it converts into those crates' times with `From`,
-/// and back with `TryFrom`.
+/// It converts into the times of chrono, and with their features those of jiff and time, with
+/// `From`, and back with `TryFrom`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Timestamp(i64);
 
@@ -107,26 +107,19 @@ macro_rules! convert {
     };
 }
 
-convert!(
-    "jiff",
-    jiff::Timestamp,
-    |time| time.as_nanosecond(),
-    |nanos| { Self::UNIX_EPOCH + jiff::SignedDuration::from_nanos(nanos) }
-);
-convert!(
-    "time",
-    ::time::OffsetDateTime,
-    |time| time.unix_timestamp_nanos(),
-    |nanos| { Self::UNIX_EPOCH + ::time::Duration::nanoseconds(nanos) }
-);
-convert!(
-    "time",
-    ::time::UtcDateTime,
-    |time| time.unix_timestamp_nanos(),
-    |nanos| { Self::UNIX_EPOCH + ::time::Duration::nanoseconds(nanos) }
-);
+convert! {
+    "jiff", jiff::Timestamp, |time| time.as_nanosecond(),
+    |nanos| Self::UNIX_EPOCH + jiff::SignedDuration::from_nanos(nanos)
+}
+convert! {
+    "time", ::time::OffsetDateTime, |time| time.unix_timestamp_nanos(),
+    |nanos| Self::UNIX_EPOCH + ::time::Duration::nanoseconds(nanos)
+}
+convert! {
+    "time", ::time::UtcDateTime, |time| time.unix_timestamp_nanos(),
+    |nanos| Self::UNIX_EPOCH + ::time::Duration::nanoseconds(nanos)
+}
 
-#[cfg(feature = "chrono")]
 impl<Tz: chrono::TimeZone> TryFrom<chrono::DateTime<Tz>> for Timestamp {
     type Error = TimeOutOfRange;
 
@@ -136,50 +129,17 @@ impl<Tz: chrono::TimeZone> TryFrom<chrono::DateTime<Tz>> for Timestamp {
     }
 }
 
-#[cfg(feature = "chrono")]
 impl From<Timestamp> for chrono::DateTime<chrono::Utc> {
     fn from(time: Timestamp) -> Self {
         Self::from_timestamp_nanos(time.0)
     }
 }
 
-/// RFC 3339 in UTC, with no more digits of a second than it takes.
 impl fmt::Display for Timestamp {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (seconds, nanos) = (
-            self.0.div_euclid(1_000_000_000),
-            self.0.rem_euclid(1_000_000_000),
-        );
-        let ((year, month, day), time) =
-            (date(seconds.div_euclid(86_400)), seconds.rem_euclid(86_400));
-        let (hour, minute, second) = (time / 3600, time / 60 % 60, time % 60);
-        let fraction = format!(".{nanos:09}");
-        let fraction = fraction.trim_end_matches('0').trim_suffix('.');
-        f.pad(&format!(
-            "{year}-{month:02}-{day:02}T{hour:02}:{minute:02}:{second:02}{fraction}Z"
-        ))
+        let time = chrono::DateTime::<chrono::Utc>::from(*self);
+        f.pad(&time.to_rfc3339_opts(chrono::SecondsFormat::AutoSi, true))
     }
-}
-
-/// The year, month and day that is `days` after 1970-01-01.
-fn date(days: i64) -> (i64, i64, i64) {
-    // Years are counted from 1 March 1600, so that a leap day ends its year, and each cycle.
-    const DAYS_BEFORE_EPOCH: i64 = 135_080;
-    let (mut year, mut day) = (1600, days + DAYS_BEFORE_EPOCH);
-    for (years, length, max) in [
-        (400, 146_097, 2),
-        (100, 36_524, 3),
-        (4, 1461, 24),
-        (1, 365, 3),
-    ] {
-        let cycles = (day / length).min(max);
-        year += cycles * years;
-        day -= cycles * length;
-    }
-    // Each five months from March have 153 days.
-    let month = (5 * day + 2) / 153;
-    let day = day - (153 * month + 2) / 5 + 1;
-    (year + month / 10, (month + 2) % 12 + 1, day)
 }
 
 impl Serialize for Timestamp {

@@ -13,6 +13,7 @@ page!(writing, "docs/writing.md");
 page!(reading, "docs/reading.md");
 page!(codecs, "docs/codecs.md");
 page!(contract, "docs/contract.md");
+page!(own_contracts, "docs/own-contracts.md");
 page!(derive, "docs/derive.md");
 page!(payload_contracts, "docs/payload-contracts.md");
 page!(testing, "docs/testing.md");

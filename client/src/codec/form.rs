@@ -215,6 +215,6 @@ forms! {
 #[cfg(feature = "chrono")]
 forms!(Form::ForeignTime => [Tz: chrono::TimeZone] chrono::DateTime<Tz>;);
 #[cfg(feature = "jiff")]
-forms!(Form::ForeignTime => [] jiff::Timestamp, [] jiff::Zoned;);
+forms!(Form::ForeignTime => [] jiff::Timestamp, [] jiff::ZonedDateTime;);
 #[cfg(feature = "time")]
 forms!(Form::ForeignTime => [] time::OffsetDateTime, [] time::UtcDateTime;);

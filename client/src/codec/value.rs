@@ -174,7 +174,7 @@ times!([Tz: chrono::TimeZone] chrono::DateTime<Tz> => |time| Timestamp::try_from
 #[cfg(feature = "jiff")]
 times! {
     [] jiff::Timestamp => |time| Timestamp::try_from(*time);
-    [] jiff::Zoned => |time| Timestamp::try_from(time.timestamp());
+    [] jiff::ZonedDateTime => |time| Timestamp::try_from(time.timestamp());
 }
 #[cfg(feature = "time")]
 times! {

@@ -97,9 +97,14 @@ impl<K, V> Store<K, V> {
     pub async fn declare_with_keys(&self, keys: &[NamedKeyDef]) -> Result<()> {
         let keys = keys.iter().copied().map(definition).collect();
         let store = self.target.define(wire::StoreSource::Manual, keys).await?;
-        match store.source {
-            wire::StoreBinding::Manual => Ok(()),
-            _ => Err(self.target.definition_conflict("is fed from a Feed")),
+        if store.source != wire::StoreBinding::Manual {
+            return Err(self.target.definition_conflict("is fed from a Feed"));
+        }
+        // An administrator's declaration makes the log for keys that may only write to it. A key
+        // that may not is told at its first write.
+        match self.target.declare_write_log().await {
+            Err(error) if error.is_transient() => Err(error),
+            _ => Ok(()),
         }
     }
 

@@ -13,7 +13,7 @@ fn a_timestamp_shows_as_rfc_3339() {
     for (nanos, shown) in [
         (0, "1970-01-01T00:00:00Z"),
         (-1, "1969-12-31T23:59:59.999999999Z"),
-        (951_782_400_250_000_000, "2000-02-29T00:00:00.25Z"),
+        (951_782_400_250_000_000, "2000-02-29T00:00:00.250Z"),
         (4_107_542_400_000_000_000, "2100-03-01T00:00:00Z"),
         (i64::MIN, "1677-09-21T00:12:43.145224192Z"),
         (i64::MAX, "2262-04-11T23:47:16.854775807Z"),
@@ -66,7 +66,7 @@ fn other_crates_times_convert_and_are_named_keys() {
         assert_eq!(times.named_values(), vec![Value::I64(nanos); 3]);
         assert_eq!(times.event_time().unwrap(), Some(time));
         assert_eq!([a.try_into(), b.try_into(), c.try_into()], [Ok(time); 3]);
-        assert_eq!(time.to_string(), b.to_string());
+        assert_eq!(time.to_string().parse().ok(), Some(b));
     };
     [i64::MIN, -1, 0, i64::MAX].into_iter().for_each(check);
     super::for_all(2000, any::<i64>(), check);

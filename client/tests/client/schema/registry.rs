@@ -303,6 +303,7 @@ async fn replicas_that_register_at_once_lose_no_version() {
 #[tokio::test]
 async fn a_key_that_may_not_read_the_registry_is_told_both_ways_out() {
     let shop = Shop::open().await;
+    rows(&shop).await;
     let admin = shop.client.admin();
     admin
         .wcl("DEFINE STATESTORE shop.rows; CREATE ROLE app")

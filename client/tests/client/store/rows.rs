@@ -29,7 +29,7 @@ async fn rows_are_put_read_deleted_and_cleared() {
 }
 
 #[tokio::test]
-async fn a_plain_put_and_a_plain_get_are_one_request_each() {
+async fn a_plain_put_is_logged_and_sent_and_a_plain_get_is_one_request() {
     let (cluster, store) = start::<String>(awkward()).await;
     let recording = cluster.record();
     store.put("k", &"v".into()).await.unwrap();
@@ -39,7 +39,7 @@ async fn a_plain_put_and_a_plain_get_are_one_request_each() {
         .iter()
         .map(|each| each.operation)
         .collect();
-    assert_eq!(operations, [MUTATE, LOOKUP]);
+    assert_eq!(operations, ["feed.append", MUTATE, LOOKUP]);
 }
 
 #[tokio::test]

@@ -84,7 +84,11 @@ fn serde_form(item: &Item) -> TokenStream {
     let krate = item.krate(Span::call_site());
     let support = quote!(#krate::codec::derived);
     let Some(places) = places(item) else {
-        return quote!(#support::Form::Opaque);
+        // A newtype's named value is its content, which its JSON is not.
+        return match item.newtype_field().map(Field::content_type) {
+            Some(ty) => quote!(#support::Probe::<#ty>::form().with_custom_serializer()),
+            None => quote!(#support::Form::Opaque),
+        };
     };
     if item.is_unit_enum() && places.is_empty() {
         return quote!(#support::Form::Variant);

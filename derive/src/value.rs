@@ -17,7 +17,13 @@ pub fn to_value(item: &Item) -> Option<TokenStream> {
     let (value, class, is_ordered) = if let Some(Field { member, ty, .. }) = item.newtype_field() {
         parts.require_if_met(ty, &quote!(#support::ToValue));
         let inner = quote!(<#ty as #support::ToValue>);
-        let as_json = (item.transparent_field().is_none()).then(|| quote!(.as_json()));
+        let is_rewritten = item.serde.as_ref().is_some_and(|serde| {
+            let mut fields = serde.data.all_fields();
+            serde.attrs.type_into().is_some()
+                || fields.any(|field| field.attrs.serialize_with().is_some())
+        });
+        let as_json =
+            (item.transparent_field().is_none() || is_rewritten).then(|| quote!(.as_json()));
         (
             quote!(#inner::to_value(&self.#member)),
             quote!(#inner::class(&self.#member) #as_json),

@@ -21,7 +21,7 @@ pub enum Encoding {
     Unknown,
     /// The type's serde JSON.
     Json,
-    /// A string as it is.
+    /// A string or bytes, as they are.
     Text,
     /// Not JSON.
     Binary,

@@ -45,8 +45,8 @@ macro_rules! plain {
 const SORTED: Option<KeyOrder> = Some(KeyOrder::Bytes);
 const DECIMAL: Option<KeyOrder> = Some(KeyOrder::Decimal);
 
-plain!(Bytes => |bytes| bytes, Ok, SORTED, Unknown);
-plain!(Vec<u8> => |bytes| bytes, |bytes| Ok(Vec::from(bytes)), SORTED, Unknown);
+plain!(Bytes => |bytes| bytes, Ok, SORTED, Text);
+plain!(Vec<u8> => |bytes| bytes, |bytes| Ok(Vec::from(bytes)), SORTED, Text);
 plain!(String, Name => |text| text.as_str().as_bytes(), parse, SORTED, Text);
 plain!(u8, u16, u32, u64, u128, usize, i8, i16, i32, i64, i128, isize
     => |number| number.format_into(&mut NumBuffer::new()).as_bytes(), parse, DECIMAL, Unknown);

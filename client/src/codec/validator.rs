@@ -172,7 +172,7 @@ impl Validator {
         let why = match (&self.compiled, &writer.compiled) {
             (Compiled::Json(reader, ..), Compiled::Json(written, ..)) => {
                 let mut reader = reader.clone();
-                drop_defaults_from_required(&mut reader);
+                for_each_object(&mut reader, drop_defaults_from_required);
                 describe(compat::reading(written, &reader).iter().filter(|finding| finding.is_failure()))?
             }
             #[cfg(feature = "avro")]
@@ -213,12 +213,14 @@ fn compile_json(definition: &str) -> Result<Compiled, CodecError> {
     let invalid = |why: String| CodecError::new(why).context("not a JSON Schema");
     let schema: Value =
         serde_json::from_str(definition).map_err(|cause| invalid(cause.to_string()))?;
+    let mut enforced = schema.clone();
+    for_each_object(&mut enforced, drop_backtracking_pattern);
     let compile = |draft| {
         let (mut compiler, mut schemas) = (Compiler::new(), Schemas::new());
         compiler.set_default_draft(draft);
         // The default loader would let another client's `$ref` read this machine's files.
         compiler.use_loader(Box::new(SchemeUrlLoader::new()));
-        let added = compiler.add_resource(ADDRESS, schema.clone());
+        let added = compiler.add_resource(ADDRESS, enforced.clone());
         let index = added.and_then(|()| compiler.compile(ADDRESS, &mut schemas));
         index
             .map(|index| (schemas, index))
@@ -241,9 +243,39 @@ fn drop_defaults_from_required(schema: &mut Value) {
         };
         schema["required"] = required.iter().filter(lacks_default).cloned().collect();
     }
-    match schema {
-        Value::Object(members) => members.values_mut().for_each(drop_defaults_from_required),
-        Value::Array(items) => items.iter_mut().for_each(drop_defaults_from_required),
+}
+
+/// The other SDKs' patterns may look around or refer back, which the `regex` crate cannot. Failing
+/// on one would stop every write.
+fn drop_backtracking_pattern(schema: &mut Value) {
+    let backtracks = |pattern: &&str| {
+        let unescaped = pattern.replace(r"\\", "").replace(r"\(", "");
+        let refers_back = |pair: &[u8]| matches!(pair, [b'\\', b'1'..=b'9' | b'k']);
+        ["(?=", "(?!", "(?<=", "(?<!"]
+            .iter()
+            .any(|mark| unescaped.contains(mark))
+            || unescaped.as_bytes().windows(2).any(refers_back)
+    };
+    if let Some(pattern) = schema["pattern"].as_str().filter(backtracks) {
+        tracing::warn!(
+            pattern,
+            "a registered pattern looks around or refers back, so it is not enforced"
+        );
+        schema["pattern"] = "".into();
+    }
+}
+
+fn for_each_object(value: &mut Value, visit: fn(&mut Value)) {
+    if value.is_object() {
+        visit(value);
+    }
+    match value {
+        Value::Object(members) => members
+            .values_mut()
+            .for_each(|member| for_each_object(member, visit)),
+        Value::Array(items) => items
+            .iter_mut()
+            .for_each(|item| for_each_object(item, visit)),
         _ => {}
     }
 }

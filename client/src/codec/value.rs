@@ -43,6 +43,8 @@ impl Value {
 pub enum Class {
     /// Itself.
     Plain,
+    /// A UUID, which a serializer may write in several ways.
+    Uuid,
     /// Itself in JSON, and so with quotes in a key or in metadata.
     Json,
     /// A variant of an enum.
@@ -57,7 +59,7 @@ impl Class {
     /// The class of a newtype that is encoded as JSON.
     pub fn as_json(self) -> Self {
         match self {
-            Self::Plain => Self::Json,
+            Self::Plain | Self::Uuid => Self::Json,
             other => other,
         }
     }
@@ -144,8 +146,17 @@ to_value! {
     [u8], Vec<u8> => |bytes| Value::Bytes(Bytes::copy_from_slice(bytes));
     Bytes => |bytes| Value::Bytes(bytes.clone());
     Name => |name| Value::Text(name.to_string());
-    // Text, as in a JSON payload: it sorts like the UUID, and range reads fail on zero bytes.
-    Uuid => |id| Value::Text(id.to_string());
+}
+
+/// Text, as in a JSON payload: it sorts like the UUID, and range reads fail on zero bytes.
+impl ToValue for Uuid {
+    fn to_value(&self) -> Value {
+        Value::Text(self.to_string())
+    }
+
+    fn class(&self) -> Class {
+        Class::Uuid
+    }
 }
 
 /// Implements `ToValue` from an expression for the time's `Result<Timestamp, TimeOutOfRange>`.

@@ -3,6 +3,7 @@
 use futures_util::future::BoxFuture;
 
 use super::{Compatibility, JsonSchema, Schema};
+use crate::codec::Encoding;
 use crate::feed::FeedRef;
 use crate::{Error, ErrorKind, Feed, Result, wire};
 
@@ -30,7 +31,10 @@ impl<K: 'static, V: JsonSchema + 'static> Feed<K, V> {
                 .with_definition(super::to_text::<V>()),
             check: super::check_type::<V>,
             require: None,
-            is_json: self.codecs().record_type().payload.is_some(),
+            is_json: matches!(
+                self.codecs().value().encoding(),
+                Encoding::Json | Encoding::Unknown
+            ),
         }
     }
 }

@@ -140,7 +140,9 @@ impl Field {
                     "holds each key as its codec wrote it, which is not plain text; query it with \
                      those bytes",
                 ),
-                Value::Text(text) if class == Class::Plain => Ok(Value::Bytes(text.into())),
+                Value::Text(text) if matches!(class, Class::Plain | Class::Uuid) => {
+                    Ok(Value::Bytes(text.into()))
+                }
                 _ => refuse("holds bytes; query it with bytes or plain text"),
             };
         }
@@ -149,9 +151,9 @@ impl Field {
             (_, Value::Bytes(_)) if self.json_path().is_some() => {
                 refuse("holds text, integers and booleans, never bytes")
             }
-            (Form::Timestamp, Value::I64(_)) if comparison == Comparison::Order => {
+            (Form::Timestamp | Form::ForeignTime, _) if comparison == Comparison::Order => {
                 refuse(&format!(
-                    "holds a `Timestamp` as text, which the server cannot order; {INTEGER_TIME_HINT}"
+                    "holds a time as text, which the server cannot order; {INTEGER_TIME_HINT}"
                 ))
             }
             (Form::Timestamp, Value::I64(nanos)) => Ok(Value::Text(nanos.to_string())),
@@ -160,9 +162,12 @@ impl Field {
                  JSON has",
             ),
             (Form::Custom { was_number }, _)
-                if class == Class::Variant || was_number && !matches!(value, Value::Text(_)) =>
+                if class != Class::Plain || was_number && !matches!(value, Value::Text(_)) =>
             {
                 refuse("has a serializer of its own; query it with the text that the JSON has")
+            }
+            (Form::Variant, Value::Bool(_) | Value::I64(_)) if class != Class::Variant => {
+                refuse("holds an enum's variants; query it with one")
             }
             (Form::Bool, Value::I64(_) | Value::Text(_)) => refuse("holds booleans only"),
             (Form::Integer, Value::Bool(_) | Value::Text(_)) => refuse("holds integers only"),

@@ -196,6 +196,8 @@ async fn an_index_matches_a_value_to_the_form_of_its_field() {
     assert_eq!(count(by_time.exact(at(200))).await, 1);
     fails(by_time.range(at(150)..).fetch().await, "cannot order");
 
+    fails(by_time.range("15"..).fetch().await, "cannot order");
+
     let by_total = index("shop.bytotal", Order::FIELD_TOTAL_CENTS).await;
     assert_eq!(count(by_total.range(150..)).await, 1);
     fails(by_total.exact("200").fetch().await, "integers only");
@@ -204,6 +206,8 @@ async fn an_index_matches_a_value_to_the_form_of_its_field() {
     let by_stage = index("shop.bystage", Order::FIELD_STAGE).await;
     assert_eq!(count(by_stage.exact(Stage::Open)).await, 2);
     fails(by_stage.range(Stage::Open..).fetch().await, "as Rust does");
+
+    fails(by_stage.exact(1).fetch().await, "query it with one");
 
     let by_quoted = index("shop.byquoted", Order::FIELD_QUOTED).await;
     assert_eq!(count(by_quoted.exact("200")).await, 1);
@@ -323,6 +327,7 @@ async fn an_enrich_pipe_that_would_miss_every_row_is_refused() {
     rows.save(&order).await.unwrap();
     for (field, key) in [
         (Field::key(), "stage"),
+        (Order::FIELD_TOTAL_CENTS, "stage"),
         (Order::FIELD_PLACED_AT, "placed_at"),
     ] {
         let source = client.pipe("shop.job").unwrap().consume(&feed);
@@ -371,5 +376,36 @@ async fn an_enums_fields_lie_where_its_tagging_puts_them() {
     fails(
         store.declare_fed_by(&feed.rebind()).await,
         "different places",
+    );
+}
+
+#[tokio::test]
+async fn a_value_that_serde_rewrites_is_not_sent_as_it_is() {
+    #[derive(Clone, Serialize, Deserialize, WwCodec)]
+    #[serde(into = "String")]
+    struct Sku(u32);
+
+    impl From<Sku> for String {
+        fn from(sku: Sku) -> Self {
+            format!("SKU-{}", sku.0)
+        }
+    }
+    #[derive(Serialize, Deserialize, WwCodec)]
+    struct Item {
+        #[ww(index)]
+        sku: Sku,
+        #[serde(with = "uuid::serde::simple")]
+        id: uuid::Uuid,
+    }
+    let (_cluster, feed) = orders([]).await;
+    let items = feed.rebind::<String, Item>();
+    let store = feed.client().store("shop.items").unwrap();
+    fails(store.declare_fed_by(&items).await, "serializer of its own");
+    let index = items.define_index("shop.both", [Item::FIELD_SKU, Item::FIELD_ID]);
+    let index = index.declare().await.unwrap();
+    fails(index.prefix(Sku(7)).fetch().await, "serializer of its own");
+    fails(
+        index.exact(("SKU-7", uuid::Uuid::nil())).fetch().await,
+        "serializer of its own",
     );
 }

@@ -5,7 +5,6 @@ mod codec;
 mod consumer;
 mod demand;
 mod domain;
-mod failover;
 mod fields;
 mod fixture;
 mod history;

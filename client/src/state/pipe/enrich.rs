@@ -60,7 +60,8 @@ impl PipeSource {
 
 impl Declaration<NewPipe<Enrich>> {
     /// Looks up by this named key of the store, and takes the first row. Its values must be of
-    /// the field's kind, which is bytes for a key or metadata, or the Pipe is refused.
+    /// the field's kind, which is bytes for a key or metadata. The Pipe is refused if the store
+    /// shows that they are not.
     pub fn by_named_key(self, name: impl Into<String>) -> Self {
         self.edit(|pipe| pipe.kind.named_key = Some(name.into()))
     }
@@ -112,20 +113,37 @@ impl Kind for Enrich {
                 store.name
             )));
         };
-        let differs = match key.extractor.clone().map(Field::from_spec) {
-            Some(filled_from) => filled_from.holds_bytes() != self.key.holds_bytes(),
-            None if self.key.holds_bytes() => {
-                let mut text = wire::StateStoreGetBy::new(store.name.clone(), wanted.as_str());
-                text.lower = values::to_wire_bound(&Bound::Included(Value::Text(String::new())));
-                text.limit = 1;
-                // Declaring a Pipe needs no right to read the store.
-                (client.call(&text).await).is_ok_and(|found| !found.rows.is_empty())
+        let form = self.key.form(&source.record)?;
+        let kind = match form {
+            _ if self.key.holds_bytes() => Some(Value::Bytes(Bytes::new())),
+            Some(Form::Bool) => Some(Value::Bool(false)),
+            Some(Form::Integer) => Some(Value::I64(0)),
+            Some(Form::Text | Form::Timestamp | Form::ForeignTime) => {
+                Some(Value::Text(String::new()))
             }
+            _ => None,
+        };
+        // Declaring a Pipe needs no right to read the store, so a failure shows nothing.
+        let has_rows = |(lower, upper): values::ValueRange| {
+            let mut request = wire::StateStoreGetBy::new(store.name.clone(), wanted.as_str());
+            (request.lower, request.upper) =
+                (values::to_wire_bound(&lower), values::to_wire_bound(&upper));
+            request.limit = 1;
+            async move { Some(!client.call(&request).await.ok()?.rows.is_empty()) }
+        };
+        let differs_by_definition = match key.extractor.clone().map(Field::from_spec) {
+            Some(filled_from) => filled_from.holds_bytes() != self.key.holds_bytes(),
             // A put lists a time as an integer.
-            None => matches!(
-                self.key.form(&source.record)?,
-                Some(Form::Timestamp | Form::ForeignTime)
-            ),
+            None => matches!(form, Some(Form::Timestamp | Form::ForeignTime)),
+        };
+        let differs = match kind {
+            _ if differs_by_definition => true,
+            Some(kind) => {
+                has_rows(values::whole_kind(&kind)).await == Some(false)
+                    && has_rows((Bound::Excluded(Value::Null), Bound::Unbounded)).await
+                        == Some(true)
+            }
+            None => false,
         };
         if differs {
             return Err(self.key.refusal(format_args!(

@@ -62,6 +62,9 @@ async fn an_incompatible_schema_is_refused_unless_allowed() {
     feed.publish_schema().await.unwrap();
     let before = own_schema(&feed).await;
 
+    let text = feed.rebind::<String, String>().publish_schema().await;
+    crate::store::fails(text, "does not write JSON");
+
     let wider = feed.rebind::<String, Wider>();
     let error = wider.publish_schema().await.unwrap_err();
     assert_eq!(error.kind(), ErrorKind::Conflict);

@@ -113,7 +113,7 @@ async fn an_official_row_is_read_enforced_and_extended() {
 async fn a_row_needs_only_its_definition_and_a_bad_one_stops_the_writer() {
     let shop = Shop::open().await;
     let rows = rows(&shop).await;
-    let row = json!({"definition": r#"{"type":"string","minLength":2}"#, "source_key": null});
+    let row = json!({"definition": r#"{"type":"string","minLength":2,"pattern":"^(?!test-)"}"#, "source_key": null});
     rows.put("shop.orders|key", &row).await.unwrap();
     let listed = shop
         .client

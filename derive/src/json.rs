@@ -71,7 +71,11 @@ fn places<'i>(item: &'i Item<'i>) -> Option<Vec<Place<'i>>> {
                     TagType::Adjacent { content, .. } => vec![&**content],
                     TagType::Internal { .. } | TagType::None => Vec::new(),
                 };
-                let style = Some(theirs.style).filter(|_| theirs.attrs.serialize_with().is_none());
+                let style = theirs
+                    .attrs
+                    .serialize_with()
+                    .is_none()
+                    .then_some(theirs.style);
                 add(prefix, style, &ours.fields, &theirs.fields);
             }
         }

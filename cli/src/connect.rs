@@ -16,6 +16,7 @@ pub struct Connection {
     /// The nodes' URLs, separated by commas
     #[arg(
         long,
+        global = true,
         value_name = "URLS",
         env = "WHITEWATER_ENDPOINTS",
         hide_env_values = true
@@ -24,6 +25,7 @@ pub struct Connection {
     /// The API key. Prefer the variable, since other users can see a process's arguments
     #[arg(
         long,
+        global = true,
         value_name = "KEY",
         env = "WHITEWATER_API_KEY",
         hide_env_values = true,
@@ -31,10 +33,10 @@ pub struct Connection {
     )]
     api_key: Option<String>,
     /// Trust the certificates in this PEM file in place of the system's
-    #[arg(long, value_name = "PATH")]
+    #[arg(long, global = true, value_name = "PATH")]
     ca_file: Option<PathBuf>,
     /// How long to keep trying through an outage [default: 45]
-    #[arg(long, value_name = "SECONDS", value_parser = seconds)]
+    #[arg(long, global = true, value_name = "SECONDS", value_parser = seconds)]
     timeout: Option<Duration>,
 }
 
@@ -48,8 +50,7 @@ pub fn seconds(text: &str) -> Result<Duration> {
 }
 
 impl Connection {
-    /// A client for a cluster of which some node has just answered.
-    pub async fn open(&self) -> Result<Client> {
+    pub fn client(&self) -> Result<Client> {
         let endpoints = (self.endpoints.as_ref()).context(
             "no cluster is given: set WHITEWATER_ENDPOINTS or --endpoints (`ww dev` starts one)",
         )?;
@@ -66,8 +67,12 @@ impl Connection {
         if let Some(timeout) = self.timeout {
             builder = builder.retry(RetryPolicy::default().with_deadline(timeout));
         }
-        let client = builder.build()?;
+        Ok(builder.build()?)
+    }
 
+    /// A client for a cluster of which some node has just answered.
+    pub async fn open(&self) -> Result<Client> {
+        let client = self.client()?;
         let health = wire::Health::new();
         let probe = |node| {
             Box::pin(

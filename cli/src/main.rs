@@ -4,17 +4,19 @@ mod conformance;
 mod connect;
 mod consume;
 mod dev;
+mod operate;
 mod output;
 mod produce;
 mod signals;
 mod spec;
+mod table;
 mod time;
 mod wcl;
 
 use std::process::ExitCode;
 
 use anyhow::Result;
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::signals::Interrupted;
 
@@ -36,10 +38,16 @@ enum Command {
     Wcl(wcl::Args),
     Produce(produce::Args),
     Consume(consume::Args),
+    #[command(flatten)]
+    Operate(operate::Command),
     Conformance(conformance::Args),
     /// Check, generate, compare, sync or export a contract
     #[command(subcommand)]
     Spec(spec::Command),
+    /// Print a script that completes ww's commands in a shell
+    Completions {
+        shell: clap_complete::Shell,
+    },
 }
 
 /// How a command that could run has ended. One that could not returns an error.
@@ -62,7 +70,13 @@ fn main() -> ExitCode {
         Command::Produce(args) => block_on(produce::run(args)),
         Command::Consume(args) => block_on(consume::run(args)),
         Command::Conformance(args) => block_on(conformance::run(args)),
+        Command::Operate(command) => block_on(operate::run(command)),
         Command::Spec(command) => spec::run(command),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "ww", &mut script);
+            output::print(script).map(|_| Outcome::Clean)
+        }
     };
     match outcome {
         Ok(Outcome::Clean) => ExitCode::SUCCESS,

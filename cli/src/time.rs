@@ -19,7 +19,6 @@ pub fn parse_time(text: &str) -> Result<Timestamp> {
 }
 
 /// RFC 3339, to the second.
-#[allow(dead_code)]
 pub fn show_time(nanos: i64) -> String {
     let time = jiff::Timestamp::from_second(nanos.div_euclid(1_000_000_000));
     time.map_or_else(|_| nanos.to_string(), |time| time.to_string())

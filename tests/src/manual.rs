@@ -16,6 +16,7 @@ page!(contract, "docs/contract.md");
 page!(own_contracts, "docs/own-contracts.md");
 page!(derive, "docs/derive.md");
 page!(payload_contracts, "docs/payload-contracts.md");
+page!(operating, "docs/operating.md");
 page!(testing, "docs/testing.md");
 page!(administration, "docs/administration.md");
 page!(subscriptions, "docs/subscriptions.md");

@@ -9,19 +9,14 @@ use serde::Deserializer;
 use serde::de::{DeserializeSeed, Error, IgnoredAny, MapAccess, Visitor};
 use serde_json::value::RawValue;
 
-/// The value of the top-level `field`: a string's text, or a number or boolean as it is written.
-pub fn key_of<'a>(line: &'a [u8], field: &str) -> Result<Cow<'a, str>> {
+/// The value at `path`: a string's text, or a number or boolean as it is written.
+///
+/// A field whose own name has dots comes before a nested one.
+pub fn key_at<'a>(line: &'a [u8], path: &str) -> Result<Cow<'a, str>> {
     let line = simdutf8::compat::from_utf8(line)
         .map_err(|error| anyhow!("the line is not UTF-8 at byte {}", error.valid_up_to() + 1))?;
-    let mut json = serde_json::Deserializer::from_str(line);
-    let value = json
-        .deserialize_map(ValueOf(field))
-        .and_then(|value| json.end().map(|()| value));
-    let Some(value) = value
-        .map_err(|error| malformed(line, &error))?
-        .map(RawValue::get)
-    else {
-        bail!("the line has no field {field:?}{}", other_fields(line));
+    let Some(value) = find(line, path).map_err(|error| malformed(line, &error))? else {
+        bail!("the line has no field {path:?}{}", other_fields(line));
     };
     let unfit = match value.as_bytes() {
         b"null" => "null",
@@ -37,7 +32,22 @@ pub fn key_of<'a>(line: &'a [u8], field: &str) -> Result<Cow<'a, str>> {
         },
         _ => return Ok(value.into()),
     };
-    bail!("the field {field:?} is {unfit}; a key is a non-empty string, a number or a boolean")
+    bail!("the field {path:?} is {unfit}; a key is a non-empty string, a number or a boolean")
+}
+
+fn find<'a>(object: &'a str, path: &str) -> serde_json::Result<Option<&'a str>> {
+    let field = |name| {
+        let mut json = serde_json::Deserializer::from_str(object);
+        let value = json.deserialize_map(ValueOf(name))?;
+        json.end().map(|()| value.map(RawValue::get))
+    };
+    match (field(path)?, path.split_once('.')) {
+        (None, Some((outer, rest))) => match field(outer)? {
+            Some(inner) if inner.starts_with('{') => find(inner, rest),
+            _ => Ok(None),
+        },
+        (value, _) => Ok(value),
+    }
 }
 
 /// serde_json counts lines from the start of its own input, which would mislead here.

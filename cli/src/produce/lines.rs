@@ -1,9 +1,9 @@
-//! Puts lines together from the chunks of a file, and finds each one's key.
+//! Puts lines together from the chunks of a file, and makes a record of each.
 
 use anyhow::{Result, ensure};
 use whitewater_client::wire::limits::MAX_BATCH_BODY_BYTES;
 
-use super::key::key_of;
+use super::format::{Fields, LineFormat};
 
 /// No request could carry a longer line.
 const MAX_LINE_BYTES: usize = MAX_BATCH_BODY_BYTES;
@@ -12,20 +12,20 @@ const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 
 /// The current line. It is checked and queued in one go, while it is in cache.
 pub struct Line<'a> {
-    field: &'a str,
+    format: &'a LineFormat,
     pub number: u64,
-    pub key: Vec<u8>,
+    pub fields: Fields,
     pub payload: Vec<u8>,
     is_whole: bool,
 }
 
 impl<'a> Line<'a> {
     /// The place before a file's first line.
-    pub fn start(field: &'a str) -> Self {
+    pub fn start(format: &'a LineFormat) -> Self {
         Self {
-            field,
+            format,
             number: 0,
-            key: Vec::new(),
+            fields: Fields::default(),
             payload: Vec::new(),
             is_whole: true,
         }
@@ -55,11 +55,9 @@ impl<'a> Line<'a> {
                 MAX_LINE_BYTES >> 20
             );
             if self.is_whole && !line.trim_ascii().is_empty() {
-                key_of(line, self.field)?
-                    .as_bytes()
-                    .clone_into(&mut self.key);
                 self.payload.truncate(mark + line.len());
                 self.payload.drain(..mark);
+                self.format.parse(&mut self.payload, &mut self.fields)?;
                 return Ok(true);
             }
         }

@@ -1,8 +1,10 @@
 //! `ww produce`: appends JSON Lines to a Feed.
 
+mod format;
 mod input;
 mod key;
 mod lines;
+mod load;
 
 use std::cell::Cell;
 use std::path::PathBuf;
@@ -11,12 +13,14 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
 use tokio::sync::{Notify, mpsc};
-use whitewater_client::Writer;
-use whitewater_client::wire::ErrorCode;
+use whitewater_client::wire::{ErrorCode, WriterResource};
 use whitewater_client::writer::PendingReceipt;
+use whitewater_client::{Append, Name, Writer};
 
+use self::format::LineFormat;
 use self::input::{Chunk, Input};
 use self::lines::Line;
+use self::load::Load;
 use crate::Outcome;
 use crate::connect::Connection;
 use crate::output::{counted, say, show_progress};
@@ -43,9 +47,14 @@ pub struct Args {
     /// The files to read, in order; none, or -, is stdin
     #[arg(value_name = "FILE")]
     files: Vec<PathBuf>,
-    /// The top-level field whose value is the record's key: a string, a number or a boolean
-    #[arg(long, value_name = "FIELD")]
-    key: String,
+    #[command(flatten)]
+    format: LineFormat,
+    /// Give each record this metadata entry. It can be repeated
+    #[arg(long, value_name = "NAME=VALUE", value_parser = metadata_entry)]
+    metadata: Vec<(String, String)>,
+    /// Name this load, so that running it again on the same input stores only what is missing
+    #[arg(long, value_name = "NAME")]
+    load: Option<Name>,
     /// Create the Feed and its Domain if they are missing
     #[arg(long)]
     create: bool,
@@ -59,6 +68,39 @@ pub struct Args {
     connection: Connection,
 }
 
+fn metadata_entry(text: &str) -> Result<(String, String)> {
+    let (name, value) = text.split_once('=').context("expected NAME=VALUE")?;
+    Ok((name.into(), value.into()))
+}
+
+/// Where lines go, and what each gets on the way.
+struct Output<'a> {
+    writer: Writer<Vec<u8>, Vec<u8>>,
+    args: &'a Args,
+    load: Option<Load>,
+}
+
+impl Output<'_> {
+    /// `number` is the line's among all that this run has queued.
+    fn record<'a>(&'a self, line: &'a Line<'_>, number: u64) -> Append<'a, Vec<u8>, Vec<u8>> {
+        let mut record = Append::new(&line.fields.key, &line.payload);
+        for (name, value) in &line.fields.metadata {
+            record = record.metadata(name, value);
+        }
+        for (name, value) in &self.args.metadata {
+            record = record.metadata(name, value);
+        }
+        match (&self.load, line.fields.event_time) {
+            (Some(load), time) => {
+                let id = load.request_id(number, &line.fields.key, &line.payload);
+                record.request_id(id, time.unwrap_or(load.began))
+            }
+            (None, Some(time)) => record.event_time(time),
+            (None, None) => record,
+        }
+    }
+}
+
 /// The receipts of one chunk's lines, each with its line number.
 type Receipts = (Arc<str>, Vec<(u64, PendingReceipt)>);
 
@@ -67,6 +109,8 @@ type Receipts = (Arc<str>, Vec<(u64, PendingReceipt)>);
 struct Counts {
     queued: Cell<u64>,
     committed: Cell<u64>,
+    /// Of those committed, how many a load had stored before.
+    repeated: Cell<u64>,
     /// Failed, and perhaps stored all the same.
     in_doubt: Cell<u64>,
     failure: Notify,
@@ -75,17 +119,17 @@ struct Counts {
 pub async fn run(args: Args) -> Result<Outcome> {
     let input = Input::new(args.files.clone())?;
     let mut signals = Signals::catch()?;
-    let writer = signals.unless_signalled(open_writer(&args)).await??;
+    let output = signals.unless_signalled(open(&args)).await??;
     let chunks = input.start()?;
 
     let counts = Counts::default();
     let (sender, receipts) = mpsc::channel(MAX_PENDING_CHUNKS);
     let sending = async {
-        let queued = queue(&writer, chunks, &args.key, sender, &counts, &mut signals).await;
+        let queued = queue(&output, chunks, sender, &counts, &mut signals).await;
         let interrupted = queued
             .as_ref()
             .is_err_and(|error| error.is::<Interrupted>());
-        drain(&writer, &mut signals, interrupted).await;
+        drain(&output.writer, &mut signals, interrupted).await;
         queued
     };
     let status = || {
@@ -104,33 +148,44 @@ pub async fn run(args: Args) -> Result<Outcome> {
     let outcome = confirmed.and(queued);
     if outcome.is_err() || !args.quiet {
         say(counts.report(&args.feed));
+        if let (Some(_), repeated @ 1..) = (&args.load, counts.repeated.get()) {
+            say(format_args!("{repeated} of them were there already"));
+        }
     }
     outcome.map(|()| Outcome::Clean)
 }
 
-async fn open_writer(args: &Args) -> Result<Writer<Vec<u8>, Vec<u8>>> {
+async fn open(args: &Args) -> Result<Output<'_>> {
     let feed = args.connection.open().await?.feed(&args.feed)?;
     if args.create {
         feed.declare().await?;
     }
-    match feed.writer(&args.writer).await {
+    let name = (args.load.as_ref()).map_or(args.writer.clone(), |load| {
+        format!("{}.{load}", args.writer)
+    });
+    let writer = match feed.writer(name).await {
         Err(error) if error.is(ErrorCode::NotFound) => {
-            Err(anyhow!("there is no Feed {}; --create makes it", args.feed))
+            return Err(anyhow!("there is no Feed {}; --create makes it", args.feed));
         }
-        opened => Ok(opened?),
+        opened => opened?,
+    };
+    let mut load = None;
+    if args.load.is_some() {
+        let described: WriterResource = feed.client().admin().describe(writer.name()).await?;
+        load = Some(Load::of(&described));
     }
+    Ok(Output { writer, args, load })
 }
 
 /// Queues lines until the input ends or is bad, a line fails, or a signal comes.
 async fn queue(
-    writer: &Writer<Vec<u8>, Vec<u8>>,
+    output: &Output<'_>,
     mut chunks: mpsc::Receiver<Result<Chunk>>,
-    field: &str,
     sender: mpsc::Sender<Receipts>,
     counts: &Counts,
     signals: &mut Signals,
 ) -> Result<()> {
-    let mut line = Line::start(field);
+    let mut line = Line::start(&output.args.format);
     loop {
         // Outside the future below, so that no receipt is lost when that is cancelled.
         let mut current = None;
@@ -143,12 +198,15 @@ async fn queue(
             let place = |line: &Line| format!("{file}:{}", line.number);
             let mut rest = &chunk.bytes[..];
             while line.advance(&mut rest).with_context(|| place(&line))? {
-                let receipt = writer.enqueue((&line.key, &line.payload)).await;
+                let receipt = output
+                    .writer
+                    .enqueue(output.record(&line, counts.queued.get()))
+                    .await;
                 receipts.push((line.number, receipt.with_context(|| place(&line))?));
                 counts.queued.update(|count| count + 1);
             }
             if chunk.is_last {
-                line = Line::start(field);
+                line = Line::start(&output.args.format);
             }
             anyhow::Ok(true)
         };
@@ -191,9 +249,15 @@ async fn confirm(mut chunks: mpsc::Receiver<Receipts>, counts: &Counts) -> Resul
     let mut outcome = Ok(());
     while let Some((file, receipts)) = chunks.recv().await {
         for (number, receipt) in receipts {
-            let Err(error) = receipt.await else {
-                counts.committed.update(|count| count + 1);
-                continue;
+            let error = match receipt.await {
+                Ok(receipt) => {
+                    counts.committed.update(|count| count + 1);
+                    counts
+                        .repeated
+                        .update(|count| count + u64::from(receipt.is_duplicate()));
+                    continue;
+                }
+                Err(error) => error,
             };
             counts
                 .in_doubt

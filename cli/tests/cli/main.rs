@@ -5,7 +5,10 @@ mod consume;
 mod dev;
 mod diff;
 mod lossy;
+mod operate;
 mod produce;
+#[cfg(unix)]
+mod runbook;
 mod spec_files;
 mod support;
 mod usage;

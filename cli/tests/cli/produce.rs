@@ -234,3 +234,66 @@ async fn a_refused_batch_leaves_no_hole_in_a_key() {
         assert!(of_key.zip(written).all(|((_, a), b)| a == b), "key {key}");
     }
 }
+
+#[tokio::test]
+async fn a_load_that_was_killed_is_finished_with_nothing_twice() {
+    let (cluster, dir) = (
+        Cluster::start().await.unwrap(),
+        tempfile::tempdir().unwrap(),
+    );
+    // Equal lines are different records.
+    std::fs::write(dir.path().join("in"), numbered(10_000).repeat(2)).unwrap();
+    let load = || produce(&cluster, &["in", "--load", "monday"]).within(&dir);
+    let held = Fault::delay_reply(std::time::Duration::MAX).on("writer.append_batch");
+    let held = cluster.inject(held).unwrap();
+    let mut killed = load().spawn();
+    until(|| !stored(&cluster).is_empty()).await;
+    killed.kill().await.unwrap();
+    held.clear();
+    assert!(stored(&cluster).len() < 20_000);
+
+    let ran = load().run().await;
+    assert!(ran.stderr.contains("were there already"), "{ran}");
+    assert_eq!(stored(&cluster).len(), 20_000);
+}
+
+#[tokio::test]
+async fn keys_come_from_a_path_an_option_or_a_printed_record() {
+    let cluster = Cluster::start().await.unwrap();
+    let run = async |feed, options: &str, input: &[u8]| {
+        let options = Vec::from_iter(options.split(' '));
+        let args = [&["produce", feed, "--create", "-q"], &options[..]].concat();
+        ww(&args).on(&cluster).feed(input).await.clean()
+    };
+    run(FEED, "--key a.b", br#"{"a":{"b":1}}"#).await;
+    run(FEED, "--key a.b", br#"{"a":{"b":1},"a.b":2}"#).await;
+    run(
+        FEED,
+        "--fixed-key log --metadata host=a=b",
+        b"not json \xff\r\n",
+    )
+    .await;
+    let fields = |feed| {
+        let records = cluster.records(feed).unwrap().into_iter();
+        let mut all =
+            Vec::from_iter(records.map(|r| (r.key, r.payload, r.event_time_ns, r.metadata)));
+        all.sort();
+        all
+    };
+    let written = fields(FEED);
+    assert_eq!(
+        Vec::from_iter(written.iter().map(|r| &r.0)),
+        ["1", "2", "log"]
+    );
+    assert_eq!(
+        (&written[2].1[..], &written[2].3["host"][..]),
+        (&b"not json \xff"[..], &b"a=b"[..])
+    );
+
+    let printed = ww(&["consume", FEED, "--json", "--until-idle", "0.1"])
+        .on(&cluster)
+        .run()
+        .await;
+    run("shop.copy", "--records", printed.stdout.as_bytes()).await;
+    assert_eq!(fields("shop.copy"), written);
+}

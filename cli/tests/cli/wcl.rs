@@ -43,3 +43,39 @@ async fn a_failure_says_what_has_run() {
     let endless = run(vec![b' '; 3 << 20]).await;
     assert_ran!(format!("{syntax}\n{refused}\n{endless}"));
 }
+
+#[tokio::test]
+async fn a_script_that_the_server_would_misread_does_not_run() {
+    let cluster = Cluster::start().await.unwrap();
+    let run = |script| ww(&["wcl", script]).on(&cluster).run();
+    for (script, problem) in [
+        (
+            "CREATE DOMAIN a;\r\nCREATE DOMAIN b\r\ncreate feed b.c",
+            "line 3: a semicolon is missing",
+        ),
+        (
+            "CREATE DOMAIN a; SHOW FEEDS SHOW READERS",
+            "line 1: a semicolon is missing",
+        ),
+        (
+            "CREATE DOMAIN a;\nSEEK READER a.r TO 'now'",
+            "`ww seek a.r now`",
+        ),
+        (
+            "CREATE READER r FROM a.b START AT NOW",
+            "would replay the whole Feed",
+        ),
+    ] {
+        let ran = run(script).await;
+        assert!(
+            ran.status == Some(2) && ran.stderr.contains(problem),
+            "{ran}"
+        );
+    }
+    assert_eq!(cluster.request_count("admin.wcl").unwrap(), 0);
+
+    let sound = "CREATE DOMAIN drop; CREATE FEED drop.f; CREATE ROLE set;\n\
+        SET LEGAL HOLD ON FEED drop.f\nREASON 'it''s; DROP FEED x';\n\
+        DENY READ ON NAMESPACE * TO ROLE set; REVOKE DENY READ ON NAMESPACE * FROM ROLE set";
+    run(sound).await.clean();
+}

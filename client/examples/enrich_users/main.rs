@@ -7,8 +7,10 @@ mod service;
 #[cfg(test)]
 mod tests;
 
+use std::net::{SocketAddr, TcpListener};
 use std::time::Duration;
 
+use metrics_exporter_prometheus::PrometheusBuilder;
 use whitewater_client::{BoxError, Result};
 use whitewater_testkit::Cluster;
 
@@ -17,12 +19,13 @@ use crate::service::{Outcome, Resources, UpdateRequest, User};
 #[tokio::main]
 async fn main() -> Result<(), BoxError> {
     let shutdown = shutdown_signal()?;
+    let address = serve_metrics()?;
     // In production: `let client = Client::from_env()?;`
     let cluster = Cluster::start().await?;
     let client = cluster.client();
     let resources = Resources::declare(&client).await?;
 
-    println!("enriching users until SIGTERM or Ctrl-C");
+    println!("enriching users until SIGTERM or Ctrl-C; metrics are at http://{address}/metrics");
     tokio::select! {
         outcome = service::run(&resources, shutdown) => outcome?,
         outcome = make_up_traffic(&resources) => outcome?,
@@ -32,6 +35,16 @@ async fn main() -> Result<(), BoxError> {
     }
     println!("stopped cleanly");
     Ok(())
+}
+
+/// Serves the client's metrics to Prometheus. It must come before the client is built.
+fn serve_metrics() -> Result<SocketAddr, BoxError> {
+    // In production: a fixed port.
+    let address = TcpListener::bind("127.0.0.1:0")?.local_addr()?;
+    PrometheusBuilder::new()
+        .with_http_listener(address)
+        .install()?;
+    Ok(address)
 }
 
 /// Begins to listen at once, so that a signal during start-up is not missed.

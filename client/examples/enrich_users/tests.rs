@@ -104,3 +104,18 @@ async fn sigterm_in_mid_page_commits_no_more_than_was_counted_and_the_next_start
     service::run(&resources, caught_up).await.unwrap();
     assert_eq!(totals(&cluster, &resources).await, ([10, 10, 10], [20, 11]));
 }
+
+#[tokio::test]
+async fn prometheus_can_scrape_the_clients_metrics() {
+    let address = crate::serve_metrics().unwrap();
+    let cluster = whitewater_testkit::Cluster::start().await.unwrap();
+    let resources = Resources::declare(&cluster.client()).await.unwrap();
+    let writer = resources.requests.writer("scraped").await.unwrap();
+    writer.append(&crate::request("ann")).await.unwrap();
+
+    let http = reqwest::Client::builder().no_proxy().build().unwrap();
+    let reply = http.get(format!("http://{address}/metrics")).send().await;
+    let page = reply.unwrap().text().await.unwrap();
+    let line = r#"whitewater_appended_records_total{name="crm.requests.scraped"} 1"#;
+    assert!(page.contains(line), "{page}");
+}

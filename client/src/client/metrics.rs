@@ -48,7 +48,7 @@ pub enum Metric {
     Handled,
     /// Failed attempts to decode or handle a record.
     HandlerFailures,
-    /// The time of a handler's calls, of which fast ones are sampled.
+    /// The time of each call of a handler that waits, and of a sample of the others.
     HandlerTime,
     /// Records that a consumer has sent to its dead-letter Feed.
     DeadLettered,

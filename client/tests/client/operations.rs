@@ -143,3 +143,74 @@ async fn a_provider_that_fails_or_has_no_better_key_ends_the_call() {
     let wrong = quick(builder().api_key_provider(async || Ok("wrong".to_owned())));
     assert!(wrong.ready("shop").await.unwrap_err().is_unauthorized());
 }
+
+#[tokio::test]
+async fn shutdown_ends_consumers_and_then_what_their_handlers_wrote_to() {
+    let fixture = Fixture::start().await;
+    fixture.write(["a1"]).await;
+    let client = fixture.feed.client().clone();
+    let store = client.store::<String, String>("shop.seen").unwrap();
+    store.declare().await.unwrap();
+    let copies = client.feed::<String, String>("shop.copies").unwrap();
+    copies.declare().await.unwrap();
+    let writer = copies.writer("billing").await.unwrap();
+    fixture.inject(Fault::delay_request(100 * MILLISECOND).on(APPEND));
+    fixture.inject(Fault::delay_request(100 * MILLISECOND).on("state_store.mutate"));
+
+    let has_begun = Arc::new(AtomicBool::new(false));
+    let consumer = fixture.feed.consumer("billing").run(async |record| {
+        has_begun.store(true, Relaxed);
+        tokio::time::sleep(200 * MILLISECOND).await;
+        drop(enqueue(&writer, &record.value).await);
+        let put = store.put("a", &record.value).into_future();
+        drop(tokio::time::timeout(MILLISECOND, put).await);
+        Ok::<_, BoxError>(())
+    });
+    let shutdown = async {
+        eventually("the handler", || has_begun.load(Relaxed)).await;
+        client.shutdown(Duration::MAX).await.unwrap();
+        assert_eq!(fixture.acknowledged("billing"), 1);
+        assert_eq!(fixture.cluster.records("shop.copies").unwrap().len(), 1);
+        assert_eq!(store.find("a").await.unwrap().as_deref(), Some("a1"));
+    };
+    tokio::join!(consumer, shutdown).0.unwrap();
+    let refused = writer.append((&"a".to_owned(), &"a2".to_owned())).await;
+    assert_eq!(refused.unwrap_err().kind(), ErrorKind::Closed);
+}
+
+#[tokio::test]
+async fn a_consumers_metrics_count_records_failures_time_and_lag() {
+    let fixture = Fixture::start().await;
+    fixture.write(["a1", "b1", "c1"]).await;
+    let consumer = fixture
+        .feed
+        .consumer("billing")
+        .attempts(2)
+        .dead_letter("shop.rejected");
+    let handle = consumer.handle();
+    let task = tokio::spawn(consumer.run(async move |record| {
+        tokio::time::sleep(MILLISECOND).await;
+        if record.value == "b1" {
+            Err("no")
+        } else {
+            Ok(())
+        }
+    }));
+    handle.caught_up().await.unwrap();
+    handle.stop();
+    task.await.unwrap().unwrap();
+    fixture.write(["a2"]).await;
+    handle.lag().await.unwrap();
+
+    let snapshot = fixture.feed.client().metrics();
+    let sample = |metric| snapshot.get(metric, "shop.orders.billing").unwrap();
+    let metrics = [
+        Metric::Handled,
+        Metric::HandlerFailures,
+        Metric::DeadLettered,
+        Metric::HandlerTime,
+        Metric::Lag,
+    ];
+    assert_eq!(metrics.map(|metric| sample(metric).value), [2, 2, 1, 4, 1]);
+    assert!(!sample(Metric::HandlerTime).time.is_zero());
+}

@@ -10,6 +10,7 @@ use tokio::sync::{Notify, watch};
 use tokio_util::sync::CancellationToken;
 
 use super::State;
+use super::meter::Meter;
 use super::source::Position;
 use crate::{Error, ErrorKind, Result};
 
@@ -42,6 +43,7 @@ pub(super) struct Control {
     pub progress: Notify,
     pub status: watch::Sender<Status>,
     pub position: OnceLock<Position>,
+    pub meter: OnceLock<Meter>,
     pub handled: AtomicU64,
     pub retried: AtomicU64,
     pub failed: AtomicU64,
@@ -169,6 +171,7 @@ impl Drop for Lifetime {
             ));
         }
         self.0.stop();
+        self.0.publish_counts();
         self.0.set_state(State::Ended);
     }
 }

@@ -73,6 +73,7 @@ impl ConsumerHandle {
         self.0.status.send_modify(|status| status.awaited_at = now);
         self.0.progress.notify_one();
         if self.0.wait_for(|status| status.caught_up_at >= now).await {
+            self.0.publish_counts();
             return Ok(());
         }
         self.0.outcome()?;
@@ -94,10 +95,14 @@ impl ConsumerHandle {
     ///
     /// Cancelling has no effect on the cluster.
     pub async fn lag(&self) -> Result<Option<u64>> {
-        match self.0.position.get() {
-            Some(position) => position.lag().await,
-            None => Ok(None),
+        let Some(position) = self.0.position.get() else {
+            return Ok(None);
+        };
+        let lag = position.lag().await?;
+        if let Some((meter, lag)) = self.0.meter.get().zip(lag) {
+            meter.lag.set(lag);
         }
+        Ok(lag)
     }
 
     /// What the consumer is doing.

@@ -24,6 +24,9 @@ use super::scheduler::{Job, Scheduler};
 use crate::runtime::panic_message;
 use crate::{BoxError, Error, ErrorKind, Record, Result};
 
+/// Reading the clock costs as much as a light handler does, so few calls that do not wait are timed.
+const TIMED_CALL_INTERVAL: u64 = 256;
+
 /// Makes one attempt at a record. Gives the time of the next, if there is to be one.
 ///
 /// Not a function, since the compiler cannot prove a future `Send` that lends a handler to another.
@@ -193,26 +196,41 @@ impl<K: 'static, V: 'static> Dispatcher<K, V> {
     /// For the same reason first attempts share a span, and only a call that waits gets a timer.
     #[inline]
     fn guard<'a, E: Into<BoxError>, F: Future<Output = Result<Result<(), E>>>>(
-        &self,
+        &'a self,
         mut call: Pin<&'a mut F>,
         attempt: u32,
     ) -> impl Future<Output = Result<()>> + use<'a, K, V, E, F> {
         let span = (attempt > 1).then(|| Box::new(self.span(attempt)));
         let (limit, mut timer) = (self.retries.handler_timeout, None);
+        let is_sampled = self
+            .control
+            .handled
+            .load(Relaxed)
+            .is_multiple_of(TIMED_CALL_INTERVAL);
+        let mut began = is_sampled.then(Instant::now);
         poll_fn(move |context| {
             let _entered = span.as_ref().map(|span| span.enter());
-            match catch_unwind(AssertUnwindSafe(|| call.as_mut().poll(context))) {
-                Ok(Poll::Ready(outcome)) => Poll::Ready(outcome?.map_err(handler_failed)),
+            let outcome = match catch_unwind(AssertUnwindSafe(|| call.as_mut().poll(context))) {
+                Ok(Poll::Ready(outcome)) => {
+                    outcome.and_then(|result| result.map_err(handler_failed))
+                }
                 Ok(Poll::Pending) => {
+                    began.get_or_insert_with(Instant::now);
                     let timer = timer.get_or_insert_with(|| Box::pin(sleep(limit)));
                     ready!(timer.as_mut().poll(context));
-                    Poll::Ready(Err(timed_out(limit)))
+                    Err(timed_out(limit))
                 }
                 Err(panic) => {
                     let message = format!("the handler panicked: {}", panic_message(&*panic));
-                    Poll::Ready(Err(Error::new(ErrorKind::Handler, message)))
+                    Err(Error::new(ErrorKind::Handler, message))
                 }
+            };
+            if let Some(began) = began
+                && let Some(meter) = self.control.meter.get()
+            {
+                meter.handler_time.observe(began.elapsed());
             }
+            Poll::Ready(outcome)
         })
     }
 

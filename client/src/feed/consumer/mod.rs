@@ -39,6 +39,7 @@ mod failure;
 mod handle;
 mod handlers;
 mod member_source;
+mod meter;
 mod planner;
 mod read_ahead;
 mod reader_source;
@@ -70,6 +71,7 @@ use self::retry::Retries;
 pub use self::settings::MemberOptions;
 use self::settings::Settings;
 use self::source::{Position, Source};
+use crate::client::shutdown::Stage;
 use crate::codec::Codecs;
 use crate::feed::ScopedName;
 use crate::reader::Session;
@@ -156,6 +158,7 @@ impl<K, V> Consumer<K, V> {
             lifetime,
         } = self;
         let control = Arc::clone(&lifetime.0);
+        settings.feed.client.on_shutdown(Stage::Consumers, &control);
         let mut delays = settings.backoff.backoff();
         let prepared = control.unless_stopped(async {
             loop {
@@ -176,6 +179,7 @@ impl<K, V> Consumer<K, V> {
             }
         };
         let (sender, batches) = mpsc::unbounded_channel();
+        meter::spawn(&settings.feed.client, &name, &control);
         redrive::spawn_side_driver(&settings, &name, &control, &sender);
         let dispatcher = Dispatcher {
             control: Arc::clone(&control),

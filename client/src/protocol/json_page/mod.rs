@@ -10,13 +10,14 @@ use std::collections::BTreeMap;
 
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
+use serde_json::value::RawValue;
 use uuid::Uuid;
 use whitewater_runtime::Base64;
 use whitewater_runtime::raw::{Reply, decode_base64};
 
 use super::frames::metadata;
 use super::frames::page::{Entry, PageData};
-use crate::{BoxError, Error, Result, Timestamp};
+use crate::{BoxError, Error, Result, Timestamp, wire};
 
 /// The fields of a reply, other than its records.
 pub(super) type Envelope = serde_json::Map<String, serde_json::Value>;
@@ -44,19 +45,8 @@ struct Record<'a> {
     #[serde(borrow)]
     payload_base64: Cow<'a, [u8]>,
     metadata_base64: BTreeMap<String, Base64>,
-    #[serde(borrow, rename = "source")]
-    _source: Option<Source<'a>>,
-}
-
-/// Checked, and not kept.
-#[derive(Deserialize)]
-#[expect(dead_code)]
-struct Source<'a> {
     #[serde(borrow)]
-    feed_name: Cow<'a, str>,
-    #[serde(borrow)]
-    full_feed_name: Cow<'a, str>,
-    feed_id: Uuid,
+    source: Option<&'a RawValue>,
 }
 
 /// The page, and the rest of the reply with its records left empty.
@@ -72,7 +62,16 @@ fn read<R: DeserializeOwned>(reply: &Reply) -> Result<(PageData, R), BoxError> {
     let Page { records, envelope } = reply.json_borrowed()?;
     let (mut buffer, mut entries) = (reply.buffers.take(), Vec::with_capacity(records.len()));
     buffer.reserve(reply.body.len() / 4 * 3);
+    let mut checked_source = "";
     for record in &records {
+        // Each record repeats the source, which is not kept, so it is checked once.
+        if let Some(source) = record
+            .source
+            .filter(|source| source.get() != checked_source)
+        {
+            serde_json::from_str::<wire::RecordSource>(source.get())?;
+            checked_source = source.get();
+        }
         let start = buffer.len();
         buffer.extend_from_slice(record.cursor.as_bytes());
         let cursor = start..buffer.len();

@@ -6,7 +6,7 @@ use serde_json::json;
 use uuid::Uuid;
 
 use super::*;
-use crate::{RawRecord, wire};
+use crate::RawRecord;
 
 type Fetched = <wire::ReaderTemporaryFetch as crate::runtime::Operation>::Response;
 

@@ -1,5 +1,7 @@
 //! `ww wcl`: runs a script and shows what each statement gave.
 
+mod lint;
+
 use std::fs::File;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
@@ -41,6 +43,7 @@ pub async fn run(args: Args) -> Result<Outcome> {
         Some(script) if script != "-" => script,
         _ => read_script(args.file.as_deref())?,
     };
+    lint::check(&script)?;
     let mut signals = Signals::catch()?;
     let admin = signals
         .unless_signalled(args.connection.open())

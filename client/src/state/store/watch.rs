@@ -59,6 +59,7 @@ impl<K: 'static, V: 'static> Store<K, V> {
     /// offers none, and gives an error. Cancelling is safe.
     pub async fn watch(&self, pattern: &str) -> Result<Watch<K, V>> {
         let filter = KeyFilter::new(pattern, self.codecs.key())?;
+        self.target.refuse_kv_store().await?;
         let mut journal = Journal::open(&self.target, 0).await?;
         let (mut replay, mut rows) = (Replay::default(), BTreeMap::new());
         journal
@@ -107,6 +108,7 @@ impl<K: 'static, V: 'static> Store<K, V> {
     /// write's sequence. Cancelling is safe.
     pub async fn watch_after(&self, pattern: &str, position: u64) -> Result<Watch<K, V>> {
         let filter = KeyFilter::new(pattern, self.codecs.key())?;
+        self.target.refuse_kv_store().await?;
         let journal = Journal::open(&self.target, position).await?;
         let changes = Follower {
             journal,

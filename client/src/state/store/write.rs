@@ -144,6 +144,8 @@ impl<K: 'static, V: 'static> Write<'_, K, V> {
             ))
         })?;
 
+        #[cfg(feature = "registry")]
+        self.store.check_schemas(&key, &payload).await?;
         let named = self
             .named
             .iter()
@@ -157,6 +159,8 @@ impl<K: 'static, V: 'static> Write<'_, K, V> {
 
     /// As [`Store::delete`].
     pub async fn delete(self, key: impl Arg<K>) -> Result<Written> {
+        #[cfg(feature = "registry")]
+        self.store.target.wait_for_schema_checks().await;
         let (key, target) = (self.store.encode_key(key)?, &self.store.target);
         bounds::check_row(&key, &[])?;
         let bytes = bounds::check_write(bounds::journalled(&key, &[], &[]))?;
@@ -171,6 +175,8 @@ impl<K: 'static, V: 'static> Write<'_, K, V> {
 
     /// As [`Store::clear`].
     pub async fn clear(self) -> Result<Written> {
+        #[cfg(feature = "registry")]
+        self.store.target.wait_for_schema_checks().await;
         let target = &self.store.target;
         let request = Request::Clear(wire::StateStoreClear::new(target.name.clone()));
         target.submit(Job::new(request, self.id, 0)).await
@@ -181,6 +187,8 @@ impl<K: 'static, V: 'static> Write<'_, K, V> {
         self,
         additions: impl IntoIterator<Item = (A, u64, i64)>,
     ) -> Result<Written> {
+        #[cfg(feature = "registry")]
+        self.store.target.wait_for_schema_checks().await;
         // The server counts only the first mention of a key.
         let mut merged = BTreeMap::<Bytes, (u64, i64)>::new();
         for (key, count, sum) in additions {

@@ -78,14 +78,15 @@ impl<K: 'static, V: 'static, T: Parts> Query<K, V, T> {
 
     /// Bounds the next part. A register in which that part is null is in no range.
     ///
-    /// The query fails if a bound is null.
+    /// The query fails if a bound is null, or of a type that is not [ordered](ToValue::is_ordered).
     pub fn range(mut self, range: impl ArgRange<T::First>) -> Query<K, V, ()> {
-        let sorts = range.map_bounds(|part| part.to_value() != Value::Null);
+        let sorts = range.map_bounds(|part| part.is_ordered() && part.to_value() != Value::Null);
         if let (Bound::Included(false) | Bound::Excluded(false), _)
         | (_, Bound::Included(false) | Bound::Excluded(false)) = sorts
         {
             self.search.refusal = Some(Error::invalid(format!(
-                "a null is in no range, so it cannot bound one of `{}`",
+                "a range of `{}` cannot be bounded by a null, or by a value of a type that is not \
+                 listed in its Rust order; query each value with `equal`",
                 self.search.name
             )));
         }

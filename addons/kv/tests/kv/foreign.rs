@@ -23,6 +23,16 @@ async fn a_plain_row_and_a_value_at_one_key_leave_each_other_alone() {
 }
 
 #[tokio::test]
+async fn a_plain_read_of_a_key_says_why_it_cannot_show_the_value() {
+    let (cluster, kv) = start::<u32>().await;
+    kv.put("k", &1).await.unwrap();
+    let plain = store::<u32>(&cluster.client());
+    fails(plain.find("k").await, "read it through `Kv`");
+    fails(plain.watch("k").await, "read it through `Kv`");
+    fails(plain.watch_after("k", 0).await, "read it through `Kv`");
+}
+
+#[tokio::test]
 async fn a_row_listed_among_the_commits_or_the_keys_is_passed_over() {
     let (cluster, kv) = start::<u32>().await;
     kv.put("a", &1).await.unwrap();

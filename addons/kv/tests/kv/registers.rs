@@ -2,7 +2,7 @@ use std::{assert_matches, time::Duration};
 
 use futures_util::future::join_all;
 use serde::{Deserialize, Serialize};
-use whitewater_client::{Client, ErrorKind, NamedKey, WwCodec};
+use whitewater_client::{Client, ErrorKind, NamedKey, Value, WwCodec, codec::ToValue};
 use whitewater_kv::{Cas, Registers, register::Query};
 use whitewater_testkit::{Cluster, Fault};
 
@@ -189,6 +189,29 @@ struct Job {
 }
 
 const BY_DUE: NamedKey<Job, (String, i64)> = NamedKey::new("due", false);
+
+#[tokio::test]
+async fn a_bound_that_would_not_mean_what_it_does_in_rust_is_refused() {
+    #[derive(Clone, Copy)]
+    struct Named;
+    impl ToValue for Named {
+        fn to_value(&self) -> Value {
+            Value::Text("low".into())
+        }
+
+        fn is_ordered(&self) -> bool {
+            false
+        }
+    }
+    let (_cluster, registers) = start().await;
+    let by_name = registers.query(NamedKey::<u32, (Named, i64)>::new("name", false));
+    fails(by_name.range(..Named).fetch().await, "cannot be bounded");
+    let by_due = registers.query(NamedKey::<u32, Option<i64>>::new("due", false));
+    fails(
+        by_due.range(None::<i64>..).fetch().await,
+        "cannot be bounded",
+    );
+}
 
 async fn keys<T>(query: Query<String, Job, T>) -> String {
     all(query.limit(2).stream())

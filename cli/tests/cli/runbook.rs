@@ -41,7 +41,7 @@ async fn the_runbook_mends_a_consumer_and_a_workflow() {
     let workflows = Workflows::open(&client, "shop").await.unwrap();
     let graph = Graph::new("order")
         .retry(Retry::none())
-        .then(Node::step("ship"));
+        .then(Node::effect("ship"));
     workflows.register(&graph.compile().unwrap()).await.unwrap();
     let id = workflows.start("order", &json!({})).await.unwrap();
     let mut poller = workflows.poller(["order"]);

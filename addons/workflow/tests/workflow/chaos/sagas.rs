@@ -56,7 +56,7 @@ impl Outside {
         sleep(ms(u64::from(dice) % 10)).await;
         match dice {
             ..20 => Err("it acted, but its reply was lost".into()),
-            ..25 => {
+            20..25 => {
                 self.hangs.fetch_add(1, Relaxed);
                 std::future::pending().await
             }

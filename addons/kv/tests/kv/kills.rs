@@ -72,7 +72,7 @@ async fn work_until_killed(history: File, life: u32) {
         }
     });
     let bookings = (0..2).map(async |task| {
-        for room in 0..u64::MAX {
+        for room in 0..u32::MAX {
             chaos::book_if_free(&numbers, room, 2 * life + task).await;
         }
     });

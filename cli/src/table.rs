@@ -9,7 +9,7 @@ use serde_json::{Map, Value};
 use tabwriter::TabWriter;
 use whitewater_spec::markdown::visible;
 
-use crate::output::print;
+use crate::output::{escape_controls, print};
 use crate::time::show_time;
 
 /// A stream is aligned this many rows at a time, so that its length costs no memory.
@@ -26,7 +26,10 @@ impl Format {
     /// A table shows only `columns`, and JSON has every field.
     pub fn render(self, columns: &[&str], rows: &[Value], has_header: bool) -> Result<Vec<u8>> {
         if self.json {
-            return Ok(String::from_iter(rows.iter().map(|row| format!("{row}\n"))).into());
+            return Ok(String::from_iter(
+                rows.iter().map(|row| escape_controls(&format!("{row}\n"))),
+            )
+            .into());
         }
         let mut table = TabWriter::new(Vec::new());
         if has_header {
@@ -80,7 +83,7 @@ impl Format {
     /// Prints one object, a field to a line.
     pub fn print_object(self, object: &Value) -> Result<()> {
         let Some(fields) = object.as_object().filter(|_| !self.json) else {
-            return print(format!("{object}\n")).map(drop);
+            return print(escape_controls(&format!("{object}\n"))).map(drop);
         };
         let mut table = TabWriter::new(Vec::new());
         for (name, value) in fields {

@@ -1,6 +1,6 @@
 //! `ww seek`: moves a Reader or a Subscription.
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use serde_json::json;
 use whitewater_client::{Bytes, Client, Name, Start, wire};
 
@@ -23,6 +23,9 @@ pub struct Args {
     /// The Feed to move in, for a Subscription that reads a whole Domain
     #[arg(long)]
     feed: Option<Name>,
+    /// Move a Reader of a split Feed, although it then has no lag and blocks further splits
+    #[arg(long)]
+    force: bool,
 }
 
 fn parse_start(text: &str) -> Result<Start> {
@@ -63,6 +66,14 @@ pub async fn run(args: Args, client: Client, format: Format) -> Result<()> {
                     feed.context("the Reader's Feed is gone")?.name
                 }
             };
+            let is_split = match client.call(&wire::ReaderFrontier::new(name)).await {
+                Err(error) if error.is_history_lost() => false,
+                frontier => frontier?.ranges.len() > 1,
+            };
+            ensure!(
+                !is_split || args.force || args.to == Start::Beginning,
+                "{feed} has split, so a Reader that is put midway has no lag and blocks further splits until it is moved to the beginning or dropped; add --force to move it all the same"
+            );
             admin.seek_reader(name, feed, args.to).await?;
             "reader"
         }

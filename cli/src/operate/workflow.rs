@@ -76,9 +76,16 @@ async fn open(client: &Client, domain: &Name) -> Result<Workflows> {
         .await?)
 }
 
+async fn look(client: &Client, domain: &Name) -> Result<Workflows> {
+    Ok(Workflows::builder(client, domain.as_str())
+        .read_only()
+        .open()
+        .await?)
+}
+
 impl Target {
     async fn inspect(&self, client: &Client) -> Result<Instance> {
-        let instance = open(client, &self.domain).await?.inspect(self.id).await?;
+        let instance = look(client, &self.domain).await?.inspect(self.id).await?;
         instance.with_context(|| format!("{} has no instance {}", self.domain, self.id))
     }
 
@@ -113,7 +120,7 @@ pub async fn run(args: Group<Command>, client: Client, format: Format) -> Result
             status,
             count,
         } => {
-            let mut list = open(&client, &domain).await?.list();
+            let mut list = look(&client, &domain).await?.list();
             if let Some(workflow) = workflow {
                 list = list.workflow(workflow);
             }

@@ -14,7 +14,7 @@ use whitewater_spec::markdown::visible;
 
 use crate::Outcome;
 use crate::connect::Connection;
-use crate::output::{print, say};
+use crate::output::{escape_controls, print, say};
 use crate::signals::Signals;
 
 /// Run a WCL script and show the results
@@ -56,10 +56,10 @@ pub async fn run(args: Args) -> Result<Outcome> {
     if !execution.warning.is_empty() {
         say(format_args!("warning: {}", execution.warning));
     }
-    print(match args.json {
+    print(escape_controls(&match args.json {
         true => serde_json::to_string(&execution)? + "\n",
         false => for_a_person(&execution),
-    })?;
+    }))?;
     Ok(Outcome::Clean)
 }
 

@@ -90,6 +90,13 @@ async fn lag_fences_nobody_and_seek_moves_either_kind() {
         Some(2)
     );
 
+    cluster.split_feed(FEED).unwrap();
+    let refused = run(&cluster, "seek shop.orders.audit now").await;
+    assert!(refused.stderr.contains("--force"), "{refused}");
+    run(&cluster, "seek shop.orders.audit beginning")
+        .await
+        .clean();
+
     let mut watch = ww(&["lag", "--watch=0.1", "--json"]).on(&cluster).spawn();
     let mut lines = lines_of(&mut watch);
     while !next_line(&mut lines).await.contains(r#""per_second":0.0"#) {}
@@ -133,6 +140,13 @@ async fn stores_indexes_and_kvs_show_their_rows_as_text() {
     assert_eq!(
         column(&cluster, "store get shop.notes a", "value").await,
         json!(["\x1b[2Jone"])
+    );
+    store.put("b", &"\u{9b}2J".into()).await.unwrap();
+    assert!(
+        run(&cluster, "store get shop.notes b --json")
+            .await
+            .clean()
+            .contains(r"\u009b2J")
     );
     let mut watch = ww(&["store", "watch", "shop.notes", "c", "--json"])
         .on(&cluster)
@@ -181,6 +195,8 @@ async fn a_workflow_is_shown_signalled_and_cancelled() {
         .then(Node::await_signal("sent"));
     workflows.register(&graph.compile().unwrap()).await.unwrap();
     let id = workflows.start("order", &json!({})).await.unwrap();
+    let writes = || cluster.request_count("state_store.mutate").unwrap();
+    let before = writes();
     assert_eq!(
         column(&cluster, "workflow ls shop --status running", "id").await,
         json!([id])
@@ -191,6 +207,7 @@ async fn a_workflow_is_shown_signalled_and_cancelled() {
             .clean()
             .contains("here")
     );
+    assert_eq!(writes(), before);
 
     run(
         &cluster,

@@ -80,6 +80,7 @@ async fn readiness_fails_on_a_revoked_key_and_on_a_lost_quorum() {
 
     let admin = fixture.feed.client();
     admin.ready("missing").await.unwrap();
+    fixture.cluster.set_voter(3, false).unwrap();
     fixture.cluster.stop_node(1).await.unwrap();
     fixture.cluster.stop_node(2).await.unwrap();
     assert!(admin.ready("shop").await.unwrap_err().is_unavailable());
@@ -213,4 +214,38 @@ async fn a_consumers_metrics_count_records_failures_time_and_lag() {
     ];
     assert_eq!(metrics.map(|metric| sample(metric).value), [2, 2, 1, 4, 1]);
     assert!(!sample(Metric::HandlerTime).time.is_zero());
+}
+
+#[tokio::test]
+async fn letters_go_back_to_a_consumer_whose_key_may_not_manage() {
+    let fixture = Fixture::start().await;
+    fixture.write(["a1"]).await;
+    let admin = fixture.feed.client();
+    let first = fixture
+        .feed
+        .consumer("billing")
+        .attempts(1)
+        .dead_letter("shop.rejected");
+    let (handle, task) = (first.handle(), tokio::spawn(first.run(async |_| Err("no"))));
+    handle.caught_up().await.unwrap();
+    handle.stop();
+    task.await.unwrap().unwrap();
+    assert_eq!(admin.redrive("shop.rejected").await.unwrap().sent, 1);
+
+    let client = quick(
+        fixture
+            .cluster
+            .client_builder()
+            .api_key(issue_key(&fixture, "app").await),
+    );
+    let (feed, seen) = (client.feed::<String, String>(FEED).unwrap(), Log::new());
+    let (log, consumer) = (
+        seen.clone(),
+        feed.consumer("billing").dead_letter("shop.rejected"),
+    );
+    tokio::spawn(consumer.run(async move |record| {
+        log.push(record.value);
+        Ok::<_, BoxError>(())
+    }));
+    eventually("the letter", || seen.get() == ["a1"]).await;
 }

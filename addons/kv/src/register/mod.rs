@@ -65,6 +65,16 @@ impl<K: 'static, V: 'static> Registers<K, V> {
     /// It refuses a unique named key, a store that holds anything else, and a server that does
     /// not keep each mutation id to one write. It can be cancelled and called again.
     pub async fn open(store: Store<K, V>) -> Result<Self> {
+        Self::open_for(Access::ReadWrite, store).await
+    }
+
+    /// Opens only a store that exists, and never writes to it, as
+    /// [`KvBuilder::read_only`](crate::KvBuilder::read_only) does. Cancelling is safe.
+    pub async fn open_read_only(store: Store<K, V>) -> Result<Self> {
+        Self::open_for(Access::ReadOnly, store).await
+    }
+
+    async fn open_for(access: Access, store: Store<K, V>) -> Result<Self> {
         let named_keys = store.named_keys();
         if let Some(unique) = named_keys.iter().find(|key| key.unique) {
             return Err(Error::invalid(format!(
@@ -72,7 +82,7 @@ impl<K: 'static, V: 'static> Registers<K, V> {
                 unique.name
             )));
         }
-        let index = ReadIndex::new(store.raw(), Access::ReadWrite);
+        let index = ReadIndex::new(store.raw(), access);
         let marker = Marker {
             layer: "registers",
             format: 1,

@@ -18,6 +18,7 @@ pub struct WorkflowsBuilder {
     stores: Option<usize>,
     clock: Clock,
     must_exist: bool,
+    read_only: bool,
 }
 
 impl WorkflowsBuilder {
@@ -27,6 +28,7 @@ impl WorkflowsBuilder {
             domain: domain.to_owned(),
             stores: None,
             must_exist: false,
+            read_only: false,
             clock: Arc::new(Timestamp::now),
         }
     }
@@ -57,6 +59,15 @@ impl WorkflowsBuilder {
         }
     }
 
+    /// As [`existing`](Self::existing), and writes nothing, so it needs only read permission. What
+    /// it reads may lag by a moment.
+    pub fn read_only(self) -> Self {
+        Self {
+            read_only: true,
+            ..self.existing()
+        }
+    }
+
     /// Declares what is missing. It can be cancelled and called again.
     pub async fn open(self) -> Result<Workflows> {
         Name::new(&self.domain)?;
@@ -82,7 +93,14 @@ impl WorkflowsBuilder {
                 self.domain
             )));
         }
-        let engine = Engine::open(self.client, self.domain, self.stores, self.clock).await?;
+        let engine = Engine::open(
+            self.client,
+            self.domain,
+            self.stores,
+            self.clock,
+            self.read_only,
+        )
+        .await?;
         Ok(Workflows(Arc::new(engine)))
     }
 }

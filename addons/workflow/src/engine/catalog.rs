@@ -30,9 +30,14 @@ pub(crate) struct Catalog {
 }
 
 impl Catalog {
-    pub(super) async fn open(client: &Client, store: &str, now: Millis) -> Result<Self> {
+    pub(super) async fn open(
+        client: &Client,
+        store: &str,
+        now: Millis,
+        read_only: bool,
+    ) -> Result<Self> {
         Ok(Self {
-            records: Registers::open(client.store(store)?).await?,
+            records: super::open_registers(client.store(store)?, read_only).await?,
             known: RwLock::default(),
             barriers: Throttle::new(now, BARRIER_INTERVAL),
         })
@@ -40,7 +45,11 @@ impl Catalog {
 
     /// The recorded number of stores, which is `wanted` if there was none.
     pub(super) async fn record_stores(&self, wanted: usize) -> Result<usize> {
-        match self.create("stores", Record::Stores(wanted)).await? {
+        let record = match self.read_constant(&"stores".to_owned()).await? {
+            Some(record) => record,
+            None => self.create("stores", Record::Stores(wanted)).await?,
+        };
+        match record {
             Record::Stores(count @ 1..) => Ok(count),
             _ => Err(damaged("stores")),
         }

@@ -126,9 +126,10 @@ impl Engine {
         domain: String,
         stores: Option<usize>,
         clock: Clock,
+        read_only: bool,
     ) -> Result<Self> {
         let now = time::from_timestamp(clock());
-        let catalog = Catalog::open(&client, &catalog_store(&domain), now).await?;
+        let catalog = Catalog::open(&client, &catalog_store(&domain), now, read_only).await?;
         let recorded = catalog
             .record_stores(stores.unwrap_or(DEFAULT_STORES))
             .await?;
@@ -140,7 +141,7 @@ impl Engine {
         let shards = (0..recorded).map(|number| {
             let store = client.store(instance_store(&domain, number));
             async move {
-                let latest = Registers::open(store?).await?;
+                let latest = open_registers(store?, read_only).await?;
                 Ok::<_, Error>(Shard {
                     stale: latest.possibly_stale(),
                     latest,
@@ -330,5 +331,16 @@ impl fmt::Debug for Engine {
             .field("domain", &self.domain)
             .field("stores", &self.shards.len())
             .finish_non_exhaustive()
+    }
+}
+
+/// Whoever only looks reads one replica, which works while another is away and needs no barrier.
+async fn open_registers<K: 'static, V: 'static>(
+    store: whitewater_client::Store<K, V>,
+    read_only: bool,
+) -> Result<Registers<K, V>> {
+    match read_only {
+        true => Ok(Registers::open_read_only(store).await?.possibly_stale()),
+        false => Registers::open(store).await,
     }
 }

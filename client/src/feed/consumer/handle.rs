@@ -6,6 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
 
 use super::control::Control;
+use crate::client::metrics::Metric;
 use crate::{Error, ErrorKind, Result};
 
 /// Watches and stops a [`Consumer`](crate::Consumer) from any task, its own handler included.
@@ -99,8 +100,13 @@ impl ConsumerHandle {
             return Ok(None);
         };
         let lag = position.lag().await?;
-        if let Some((meter, lag)) = self.0.meter.get().zip(lag) {
-            meter.lag.set(lag);
+        // The series appears with the first count, so that an unknown lag never reads as zero.
+        if let Some(lag) = lag {
+            position
+                .feed
+                .client
+                .series(Metric::Lag, position.name.as_str())
+                .set(lag);
         }
         Ok(lag)
     }

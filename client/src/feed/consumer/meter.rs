@@ -22,7 +22,6 @@ pub(super) struct Meter {
     /// Records handled, failed attempts and dead letters, each with how many were passed on.
     counters: [(Arc<Series>, AtomicU64); 3],
     pub handler_time: Arc<Series>,
-    pub lag: Arc<Series>,
 }
 
 /// Publishes the consumer's metrics until it has ended.
@@ -36,7 +35,6 @@ pub(super) fn spawn(client: &Client, name: &Name, control: &Arc<Control>) {
     control.meter.get_or_init(|| Meter {
         counters: counted.map(|metric| (series(metric), AtomicU64::new(0))),
         handler_time: series(Metric::HandlerTime),
-        lag: series(Metric::Lag),
     });
     let handle = ConsumerHandle(Arc::clone(control));
     tokio::spawn(async move {
@@ -46,15 +44,17 @@ pub(super) fn spawn(client: &Client, name: &Name, control: &Arc<Control>) {
                 handle.0.publish_counts();
             }
         };
-        // Only an admin's key can count a member's lag.
         let count_lag = async {
-            sleep(LAG_INTERVAL).await;
-            while !handle
-                .lag()
-                .await
-                .is_err_and(|error| error.is_unauthorized())
-            {
+            loop {
                 sleep(LAG_INTERVAL).await;
+                // Only an admin's key can count a member's lag, and the key may be replaced.
+                if handle
+                    .lag()
+                    .await
+                    .is_err_and(|error| error.is_unauthorized())
+                {
+                    sleep(LAG_INTERVAL * 20).await;
+                }
             }
         };
         tokio::select! {

@@ -135,6 +135,8 @@ async fn send_back(
         Entry::Vacant(entry) => {
             let feed = client.feed(entry.key())?;
             feed.declare().await?;
+            // The consumer's key may not be allowed to create its Reader.
+            session_on(&feed.target)?.declare(&Start::Beginning).await?;
             // Its failures come with the flush.
             entry.insert(feed.writer(SEGMENT).on_undelivered(|_| {}).await?)
         }

@@ -38,6 +38,7 @@ use crate::wire::limits::MAX_READER_CAPACITY;
 use crate::wire::{self, ErrorCode, ResourceKind};
 use crate::{Error, Feed, Name, Result, Start};
 
+const MAX_COUNTS: usize = 20;
 pub(crate) const DEFAULT_CAPACITY: usize = 1000;
 
 /// The settings of a [`Reader`], from [`Feed::reader`]. Await it to open the Reader.
@@ -98,7 +99,7 @@ impl<K, V> ReaderBuilder<K, V> {
     }
 
     /// Where the Reader will go on, as a start for [`History`]. This neither creates nor opens it.
-    /// On a split Feed the place is found by counting, and can be off by records that are arriving.
+    /// On a split Feed the place is found by counting, which fails if its lag never stands still.
     ///
     /// Cancelling has no effect on the cluster.
     pub async fn position(self) -> Result<Start> {
@@ -116,10 +117,21 @@ impl<K, V> ReaderBuilder<K, V> {
         let start = Start::After(cursor);
         match start.resolve(feed).await {
             // A Reader of several ranges has a cursor that only it can use.
-            Err(error) if error.is_history_lost() => match lag(&feed.client, &name).await? {
-                Some(lag) => self.feed.start_of_last(lag as usize).await,
-                None => Err(error),
-            },
+            Err(error) if error.is_history_lost() => {
+                let mut before = lag(&feed.client, &name).await?.ok_or(error)?;
+                for _ in 0..MAX_COUNTS {
+                    let start = self.feed.start_of_last(before as usize).await?;
+                    match lag(&feed.client, &name).await? {
+                        Some(after) if after == before => return Ok(start),
+                        after => before = after.unwrap_or(before),
+                    }
+                }
+                let message = format!(
+                    "{} has split, and records arrive too fast to find the place of {name} by counting",
+                    feed.name
+                );
+                Err(Error::new(crate::ErrorKind::Conflict, message))
+            }
             other => other.map(|_| start),
         }
     }

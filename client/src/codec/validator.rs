@@ -220,11 +220,10 @@ fn compile_json(definition: &str) -> Result<Compiled, CodecError> {
         compiler.set_default_draft(draft);
         // The default loader would let another client's `$ref` read this machine's files.
         compiler.use_loader(Box::new(SchemeUrlLoader::new()));
-        let added = compiler.add_resource(ADDRESS, enforced.clone());
-        let index = added.and_then(|()| compiler.compile(ADDRESS, &mut schemas));
-        index
-            .map(|index| (schemas, index))
-            .map_err(|cause| format!("{cause:#}"))
+        let explain = |cause| format!("{cause:#}");
+        (compiler.add_resource(ADDRESS, enforced.clone())).map_err(explain)?;
+        let index = compiler.compile(ADDRESS, &mut schemas).map_err(explain)?;
+        Ok::<_, String>((schemas, index))
     };
     let (schemas, index) = compile(Draft::V2020_12).or_else(|newest| {
         (compile(Draft::V7).or_else(|_| compile(Draft::V4))).map_err(|_| invalid(newest))

@@ -358,7 +358,10 @@ impl<'a> Attempts<'a> {
         let (endpoints, now) = (self.service.0.endpoints.lock(), Instant::now());
         let count = self.service.endpoints().len();
         let next = refusals.next_node(self.node, count, |node| endpoints.is_ejected(node, now));
-        match next.filter(|_| !self.backoff.remaining().is_zero()) {
+        match next {
+            Some(_) if self.backoff.remaining().is_zero() => {
+                return Err(refusals.at_deadline(count));
+            }
             Some(node) => self.node = node,
             None => return Err(refusals.latest.clone()),
         }

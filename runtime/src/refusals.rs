@@ -1,6 +1,6 @@
 //! Decides when to believe a refusal that a node judges from its own copy of the state.
 
-use crate::Error;
+use crate::{Error, ErrorKind};
 
 /// A lone endpoint may be a balancer, so it is asked this often.
 const ASKS_OF_A_LONE_ENDPOINT: usize = 3;
@@ -36,11 +36,39 @@ impl Refusals {
         let healthy = unasked.clone().find(|node| !is_ejected(*node));
         healthy.or_else(|| unasked.next().filter(|_| self.nodes.len() * 2 <= count))
     }
+
+    /// The error of a call whose time ran out while there was still an endpoint to ask.
+    pub fn at_deadline(&self, count: usize) -> Error {
+        if count > 1 && self.nodes.len() * 2 > count {
+            return self.latest.clone();
+        }
+        let message = format!(
+            "the deadline passed before another node could confirm a refusal: {}",
+            self.latest.message()
+        );
+        Error::new(ErrorKind::Transport, message).with_source(self.latest.clone())
+    }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn at_the_deadline_only_a_majority_of_refusals_is_final() {
+        let is_final = |count, refused: &[usize]| {
+            let refusals = Refusals {
+                latest: Error::invalid("no"),
+                nodes: refused.into(),
+                failures: 0,
+            };
+            !refusals.at_deadline(count).is_transient()
+        };
+        assert!(!is_final(3, &[1]));
+        assert!(!is_final(2, &[1]));
+        assert!(!is_final(1, &[0]));
+        assert!(is_final(3, &[1, 2]));
+    }
 
     fn next(count: usize, refused: &[usize], ejected: &[usize], failures: usize) -> Option<usize> {
         let refusals = Refusals {

@@ -336,6 +336,7 @@ impl<'a> Attempts<'a> {
                 latest: error.clone(),
                 nodes: Vec::new(),
                 failures: 0,
+                is_contested: false,
             });
             refusals.latest = error.clone();
             refusals.nodes.push(self.node);
@@ -346,9 +347,10 @@ impl<'a> Attempts<'a> {
             let next_try = next_try.ok_or_else(|| error.clone())?;
             tokio::time::sleep_until(next_try).await;
             self.restart_deadline_if_late(next_try);
-            self.refusals
-                .iter_mut()
-                .for_each(|refusals| refusals.failures += 1);
+            if let Some(refusals) = &mut self.refusals {
+                refusals.failures += 1;
+                refusals.is_contested |= error.status() == Some(503);
+            }
         }
 
         let Some(refusals) = &self.refusals else {

@@ -13,6 +13,8 @@ pub(crate) struct Refusals {
     pub nodes: Vec<usize>,
     /// Attempts since the first refusal that gave no answer.
     pub failures: usize,
+    /// Another node is up but could not answer yet, so it may know better.
+    pub is_contested: bool,
 }
 
 impl Refusals {
@@ -23,7 +25,8 @@ impl Refusals {
         count: usize,
         is_ejected: impl Fn(usize) -> bool,
     ) -> Option<usize> {
-        if self.failures >= FAILURES_PER_ENDPOINT * (count - 1).max(1) {
+        let is_in_doubt = self.is_contested && self.nodes.len() * 2 < count;
+        if !is_in_doubt && self.failures >= FAILURES_PER_ENDPOINT * (count - 1).max(1) {
             return None;
         }
         if count == 1 {
@@ -55,12 +58,28 @@ mod tests {
     use super::*;
 
     #[test]
+    fn a_minority_does_not_outvote_nodes_that_are_only_busy() {
+        let next = |refused: &[usize]| {
+            let refusals = Refusals {
+                latest: Error::invalid("no"),
+                nodes: refused.into(),
+                failures: 100,
+                is_contested: true,
+            };
+            refusals.next_node(0, 3, |_| false)
+        };
+        assert_eq!(next(&[0]), Some(1));
+        assert_eq!(next(&[0, 1]), None);
+    }
+
+    #[test]
     fn at_the_deadline_only_a_majority_of_refusals_is_final() {
         let is_final = |count, refused: &[usize]| {
             let refusals = Refusals {
                 latest: Error::invalid("no"),
                 nodes: refused.into(),
                 failures: 0,
+                is_contested: false,
             };
             !refusals.at_deadline(count).is_transient()
         };
@@ -75,6 +94,7 @@ mod tests {
             latest: Error::invalid("no"),
             nodes: refused.into(),
             failures,
+            is_contested: false,
         };
         refusals.next_node(refused[refused.len() - 1], count, |node| {
             ejected.contains(&node)

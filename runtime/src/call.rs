@@ -338,8 +338,7 @@ impl<'a> Attempts<'a> {
                 failures: 0,
                 is_contested: false,
             });
-            refusals.latest = error.clone();
-            refusals.nodes.push(self.node);
+            refusals.add(self.node, error);
         } else {
             let min_delay = error.retry_after().unwrap_or_default();
             let next_try = self.backoff.next_try(Instant::now(), min_delay);

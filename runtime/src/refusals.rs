@@ -18,6 +18,15 @@ pub(crate) struct Refusals {
 }
 
 impl Refusals {
+    /// Notes that `node` refused. A 404 may come from a balancer or an older node, which never
+    /// looked at the request, so it does not replace what another node said.
+    pub fn add(&mut self, node: usize, error: &Error) {
+        if error.status() != Some(404) {
+            self.latest = error.clone();
+        }
+        self.nodes.push(node);
+    }
+
     /// Which of `count` endpoints to ask after `last`, or `None` if the refusal is final.
     pub fn next_node(
         &self,

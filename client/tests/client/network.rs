@@ -200,6 +200,17 @@ async fn one_endpoints_404_is_not_final_while_the_others_are_set_aside() {
 }
 
 #[tokio::test]
+async fn one_endpoints_404_does_not_hide_that_the_others_lack_a_name() {
+    for node in 1..=3 {
+        let fixture = Fixture::start().await;
+        fixture.inject(Fault::status(404, "").on("admin.commands").node(node));
+        let feed = fixture.cluster.client().feed::<String, String>("shop.new");
+        let error = feed.unwrap().describe().await.unwrap_err();
+        assert!(error.is(wire::ErrorCode::NotFound), "node {node}: {error}");
+    }
+}
+
+#[tokio::test]
 async fn nodes_that_were_set_aside_are_tried_when_the_last_one_keeps_failing() {
     let cluster = Cluster::start().await.unwrap();
     let client = with_limits(&cluster, 15 * SECOND, 3 * SECOND);

@@ -204,8 +204,10 @@ async fn one_endpoints_404_does_not_hide_that_the_others_lack_a_name() {
     for node in 1..=3 {
         let fixture = Fixture::start().await;
         fixture.inject(Fault::status(404, "").on("admin.commands").node(node));
-        let feed = fixture.cluster.client().feed::<String, String>("shop.new");
-        let error = feed.unwrap().describe().await.unwrap_err();
+        let client = fixture.cluster.client();
+        let admin = client.admin();
+        let missing = admin.describe::<wire::FeedResource>("shop.new");
+        let error = missing.await.unwrap_err();
         assert!(error.is(wire::ErrorCode::NotFound), "node {node}: {error}");
     }
 }
